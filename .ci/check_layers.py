@@ -1,0 +1,66 @@
+"""Checks that includes follow the layer table in docs/architecture.md."""
+
+import re
+import sys
+from pathlib import Path
+
+LAYERS = [
+    "core",
+    "config",
+    "plan",
+    "comm",
+    "kernels",
+    "tensor",
+    "io",
+    "formats",
+    "data",
+    "backbone",
+    "head",
+    "eval",
+    "train",
+    "app",
+]
+
+# An outside library, the headers that belong to it (ours that expose it too), and the layers that may include them.
+CONFINED = {
+    "toml++": (r"toml\+\+/", {"config"}),
+    "MPI": (r"mpi\.h$|comm/mpi\.hpp", {"comm", "io"}),
+    "NCCL": (r"nccl\.h$", {"comm"}),
+    "CUDA": (r"cuda\w*\.h$", {"comm", "tensor"}),
+    "Kokkos": (r"Kokkos_|kernels/launch\.hpp", {"kernels"}),
+    "LibTorch": (r"(ATen|c10|torch)/|tensor/aten\.hpp", {"tensor", "backbone"}),
+    "HDF5": (r"hdf5\.h$|H5\w+\.h$", {"io"}),
+    "libarchive or a codec": (r"archive(_entry)?\.h$|(turbo)?jpeg\w*\.h$|png\.h$|webp/|zlib\.h$", {"formats"}),
+    "CLI11": (r"CLI/", {"app"}),
+}
+
+
+def fault(layer: str, header: str) -> str | None:
+    """What is wrong with a file of `layer` including `header`."""
+    folder = header.split("/")[0]
+    if header.startswith("."):
+        return "name it from src/"
+    if folder in LAYERS and LAYERS.index(folder) > LAYERS.index(layer):
+        return f"{layer} may use only the layers above it"
+    for library, (pattern, allowed) in CONFINED.items():
+        if re.match(pattern, header) and layer not in allowed:
+            return f"{library} belongs to {' and '.join(sorted(allowed))}"
+    return None
+
+
+def faults(source: Path) -> list[str]:
+    found = []
+    for path in sorted(source.rglob("*.[ch]pp")):
+        layer = path.relative_to(source).parts[0]
+        if layer not in LAYERS:
+            found.append(f"{path}: {layer} is not in the layer table")
+            continue
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            include = re.match(r'\s*#\s*include\s*[<"]([^>"]+)', line)
+            if include and (problem := fault(layer, include[1])):
+                found.append(f"{path}:{number}: includes {include[1]}, but {problem}")
+    return found
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults(Path(sys.argv[1]))) or 0)

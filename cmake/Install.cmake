@@ -1,0 +1,2 @@
+install(TARGETS throng)
+install(DIRECTORY inputs modules docs DESTINATION ${CMAKE_INSTALL_DATADIR}/throng USE_SOURCE_PERMISSIONS)

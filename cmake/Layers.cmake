@@ -1,0 +1,27 @@
+add_library(throng_options INTERFACE)
+target_include_directories(throng_options INTERFACE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(throng_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
+
+# For the loops that have to vectorise. Nothing here lets the compiler reorder a sum that no pragma marks.
+add_library(throng_vectorised INTERFACE)
+target_compile_options(throng_vectorised INTERFACE -fopenmp-simd -fno-math-errno -fno-trapping-math
+  $<$<NOT:$<CONFIG:Debug>>:-O3>)
+if(THRONG_CPU_ARCH)
+  target_compile_options(throng_vectorised INTERFACE -march=${THRONG_CPU_ARCH} -mtune=${THRONG_CPU_ARCH})
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+    target_compile_options(throng_vectorised INTERFACE -mprefer-vector-width=512)
+  endif()
+endif()
+
+# throng_layer(NAME [PUBLIC libraries...] [PRIVATE libraries...]): the current folder's sources as throng_NAME.
+function(throng_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  if(NOT sources)
+    add_library(throng_${name} INTERFACE)
+    target_link_libraries(throng_${name} INTERFACE ${arg_PUBLIC})
+    return()
+  endif()
+  add_library(throng_${name} STATIC ${sources})
+  target_link_libraries(throng_${name} PUBLIC throng_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()

@@ -1,0 +1,51 @@
+#include <cstdio>
+#include <optional>
+
+#include "app/command_line.hpp"
+#include "comm/session.hpp"
+#include "core/text.hpp"
+#include "kernels/runtime.hpp"
+#include "tensor/device.hpp"
+
+namespace throng {
+namespace {
+
+Result run_command(const RegisteredCommand& chosen, const Communicator& world) {
+  const Communicator node = world.node();
+  Device device{.threads = cores_of_rank(node)};
+  std::optional<kernels::Runtime> kernels;
+  if (chosen.info.computes) {
+    world.agree([&] { device = open_device(node.rank(), node.size(), device.threads); });
+    kernels.emplace(device);
+  }
+  IoQueue io;
+  return chosen.command->run({world, device, io});
+}
+
+void print(std::string text) {
+  if (!text.empty() && !text.ends_with('\n')) text += '\n';
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw Error("cannot write the result to standard output. Check the space where it goes.");
+  }
+}
+
+}  // namespace
+}  // namespace throng
+
+// No exception is caught here, on purpose: see comm/failure.hpp.
+int main(int argc, char** argv) {
+  using namespace throng;
+  const Session session;
+  const Communicator world = Communicator::world();
+  const Invocation invocation = parse_command_line(argc, argv);
+  if (invocation.chosen == nullptr) {
+    if (world.is_root()) print(invocation.help);
+    return 0;
+  }
+  const Result result = run_command(*invocation.chosen, world);
+  if (world.is_root()) {
+    print(invocation.json ? result.json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)
+                          : printable(result.text));
+  }
+  return static_cast<int>(result.status);
+}

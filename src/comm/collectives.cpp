@@ -1,0 +1,13 @@
+#include "comm/collectives.hpp"
+
+#include "comm/mpi_collectives.hpp"
+#include "core/error.hpp"
+
+namespace throng {
+
+std::unique_ptr<Collectives> make_collectives(const Communicator& ranks, const Device& device) {
+  require(device.space == Space::kHost, "a build without CUDA computes on the host");
+  return make_mpi_collectives(ranks);
+}
+
+}  // namespace throng

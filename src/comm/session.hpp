@@ -1,0 +1,24 @@
+// MPI's lifetime.
+#pragma once
+
+#include "comm/communicator.hpp"
+
+namespace throng {
+
+/// Starts MPI, with or without a launcher, and from then on turns any uncaught exception into the end of the job.
+class Session {
+ public:
+  Session();
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+};
+
+/// Whether threads other than the main one may call MPI.
+bool mpi_allows_threads();
+
+/// How many cores are this rank's: OMP_NUM_THREADS if set, else those it may run on, shared fairly with the ranks of
+/// `node` that may run on them too. Collective.
+int cores_of_rank(const Communicator& node);
+
+}  // namespace throng

@@ -1,0 +1,56 @@
+// A run's settings, typed and checked. A deck and its data define a run.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/backbone_keys.hpp"
+#include "config/data_keys.hpp"
+#include "config/head_keys.hpp"
+#include "config/job_keys.hpp"
+#include "config/train_keys.hpp"
+#include "config/validation_keys.hpp"
+#include "core/files.hpp"
+
+namespace throng {
+
+struct Deck {
+  int64_t seed = 1;
+  std::string output;
+  DataSettings data;
+  AugmentSettings augment;
+  BackboneSettings backbone;
+  HeadSettings head;
+  TrainSettings train;
+  OptimizerSettings optimizer;
+  LayoutSettings layout;
+  ValidationSettings validation;
+  CheckpointSettings checkpoint;
+  LogSettings log;
+  WatchdogSettings watchdog;
+
+  std::string file;                            ///< where the deck came from
+  std::map<std::string, std::string> origins;  ///< for each key that was given, where: "a.toml, line 3"
+
+  bool has(const std::string& key) const { return origins.contains(key); }
+
+  /// Throws "key = value (where it was set) problem". `problem` is a sentence's end, and then the cure.
+  [[noreturn]] void refuse(const std::string& key, std::string_view problem) const;
+};
+
+/// `overrides` are "key=value". Throws an InputError that lists every wrong key, with its file and line.
+Deck parse_deck(const std::string& text, const std::string& file, const std::vector<std::string>& overrides = {});
+Deck load_deck(const Path& path, const std::vector<std::string>& overrides = {});
+
+/// Every key with its value, as TOML that parses to the same deck.
+std::string resolved_toml(const Deck& deck);
+
+/// For each key that defines a run and differs: "optimizer.lr was 0.1 and is now 0.2".
+std::vector<std::string> recipe_changes(const Deck& before, const Deck& now);
+
+/// The reference page, docs/deck.md.
+std::string deck_reference();
+
+}  // namespace throng

@@ -1,0 +1,56 @@
+#include "config/sections.hpp"
+#include "core/error.hpp"
+
+namespace throng {
+
+void declare_head_keys(KeyTable& table, Deck& deck) {
+  HeadSettings& head = deck.head;
+  table.choice("head.margin", head.margin, {"cosface", "arcface", "adaface", "softmax"},
+               "The loss. `softmax` is a plain linear classifier with a bias: no normalising, scale or margin.");
+  table.number("head.m", head.m, Bounds::between(0, 2), "The margin. ArcFace's default is 0.5.");
+  table.number("head.scale", head.scale, {0, 1000, true}, "What cosines are multiplied by.");
+  table.choice(
+      "head.gradient", head.gradient, {"exact", "unit_slope"},
+      "`exact` differentiates the margin, as AdaFace's code does. `unit_slope` gives the target logit the slope "
+      "`scale` and does not clip the angle, as arcface_torch and CVLface do.");
+  table.number("head.filter", head.filter, Bounds::below_one(),
+               "For noisy labels: another class's cosine above this counts as 0 and gets no gradient. Published runs "
+               "use 0.4; 0 turns it off.");
+  table.number("head.smoothing", head.smoothing, Bounds::below_one(),
+               "Label smoothing, spread over the step's sampled classes.");
+  table.number("head.h", head.h, Bounds::at_least(0), "AdaFace: how strongly the embedding's norm moves the margin.");
+  table.number("head.alpha", head.alpha, Bounds::fraction(),
+               "AdaFace: a batch's weight in the running norm statistics.");
+  table.number("head.norm_mean", head.norm_mean, Bounds::at_least(0), "AdaFace: the mean norm to start from.");
+  table.number("head.norm_std", head.norm_std, Bounds::at_least(0),
+               "AdaFace: the norm's standard deviation to start from.");
+  table.number("head.sample_rate", head.sample_rate, {0, 1, true},
+               "The share of the classes that a step uses, besides those of its batch.");
+  table.choice("head.state", head.state, {"fp32", "bf16"},
+               "How centres and momentum are stored. `bf16` halves the head's memory, and rounds stochastically.");
+  table.choice("head.update", head.update, {"exact", "sampled"},
+               "`exact` lets an unsampled class catch up on momentum and weight decay, which equals dense SGD. "
+               "`sampled` freezes it, and is what AdamW does.");
+  table.integer("head.tile", head.tile, Bounds::at_least(0), "Classes in one matrix product; 0 suits the device.")
+      .operational();
+  table
+      .flag("head.recompute", head.recompute,
+            "Form the softmax's tiles again for the update instead of keeping them: less memory, a third more work.")
+      .operational();
+}
+
+void resolve_head_keys(Deck& deck) {
+  HeadSettings& head = deck.head;
+  if (head.margin == Margin::kArcFace && !deck.has("head.m")) head.m = 0.5;
+  if (deck.optimizer.kind == OptimizerKind::kAdamW) {
+    if (deck.has("head.update") && head.update == HeadUpdate::kExact) {
+      deck.refuse("head.update", "needs SGD, since AdamW's idle classes cannot catch up. Remove the key.");
+    }
+    head.update = HeadUpdate::kSampled;
+  }
+  if (head.margin == Margin::kSoftmax && head.filter > 0) {
+    deck.refuse("head.filter", "applies to cosines, which the softmax head does not have. Remove the key.");
+  }
+}
+
+}  // namespace throng

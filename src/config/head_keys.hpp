@@ -1,0 +1,33 @@
+// The deck's [head].
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace throng {
+
+enum class Margin { kCosFace, kArcFace, kAdaFace, kSoftmax };
+enum class MarginGradient { kExact, kUnitSlope };
+enum class HeadState { kFloat32, kBFloat16 };
+enum class HeadUpdate { kExact, kSampled };
+
+struct HeadSettings {
+  Margin margin = Margin::kCosFace;
+  double m = 0.4;
+  double scale = 64;
+  MarginGradient gradient = MarginGradient::kExact;
+  double filter = 0;
+  double smoothing = 0;
+  double h = 0.333;
+  double alpha = 0.01;
+  double norm_mean = 20;
+  double norm_std = 100;
+  double sample_rate = 1;
+  HeadState state = HeadState::kFloat32;
+  HeadUpdate update = HeadUpdate::kExact;
+  int64_t tile = 0;
+  bool recompute = false;
+};
+
+}  // namespace throng

@@ -1,0 +1,25 @@
+// What each section's file gives the deck: its keys, and the defaults and checks that involve several of them.
+#pragma once
+
+#include "config/deck.hpp"
+#include "config/key_table.hpp"
+
+namespace throng {
+
+void declare_data_keys(KeyTable& table, Deck& deck);
+void declare_backbone_keys(KeyTable& table, Deck& deck);
+void declare_head_keys(KeyTable& table, Deck& deck);
+void declare_train_keys(KeyTable& table, Deck& deck);
+void declare_validation_keys(KeyTable& table, Deck& deck);
+void declare_job_keys(KeyTable& table, Deck& deck);
+
+void resolve_data_keys(Deck& deck);
+void resolve_backbone_keys(Deck& deck);
+void resolve_head_keys(Deck& deck);
+void resolve_train_keys(Deck& deck);
+void resolve_validation_keys(Deck& deck);
+
+/// The whole table, bound to `deck`.
+KeyTable key_table(Deck& deck);
+
+}  // namespace throng

@@ -1,0 +1,1 @@
+throng_layer(core PUBLIC fmt::fmt Threads::Threads)

@@ -1,0 +1,52 @@
+// The kinds of failure. Throw and do not catch: comm/failure.hpp reports the error and ends the whole job without
+// unwinding. A message says what was wrong, where, and what to do.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace throng {
+
+enum class ExitStatus { kDone = 0, kFailure = 1, kBadInput = 2, kStopped = 75 };
+
+/// A failure while running.
+class Error : public std::runtime_error {
+ public:
+  template <class... Args>
+  explicit Error(fmt::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+
+  virtual ExitStatus status() const { return ExitStatus::kFailure; }
+};
+
+/// Bad input, deck or usage.
+class InputError : public Error {
+ public:
+  using Error::Error;
+  ExitStatus status() const override { return ExitStatus::kBadInput; }
+};
+
+/// An error that every rank of a communicator throws at the same point, which makes it safe to catch.
+class AgreedError : public Error {
+ public:
+  AgreedError(const std::string& message, ExitStatus status) : Error("{}", message), status_(status) {}
+  ExitStatus status() const override { return status_; }
+
+ private:
+  ExitStatus status_;
+};
+
+ExitStatus status_of(const std::exception& error);
+
+/// The error's message, without the stack trace that LibTorch appends to its own.
+std::string message_of(const std::exception& error);
+
+/// Guards a promise that one part of Throng makes to another.
+inline void require(bool condition, const char* promise) {
+  if (!condition) throw Error("internal error: expected that {}. Please report this.", promise);
+}
+
+}  // namespace throng

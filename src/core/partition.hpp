@@ -1,0 +1,59 @@
+// The one place where a range is split.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/portable.hpp"
+
+namespace throng {
+
+THRONG_PORTABLE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/// The integers from `begin` up to, and without, `end`.
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  THRONG_PORTABLE int64_t size() const { return end - begin; }
+  THRONG_PORTABLE bool empty() const { return end == begin; }
+  THRONG_PORTABLE bool contains(int64_t index) const { return begin <= index && index < end; }
+  THRONG_PORTABLE Range shifted(int64_t by) const { return {begin + by, end + by}; }
+  /// The overlap, which may be empty.
+  THRONG_PORTABLE Range intersect(Range other) const {
+    const int64_t first = begin > other.begin ? begin : other.begin;
+    const int64_t last = end < other.end ? end : other.end;
+    return {first, last > first ? last : first};
+  }
+  bool operator==(const Range&) const = default;
+};
+
+/// [0, total) in contiguous parts whose sizes differ by at most one: part i starts at floor(i x total / parts).
+/// With more parts than items some are empty, wherever they fall. total x parts must fit 63 bits.
+class Partition {
+ public:
+  THRONG_PORTABLE Partition(int64_t total, int64_t parts) : total_(total), parts_(parts) {}
+
+  THRONG_PORTABLE int64_t total() const { return total_; }
+  THRONG_PORTABLE int64_t parts() const { return parts_; }
+  THRONG_PORTABLE int64_t largest() const { return ceil_div(total_, parts_); }
+  THRONG_PORTABLE Range operator[](int64_t part) const {
+    return {part * total_ / parts_, (part + 1) * total_ / parts_};
+  }
+  THRONG_PORTABLE int64_t owner(int64_t index) const { return ((index + 1) * parts_ - 1) / total_; }
+
+ private:
+  int64_t total_;
+  int64_t parts_;
+};
+
+/// `range` in pieces of `size`, of which the last may be shorter.
+inline std::vector<Range> chunks(Range range, int64_t size) {
+  std::vector<Range> pieces;
+  for (int64_t begin = range.begin; begin < range.end; begin += size) {
+    pieces.push_back(range.intersect({begin, begin + size}));
+  }
+  return pieces;
+}
+
+}  // namespace throng

@@ -1,0 +1,1 @@
+throng_layer(data PUBLIC throng_formats PRIVATE PkgConfig::xxHash throng_vectorised)

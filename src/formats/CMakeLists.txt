@@ -1,0 +1,6 @@
+find_package(LibArchive 3.4 REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+find_package(ZLIB REQUIRED)
+pkg_check_modules(WebP REQUIRED IMPORTED_TARGET libwebp libwebpdemux)
+throng_layer(formats PUBLIC throng_io PRIVATE LibArchive::LibArchive JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::WebP)

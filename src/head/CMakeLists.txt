@@ -1,0 +1,1 @@
+throng_layer(head PUBLIC throng_io throng_kernels throng_tensor)

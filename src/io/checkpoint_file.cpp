@@ -1,0 +1,179 @@
+#include "io/checkpoint_file.hpp"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "core/activity.hpp"
+#include "core/error.hpp"
+
+namespace throng {
+namespace {
+
+constexpr const char* kFormat = "throng-checkpoint";
+constexpr std::string_view kPrefix = "checkpoint-";
+
+/// A sum over rows, so that it does not matter how ranks divide them. The seed ties each row to its place.
+uint64_t checksum(Range rows, const Buffer& slab) {
+  const int64_t row_bytes = slab.columns * size_of(slab.type);
+  uint64_t sum = 0;
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    sum += XXH3_64bits_withSeed(static_cast<const char*>(slab.data) + row * row_bytes, row_bytes, rows.begin + row);
+  }
+  return sum;
+}
+
+std::vector<Range> slabs(Range rows, const h5::Dataset& dataset, DType type) {
+  return chunks(rows,
+                std::max<int64_t>(1, kCheckpointSlabBytes / std::max<int64_t>(1, dataset.columns() * size_of(type))));
+}
+
+Buffer staged(std::vector<std::byte>& memory, Range rows, const h5::Dataset& dataset, DType type) {
+  Buffer slab{nullptr, type, rows.size(), dataset.columns()};
+  if (std::ssize(memory) < slab.bytes()) {
+    memory = {};
+    memory.resize(slab.bytes());
+  }
+  slab.data = memory.data();
+  return slab;
+}
+
+h5::File open_checkpoint(const Path& path) {
+  try {
+    return h5::File::open(path);
+  } catch (const Error& error) {
+    throw InputError("{}. It is damaged, or no checkpoint: use another.", error.what());
+  }
+}
+
+int64_t step_in_name(const Path& path) {
+  const std::string name = path.filename().string();
+  int64_t step = -1;
+  if (!name.starts_with(kPrefix)) return -1;
+  const char* rest = std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step).ptr;
+  return std::string_view(rest) == ".h5" ? step : -1;
+}
+
+}  // namespace
+
+CheckpointWriter::CheckpointWriter(const Communicator& ranks, const Path& path) : ranks_(ranks) {
+  if (ranks.is_root()) pending_.emplace(path);
+  ranks.barrier();
+  file_ = h5::File::create(partial_path(path), ranks);
+}
+
+void CheckpointWriter::write(const std::string& name, DType type, const std::vector<int64_t>& shape, Range mine,
+                             const RowVisitor& fill) {
+  const h5::Dataset dataset = file_->create_dataset(name, type, shape);
+  std::vector<Range> pieces = slabs(mine, dataset, type);
+  pieces.resize(ranks_.all_reduce<int64_t>(std::ssize(pieces), Reduction::kMax));
+  uint64_t sum = 0;
+  for (const Range rows : pieces) {
+    const Buffer slab = staged(slab_, rows, dataset, type);
+    if (!rows.empty()) fill(rows, slab);
+    sum += checksum(rows, slab);
+    dataset.write(rows, slab);
+    beat();
+  }
+  uint64_t total = 0;
+  for (const uint64_t part : ranks_.all_gather(sum)) total += part;
+  checksums_[name] = {{"sum", total}, {"bf16", type == DType::kBFloat16}};
+}
+
+void CheckpointWriter::commit(nlohmann::json header) {
+  header["checksums"] = checksums_;
+  const std::string text = ranks_.broadcast(header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  const Range bytes{0, ranks_.is_root() ? std::ssize(text) : 0};
+  file_->create_dataset("header", DType::kUInt8, {std::ssize(text)}).write(bytes, host_buffer(std::span(text)));
+  file_->set_attribute("format", kFormat);
+  file_->set_attribute("version", kCheckpointVersion);
+  file_->set_attribute("header_checksum", static_cast<int64_t>(XXH3_64bits(text.data(), text.size())));
+  file_->close();
+  ranks_.agree([&] { sync_to_disk(file_->path()); });  // each node has its own cache
+  ranks_.agree_on_root([&] { pending_->commit(); });
+}
+
+CheckpointReader::CheckpointReader(const Path& path) : file_(open_checkpoint(path)) {
+  if (!file_.has_attribute("format") || file_.text_attribute("format") != kFormat) {
+    throw InputError("{} is not a checkpoint. Name one that `throng train` wrote, or its run folder.", path.string());
+  }
+  if (const int64_t version = file_.integer_attribute("version"); version > kCheckpointVersion) {
+    throw InputError("{} has format version {}, and this Throng reads up to {}. Use a newer Throng.", path.string(),
+                     version, kCheckpointVersion);
+  }
+  const h5::Dataset stored = file_.dataset("header");
+  std::string text(stored.rows(), '\0');
+  stored.read({0, stored.rows()}, host_buffer(std::span(text)));
+  if (static_cast<int64_t>(XXH3_64bits(text.data(), text.size())) != file_.integer_attribute("header_checksum")) {
+    throw InputError("{} is damaged: its header fails its checksum. Use an earlier checkpoint.", path.string());
+  }
+  header_ = nlohmann::json::parse(text);
+}
+
+std::vector<std::string> CheckpointReader::names() const {
+  std::vector<std::string> names;
+  for (const auto& entry : header_.at("checksums").items()) names.push_back(entry.key());
+  return names;
+}
+
+DType CheckpointReader::type(const std::string& name) const {
+  if (!has(name)) throw InputError("{} holds no array \"{}\". It belongs to another recipe.", path().string(), name);
+  return header_.at("checksums").at(name).at("bf16") ? DType::kBFloat16 : file_.dataset(name).type();
+}
+
+uint64_t CheckpointReader::read(const std::string& name, Range rows, const RowVisitor& take) const {
+  const DType stored = type(name);
+  const h5::Dataset dataset = file_.dataset(name);
+  std::vector<std::byte> memory;
+  uint64_t sum = 0;
+  for (const Range piece : slabs(rows, dataset, stored)) {
+    const Buffer slab = staged(memory, piece, dataset, stored);
+    dataset.read(piece, slab);
+    sum += checksum(piece, slab);
+    take(piece, slab);
+    beat();
+  }
+  return sum;
+}
+
+void CheckpointReader::verify(const std::string& name, uint64_t sum) const {
+  if (header_.at("checksums").at(name).at("sum").get<uint64_t>() != sum) {
+    throw InputError("{} is damaged: \"{}\" fails its checksum. Use an earlier checkpoint.", path().string(), name);
+  }
+}
+
+void CheckpointReader::read_whole(const std::string& name, Buffer to) const {
+  const DType stored = type(name);
+  const h5::Dataset dataset = file_.dataset(name);
+  if (stored != to.type || dataset.rows() * dataset.columns() != to.size()) {
+    throw InputError("\"{}\" in {} has another size or type than this network's. It belongs to another recipe.", name,
+                     path().string());
+  }
+  const Buffer whole = to.reshaped(dataset.rows(), dataset.columns());
+  verify(name, read(name, {0, whole.rows},
+                    [&](Range rows, Buffer slab) { std::memcpy(whole.slice(rows).data, slab.data, slab.bytes()); }));
+}
+
+Path checkpoint_path(const Path& run_folder, int64_t step) {
+  return run_folder / fmt::format("{}{:08}.h5", kPrefix, step);
+}
+
+std::vector<Path> list_checkpoints(const Path& run_folder) {
+  std::vector<Path> paths;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(run_folder, ignored)) {
+    if (step_in_name(entry.path()) >= 0) paths.push_back(entry.path());
+  }
+  std::ranges::sort(paths, std::greater<>(), step_in_name);
+  return paths;
+}
+
+bool is_checkpoint(const Path& path) {
+  if (!h5::File::is_hdf5(path)) return false;
+  const h5::File file = open_checkpoint(path);
+  return file.has_attribute("format") && file.text_attribute("format") == kFormat;
+}
+
+}  // namespace throng

@@ -1,0 +1,73 @@
+// A checkpoint: one HDF5 file of named global arrays with checksums, and a JSON header. Nothing in it is indexed by
+// rank. docs/formats.md lists the contents.
+#pragma once
+
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/units.hpp"
+#include "io/hdf5.hpp"
+
+namespace throng {
+
+constexpr int64_t kCheckpointVersion = 1;
+/// The most that a rank stages at a time, unless one row is longer.
+constexpr int64_t kCheckpointSlabBytes = 32 * kMiB;
+
+/// Fills, or takes, some rows of a global array in host memory.
+using RowVisitor = std::function<void(Range rows, Buffer slab)>;
+
+/// Every call is collective, with the same names and shapes on all ranks.
+class CheckpointWriter {
+ public:
+  CheckpointWriter(const Communicator& ranks, const Path& path);
+
+  /// This rank gives the rows `mine`; together the ranks give each row once.
+  void write(const std::string& name, DType type, const std::vector<int64_t>& shape, Range mine,
+             const RowVisitor& fill);
+
+  /// Stores rank 0's header, syncs, and renames the file into place. Until then `path` is untouched.
+  void commit(nlohmann::json header);
+
+ private:
+  const Communicator& ranks_;
+  std::optional<PendingFile> pending_;  ///< on rank 0
+  std::optional<h5::File> file_;
+  nlohmann::json checksums_;
+  std::vector<std::byte> slab_;
+};
+
+/// Reads on one rank and never communicates, so that a damaged file cannot leave ranks waiting for each other.
+class CheckpointReader {
+ public:
+  /// Throws an InputError if `path` is no whole checkpoint of a version that this program knows.
+  explicit CheckpointReader(const Path& path);
+
+  const nlohmann::json& header() const { return header_; }
+  const Path& path() const { return file_.path(); }
+  bool has(const std::string& name) const { return header_.at("checksums").contains(name); }
+  std::vector<std::string> names() const;
+  std::vector<int64_t> shape(const std::string& name) const { return file_.dataset(name).shape(); }
+  DType type(const std::string& name) const;
+
+  /// Hands `rows` to `take` in slabs of the stored type, and returns their part of the checksum.
+  uint64_t read(const std::string& name, Range rows, const RowVisitor& take) const;
+  /// Throws unless `sum`, the wrapping sum of the parts of all rows, is the stored checksum.
+  void verify(const std::string& name, uint64_t sum) const;
+  /// A whole array, verified, into host memory of its type and size.
+  void read_whole(const std::string& name, Buffer to) const;
+
+ private:
+  h5::File file_;
+  nlohmann::json header_;
+};
+
+Path checkpoint_path(const Path& run_folder, int64_t step);
+/// A run folder's checkpoints, newest first.
+std::vector<Path> list_checkpoints(const Path& run_folder);
+bool is_checkpoint(const Path& path);
+
+}  // namespace throng

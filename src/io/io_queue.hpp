@@ -1,0 +1,47 @@
+// Parallel HDF5 is not thread-safe, and a mutex around collective calls can deadlock across ranks. So while anything
+// runs in the background, every HDF5 call of a rank is a job of its one IoQueue.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <thread>
+
+namespace throng {
+
+/// Runs jobs in the order given, on one thread; without MPI_THREAD_MULTIPLE, inside submit(). Only the main thread
+/// submits, at points that are the same on every rank, and a job communicates only on a Communicator kept for jobs.
+class IoQueue {
+ public:
+  IoQueue();
+  explicit IoQueue(bool threaded);
+  IoQueue(const IoQueue&) = delete;
+  IoQueue& operator=(const IoQueue&) = delete;
+  /// Finishes what is queued.
+  ~IoQueue();
+
+  /// An AgreedError comes back through the future. Any other error ends the job at once, naming `phase` (a literal).
+  std::future<void> submit(const char* phase, std::function<void()> job);
+  void run(const char* phase, std::function<void()> job) { submit(phase, std::move(job)).get(); }
+
+ private:
+  struct Job {
+    const char* phase;
+    std::function<void()> work;
+    std::promise<void> done;
+
+    void run();
+  };
+
+  void serve();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Job> jobs_;
+  bool closing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace throng

@@ -1,0 +1,1 @@
+throng_layer(plan PUBLIC throng_config)

@@ -1,0 +1,1 @@
+throng_layer(tensor PUBLIC throng_core PRIVATE torch)

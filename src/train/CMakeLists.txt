@@ -1,0 +1,1 @@
+throng_layer(train PUBLIC throng_eval)

@@ -1,0 +1,24 @@
+find_package(GTest 1.12 REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# throng_test_program(NAME FOLDER MAIN LIBRARIES...): every source in FOLDER as one GoogleTest program.
+function(throng_test_program name folder main)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${name} ${sources} support/${main})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_options(${name} PRIVATE -O0 -U_FORTIFY_SOURCE) # the time goes into compiling them, not running them
+  target_link_libraries(${name} PRIVATE ${ARGN} GTest::gmock rapidcheck nlohmann_json::nlohmann_json)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
+throng_test_program(kernel_tests kernels kernel_main.cpp throng_kernels)
+throng_test_program(unit_tests unit mpi_main.cpp throng_train)
+throng_test_program(mpi_tests mpi mpi_main.cpp throng_train)
+
+add_test(NAME kernels COMMAND kernel_tests)
+add_test(NAME unit COMMAND unit_tests)
+foreach(ranks 1 2 3 4 5)
+  add_test(NAME mpi_${ranks} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:mpi_tests>)
+endforeach()
+get_property(all_tests DIRECTORY PROPERTY TESTS)
+set_tests_properties(${all_tests} PROPERTIES TIMEOUT 900 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

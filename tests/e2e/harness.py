@@ -1,0 +1,50 @@
+"""Runs the real program. `./run test` puts it on PATH."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED = ROOT.parent / "shared"
+
+
+def shared(relative):
+    """A path in ../shared; skips the test where that public data is missing."""
+    path = SHARED / relative
+    if not path.exists():
+        pytest.skip(f"../shared/{relative} is missing, so this test on real data was skipped")
+    return path
+
+
+def command(*args, ranks=1):
+    launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
+    return [*launcher, "throng", *map(str, args)]
+
+
+def run(*args, ranks=1, status=0, env=None, cwd=None, timeout=900):
+    """Runs `throng ARGS`, checks the exit status and returns the finished process."""
+    done = subprocess.run(
+        command(*args, ranks=ranks),
+        capture_output=True,
+        text=True,
+        errors="replace",
+        stdin=subprocess.DEVNULL,
+        env={**os.environ, **(env or {})},
+        cwd=cwd,
+        timeout=timeout,
+    )
+    assert done.returncode == status, f"status {done.returncode}, not {status}:\n{done.stderr}"
+    return done
+
+
+def throng(*args, **options):
+    """Runs `throng ARGS --json` and returns the object that it prints."""
+    return json.loads(run(*args, "--json", **options).stdout)
+
+
+def refused(*args, status=2, **options):
+    """Runs a command that must fail, and returns its standard error."""
+    return run(*args, status=status, **options).stderr

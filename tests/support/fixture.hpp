@@ -1,0 +1,27 @@
+// What the unit and MPI tests share. They run in the project's root.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "comm/communicator.hpp"
+#include "core/error.hpp"
+#include "core/files.hpp"
+
+namespace throng::test {
+
+const Communicator& world();
+const Device& device();
+
+/// A new empty folder, the same on every rank, removed when the program ends. Collective.
+Path scratch_folder();
+
+/// Matches a callable that throws an `E` whose message holds every one of `parts`.
+template <class E = InputError, class... Parts>
+auto fails_with(Parts... parts) {
+  return testing::ThrowsMessage<E>(testing::AllOf(testing::HasSubstr(parts)...));
+}
+
+}  // namespace throng::test

@@ -1,0 +1,13 @@
+// Runs tests of the kernels alone, with neither MPI nor LibTorch, so that they build quickly against any Kokkos.
+#include <gtest/gtest.h>
+
+#include <iostream>
+
+#include "kernels/runtime.hpp"
+
+int main(int argc, char** argv) {
+  testing::InitGoogleTest(&argc, argv);
+  const throng::kernels::Runtime runtime({.threads = 2});
+  std::cout << throng::kernels::describe() << '\n';
+  return RUN_ALL_TESTS();
+}
