@@ -1,7 +1,56 @@
+#include <algorithm>
+
 #include "config/sections.hpp"
 #include "core/error.hpp"
+#include "core/text.hpp"
 
 namespace throng {
+namespace {
+
+void declare_augment_keys(KeyTable& table, AugmentSettings& augment) {
+  table.number("augment.resized_crop", augment.resized_crop, Bounds::fraction(),
+               "The chance of taking a random part of the picture as the whole input, as ImageNet recipes do.");
+  table.number("augment.resized_crop_min_area", augment.resized_crop_min_area, {0, 1, true},
+               "The least share of the picture that `augment.resized_crop` takes.");
+  table.number("augment.crop", augment.crop, Bounds::fraction(),
+               "The chance of blackening all but a random rectangle. AdaFace uses 0.2.");
+  table.number("augment.low_res", augment.low_res, Bounds::fraction(),
+               "The chance of shrinking an image and enlarging it again. AdaFace uses 0.2.");
+  table.number("augment.colour", augment.colour, Bounds::fraction(),
+               "The chance of changing brightness, contrast and saturation. AdaFace uses 0.2.");
+  table.number("augment.flip", augment.flip, Bounds::fraction(), "The chance of mirroring an image.");
+}
+
+void declare_reading_keys(KeyTable& table, DataSettings& data) {
+  table
+      .choice("data.on_bad", data.on_bad, {"fail", "replace"},
+              "Whether an image damaged after packing ends the job, or is logged and replaced by another.")
+      .operational();
+  table.flag("data.collective", data.collective, "Whether the ranks read together through MPI-IO, or each on its own.")
+      .operational();
+  table.text("data.hints", data.hints, "MPI-IO hints for reading, as in \"cb_nodes=4,romio_cb_read=enable\".")
+      .operational();
+  table
+      .integer("data.threads", data.threads, Bounds::between(0, 1024),
+               "The threads of a rank that decode images. 0 takes one for each of its cores.")
+      .operational();
+}
+
+}  // namespace
+
+std::vector<std::string> DataSettings::hint_words() const {
+  std::vector<std::string> words;
+  for (size_t begin = 0, end = 0; begin < hints.size(); begin = end + 1) {
+    end = std::min(hints.find_first_of(",;", begin), hints.size());
+    const std::string_view hint = trim(std::string_view(hints).substr(begin, end - begin));
+    if (hint.empty()) continue;
+    const size_t equals = hint.find('=');
+    if (equals == 0 || equals == std::string_view::npos || equals + 1 == hint.size()) return {};
+    words.emplace_back(trim(hint.substr(0, equals)));
+    words.emplace_back(trim(hint.substr(equals + 1)));
+  }
+  return words;
+}
 
 void declare_data_keys(KeyTable& table, Deck& deck) {
   DataSettings& data = deck.data;
@@ -12,6 +61,9 @@ void declare_data_keys(KeyTable& table, Deck& deck) {
       .operational();
   table.integer("data.size", data.size, Bounds::between(8, 4096),
                 "Images are resized to this many pixels a side, antialiased.");
+  table.number("data.centre_crop", data.centre_crop, Bounds::fraction(),
+               "0 stretches a whole picture to the input. Otherwise the centre square of this share of its shorter "
+               "side is taken, in evaluation too: 0.875 for ImageNet.");
   table.size("data.window", data.window_bytes, kKiB,
              "How much encoded data is read and shuffled at a time, by all ranks together.");
   table
@@ -22,11 +74,16 @@ void declare_data_keys(KeyTable& table, Deck& deck) {
       .integer("data.images", data.images, Bounds::between(0, 0x1p40),
                "The images that `throng plan` assumes until the data is packed.")
       .operational();
-  table.number("augment.flip", deck.augment.flip, Bounds::fraction(), "The chance of mirroring an image.");
+  declare_reading_keys(table, data);
+  declare_augment_keys(table, deck.augment);
 }
 
 void resolve_data_keys(Deck& deck) {
   if (deck.data.train.empty()) deck.refuse("data.train", "must name a folder written by `throng pack`.");
+  if (!trim(deck.data.hints).empty() && deck.data.hint_words().empty()) {
+    deck.refuse("data.hints",
+                "must be pairs of key=value with commas between, as in \"cb_nodes=4,cb_buffer_size=16777216\".");
+  }
 }
 
 }  // namespace throng

@@ -9,15 +9,31 @@
 
 namespace throng {
 
+enum class OnBadSample { kFail, kReplace };
+
 struct DataSettings {
   std::string train;
   int64_t size = 112;
+  double centre_crop = 0;  ///< see Framing
   int64_t window_bytes = 256 * kMiB;
+  OnBadSample on_bad = OnBadSample::kFail;
+  bool collective = true;
+  std::string hints;  ///< "key=value,key=value"
+  int64_t threads = 0;
   int64_t classes = 0;
   int64_t images = 0;
+
+  /// The MPI-IO hints as key, value, key, value. Empty if `hints` is malformed.
+  std::vector<std::string> hint_words() const;
 };
 
+/// The chance of each, in the order in which they are applied.
 struct AugmentSettings {
+  double resized_crop = 0;
+  double resized_crop_min_area = 0.08;
+  double crop = 0;
+  double low_res = 0;
+  double colour = 0;
   double flip = 0.5;
 };
 

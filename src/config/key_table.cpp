@@ -163,6 +163,15 @@ Key& KeyTable::size(std::string name, int64_t& field, int64_t least, std::string
   return keys_.emplace_back(scalar_key(std::move(name), field, std::move(help), expects, read));
 }
 
+Key& KeyTable::text(std::string name, std::string& field, std::string help) {
+  const Reader<std::string> read = [](const Scalar& scalar, std::string& stored) -> std::string {
+    if (!std::holds_alternative<std::string>(scalar)) return must_be("text in quotes");
+    stored = std::get<std::string>(scalar);
+    return {};
+  };
+  return keys_.emplace_back(scalar_key(std::move(name), field, std::move(help), "text in quotes", read));
+}
+
 Key& KeyTable::path(std::string name, std::string& field, std::string help) {
   return keys_.emplace_back(scalar_key(std::move(name), field, std::move(help), "a path", path_reader()));
 }

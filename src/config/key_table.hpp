@@ -65,6 +65,7 @@ class KeyTable {
   Key& number(std::string name, double& field, Bounds bounds, std::string help);
   /// A size in bytes, written as a number or as "512MiB".
   Key& size(std::string name, int64_t& field, int64_t least, std::string help);
+  Key& text(std::string name, std::string& field, std::string help);
   Key& path(std::string name, std::string& field, std::string help);
   Key& choice(std::string name, std::string& field, const std::vector<std::string>& choices, std::string help);
   Key& integers(std::string name, std::vector<int64_t>& field, Bounds bounds, std::string help);

@@ -1,0 +1,48 @@
+// The training batches of one rank: read collectively a window ahead, and decoded in threads a batch ahead.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "comm/communicator.hpp"
+#include "core/buffer.hpp"
+#include "data/dataset.hpp"
+#include "io/io_queue.hpp"
+
+namespace throng {
+
+struct Deck;
+
+/// In staging memory on the host.
+struct Batch {
+  Buffer images;  ///< uint8, a row an image: size x size x RGB, augmented
+  Buffer labels;  ///< int64
+};
+
+/// A position of a step's global batch gets the same pixels and label on any number of ranks. The constructor, next()
+/// and the destructor are collective over `readers`, on the main thread, and submit jobs to `io` at points that depend
+/// only on the step.
+class Loader {
+ public:
+  /// `mine` is this rank's positions in the global batch; the ranks' follow each other, and may be uneven.
+  Loader(const Deck& deck, const DatasetInfo& dataset, const Communicator& readers, IoQueue& io, const Device& device,
+         Range mine, int64_t steps_done);
+  ~Loader();
+
+  /// Valid until the next call. Wraps over epochs, leaving out each one's last partial batch.
+  Batch next();
+
+  /// What this rank has read from the shards.
+  int64_t bytes_read() const;
+  /// Whether HDF5 says that every read of images so far was collective.
+  bool reads_were_collective() const;
+
+ private:
+  class Pipeline;
+  std::unique_ptr<Pipeline> pipeline_;
+};
+
+/// The host memory of a Loader whose rank has `images_of_rank` of each batch. `dataset` is null until it is packed.
+int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, const DatasetInfo* dataset);
+
+}  // namespace throng

@@ -1,0 +1,62 @@
+// Text tables as people save them: any common encoding and line end; tabs, semicolons, commas or spaces between the
+// fields; quotes; blank lines. Whether a row is a header or a title is for the caller to say.
+#pragma once
+
+#include <cstdint>
+#include <fstream>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/files.hpp"
+
+namespace throng {
+
+constexpr size_t kMaxTableLineBytes = 1 << 16;
+
+/// Reads row by row, in constant memory. The separator is the first of tab, semicolon and comma that most of the
+/// leading rows hold. Without one, and in a row that lacks it, runs of white space separate.
+class TableReader {
+ public:
+  /// `what` says in errors what the file was meant to be, as in "the pair list".
+  TableReader(Path path, std::string what);
+
+  /// Moves to the next row that is not blank. False at the end.
+  bool next();
+  /// Trimmed and unquoted, without the empty fields that end a row. Never empty.
+  const std::vector<std::string>& fields() const { return fields_; }
+  /// Whether white space split this row, so that a name with spaces and no quotes lies in several fields.
+  bool split_at_spaces() const { return split_at_spaces_; }
+  /// The fields from `begin` up to `end` as one, with what stood between them.
+  std::string joined(size_t begin, size_t end) const;
+  /// From 1.
+  int64_t line() const { return line_; }
+
+  /// Throws an InputError: "the pair list p.txt, line 3: `problem`".
+  [[noreturn]] void refuse(std::string_view problem) const;
+
+ private:
+  bool refill();
+  void split(std::string_view row);
+
+  Path path_;
+  std::string what_;
+  std::ifstream file_;
+  std::string undecoded_;
+  std::string wide_mark_;  ///< a UTF-16 file's byte-order mark
+  std::string text_;
+  size_t cursor_ = 0;
+  int64_t line_ = 0;
+  char separator_ = ' ';
+  bool split_at_spaces_ = true;
+  std::vector<std::string> fields_;
+  std::vector<std::string_view> gaps_;  ///< what follows each field
+};
+
+/// A whole field as a finite number. A decimal comma is taken too.
+std::optional<double> parse_number(std::string_view field);
+/// A whole field as an integer. "3.0", as a spreadsheet writes it, is 3.
+std::optional<int64_t> parse_integer(std::string_view field);
+
+}  // namespace throng

@@ -1,0 +1,49 @@
+// The index of a packed data set: the one small file that says what its shards hold. docs/shard-format.md describes it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/files.hpp"
+#include "plan/block_table.hpp"
+
+namespace throng {
+
+constexpr int64_t kDatasetVersion = 1;
+constexpr std::string_view kIndexName = "dataset.h5";
+
+/// Many strings in two arrays.
+struct StringTable {
+  std::string bytes;
+  std::vector<int64_t> offsets{0};
+
+  int64_t size() const { return std::ssize(offsets) - 1; }
+  std::string_view operator[](int64_t index) const {
+    return std::string_view(bytes).substr(offsets[index], offsets[index + 1] - offsets[index]);
+  }
+  void push_back(std::string_view text) { offsets.push_back(std::ssize(bytes += text)); }
+};
+
+struct DatasetInfo {
+  Path folder;
+  int64_t images = 0;
+  int64_t classes = 0;
+  std::string fingerprint;  ///< of the images, labels and order; not of the names or the folder
+  BlockTable blocks;
+  std::vector<int64_t> shard_numbers;  ///< in the shards' file names
+  std::vector<int64_t> shard_digests;  ///< each shard carries its own, so one from another data set is noticed
+
+  Path shard_path(int64_t shard) const;
+};
+
+Path shard_path(const Path& folder, int64_t number);
+
+/// Fills in `info`'s fingerprint.
+void write_index(const Path& folder, DatasetInfo& info, const StringTable& class_names);
+/// These two throw an InputError if the index is damaged, or newer than this program.
+DatasetInfo read_index(const Path& folder);
+StringTable read_class_names(const Path& folder);
+
+}  // namespace throng
