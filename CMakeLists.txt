@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(Throng VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "Trains and evaluates embedding models over millions of identities")
 
+option(THRONG_CUDA "Compute on NVIDIA GPUs, and communicate through NCCL" OFF)
 option(THRONG_TESTS "Build the tests" OFF)
 set(THRONG_CPU_ARCH native CACHE STRING "The compute nodes' -march; empty keeps the compiler's own")
 
@@ -15,8 +16,10 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Layers.cmake)
 
 foreach(layer core config plan comm kernels tensor io formats data backbone head eval train app)

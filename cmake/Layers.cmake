@@ -14,9 +14,13 @@ if(THRONG_CPU_ARCH)
 endif()
 
 # throng_layer(NAME [PUBLIC libraries...] [PRIVATE libraries...]): the current folder's sources as throng_NAME.
+# Files named cuda* and nccl* belong to a CUDA build alone.
 function(throng_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  if(NOT THRONG_CUDA)
+    list(FILTER sources EXCLUDE REGEX "/(cuda|nccl)[^/]*$")
+  endif()
   if(NOT sources)
     add_library(throng_${name} INTERFACE)
     target_link_libraries(throng_${name} INTERFACE ${arg_PUBLIC})

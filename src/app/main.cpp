@@ -15,7 +15,7 @@ Result run_command(const RegisteredCommand& chosen, const Communicator& world) {
   Device device{.threads = cores_of_rank(node)};
   std::optional<kernels::Runtime> kernels;
   if (chosen.info.computes) {
-    world.agree([&] { device = open_device(node.rank(), node.size(), device.threads); });
+    world.agree([&] { device = open_device(node.rank(), device.threads); });
     kernels.emplace(device);
   }
   IoQueue io;

@@ -1,1 +1,1 @@
-throng_layer(tensor PUBLIC throng_core PRIVATE torch)
+throng_layer(tensor PUBLIC throng_core PRIVATE torch throng_cuda)

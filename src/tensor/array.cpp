@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "tensor/aten.hpp"
+#include "tensor/cuda.hpp"
 
 namespace throng {
 namespace {
@@ -24,6 +25,10 @@ void copy_elements(const Buffer& from, const Buffer& to, bool non_blocking) {
 at::ScalarType scalar_type(DType type) { return kScalarTypes.at(static_cast<size_t>(type)); }
 
 at::TensorOptions tensor_options(Space space, DType type) {
+  // Every way to a GPU's memory passes here, so no thread can reach it on another GPU or stream.
+  if constexpr (kCudaBuild) {
+    if (space == Space::kCuda) cuda::adopt_this_thread();
+  }
   return at::TensorOptions(scalar_type(type)).device(space == Space::kCuda ? at::kCUDA : at::kCPU);
 }
 
@@ -49,7 +54,7 @@ Array::Array(const Device& device, DType type, int64_t rows, int64_t columns) {
 }
 
 Array Array::staging(const Device& device, DType type, int64_t rows, int64_t columns) {
-  const auto options = tensor_options(Space::kHost, type).pinned_memory(device.space == Space::kCuda);
+  const auto options = tensor_options(device.space, type).device(at::kCPU).pinned_memory(device.space == Space::kCuda);
   auto tensor = std::make_shared<at::Tensor>(at::empty({rows, columns}, options).zero_());
   Array array;
   static_cast<Buffer&>(array) = as_buffer(*tensor);

@@ -8,7 +8,7 @@
 namespace throng {
 
 at::ScalarType scalar_type(DType type);
-/// A rank uses one GPU, which is the current one.
+/// For a GPU, it also makes the rank's GPU and stream the calling thread's current ones.
 at::TensorOptions tensor_options(Space space, DType type);
 
 /// A (rows, columns) tensor over the buffer's memory.

@@ -46,7 +46,7 @@ int main(int argc, char** argv) {
   const Communicator world = Communicator::world();
   const Communicator node = world.node();
   test::the_world = &world;
-  test::the_device = open_device(node.rank(), node.size(), cores_of_rank(node));
+  test::the_device = open_device(node.rank(), cores_of_rank(node));
   const kernels::Runtime runtime(test::the_device);
   std::string folder = (std::filesystem::temp_directory_path() / "throng-test-XXXXXX").string();
   world.agree_on_root([&] { require(mkdtemp(folder.data()) != nullptr, "a temporary folder can be made"); });

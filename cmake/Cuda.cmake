@@ -1,0 +1,25 @@
+# What -DTHRONG_CUDA=ON adds, and the check that LibTorch, Kokkos and that option agree.
+add_library(throng_cuda INTERFACE)
+add_library(throng_nccl INTERFACE)
+
+if(NOT THRONG_CUDA)
+  if("CUDA" IN_LIST Kokkos_DEVICES)
+    message(FATAL_ERROR "The Kokkos in ${Kokkos_DIR} runs on a GPU. Pass -DTHRONG_CUDA=ON, or point Kokkos_ROOT at one for CPUs.")
+  endif()
+  return()
+endif()
+
+if(NOT "CUDA" IN_LIST Kokkos_DEVICES)
+  message(FATAL_ERROR "THRONG_CUDA is on, but the Kokkos in ${Kokkos_DIR} was built without CUDA. "
+    "Point Kokkos_ROOT at one built with Kokkos_ENABLE_CUDA=ON.")
+endif()
+if(NOT TARGET torch_cuda)
+  message(FATAL_ERROR "THRONG_CUDA is on, but the LibTorch in ${Torch_DIR} was built without CUDA. "
+    "Point Torch_ROOT at a CUDA build.")
+endif()
+
+find_package(CUDAToolkit 12 REQUIRED)
+find_package(NCCL 2.18 REQUIRED)
+target_compile_definitions(throng_cuda INTERFACE THRONG_CUDA)
+target_link_libraries(throng_cuda INTERFACE CUDA::cudart)
+target_link_libraries(throng_nccl INTERFACE throng_cuda NCCL::nccl)

@@ -1,0 +1,56 @@
+// Points in a device's queue of work, and the time between them. A GPU runs behind the host, so a Stopwatch there
+// measures only how long the work took to queue.
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "core/buffer.hpp"
+
+namespace throng {
+
+/// The point that the device's queue has come to when this is made. A CPU has reached it at once.
+class DeviceMark {
+ public:
+  /// One that has been reached.
+  DeviceMark() = default;
+  explicit DeviceMark(const Device& device);
+
+  bool reached() const;
+  /// Blocks the host until then, as before staging memory is filled again. Any thread may call it.
+  void wait() const;
+  /// Both have been reached, on one device.
+  double seconds_since(const DeviceMark& earlier) const;
+
+ private:
+  std::chrono::steady_clock::time_point made_at_;
+  std::shared_ptr<void> event_;
+};
+
+/// Adds up how long the device spends in each phase, without ever making the host wait.
+class DeviceTimer {
+ public:
+  explicit DeviceTimer(const Device& device) : device_(device) {}
+
+  /// Work queued from now on, and idling until it comes, counts towards `phase`: a literal, or null for none.
+  void enter(const char* phase);
+  /// The seconds by phase since the last call. A stretch that the device has not finished is left for the next call.
+  std::map<std::string, double> collect();
+
+ private:
+  struct Start {
+    const char* phase;
+    DeviceMark mark;
+  };
+
+  void settle();
+
+  Device device_;
+  std::deque<Start> starts_;
+  std::map<std::string, double> seconds_;
+};
+
+}  // namespace throng
