@@ -7,12 +7,33 @@
 
 namespace throng {
 
+enum class Family { kIResNet, kAdaFaceIr, kMobileFaceNet, kVit, kResNet, kBottleneckResNet };
+enum class Operators { kAuto, kFused, kStock };
+enum class Products { kAuto, kNative, kWidened };
+
 struct BackboneSettings {
   std::string arch = "iresnet";
   std::vector<int64_t> widths{64, 128, 256, 512};
   std::vector<int64_t> depths{2, 2, 2, 2};
   int64_t embedding = 512;
   bool bgr = false;  ///< the colour order that the network takes
+  bool fc = true;    ///< false: a ResNet ends at its pooled features
+  double dropout = 0;
+  double drop_path = 0;
+  double mask_ratio = 0;
+  bool sync_batch_norm = false;
+  bool recompute = false;
+  Operators operators = Operators::kAuto;
+  Products products = Products::kAuto;
 };
+
+constexpr int64_t kVitPatch = 9;
+constexpr int64_t kVitHeads = 8;
+
+/// What `backbone.arch` may be.
+std::vector<std::string> architecture_names();
+Family family_of(const std::string& arch);
+/// An architecture's published settings. One without a size in its name has those of its smallest member.
+BackboneSettings architecture_defaults(const std::string& arch);
 
 }  // namespace throng

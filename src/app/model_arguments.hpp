@@ -1,0 +1,47 @@
+// The options that name a model, for every command that takes one.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "app/command.hpp"
+#include "backbone/embedder.hpp"
+
+namespace throng {
+
+struct ModelArguments {
+  std::string path;
+  std::string precision = "fp32";
+  std::string colour_order = "auto";
+  int64_t input_size = 0;
+
+  /// --model, --colour-order and --input-size, and --precision for a command that `computes` with the model.
+  void declare(Arguments& arguments, bool computes = true) {
+    arguments.add("--model", path, "A checkpoint, a run folder (its newest checkpoint) or a weights file")
+        .required()
+        .path();
+    if (computes) {
+      arguments.add("--precision", precision, "Of convolutions and matrix products").one_of(precision_names());
+    }
+    arguments
+        .add("--colour-order", colour_order, "What a weights file's network takes, where the file does not show it")
+        .one_of({"auto", "rgb", "bgr"});
+    arguments.add("--input-size", input_size, "The side of its images, where the file does not show it; 0 infers it")
+        .between(0, 4096);
+  }
+
+  ModelOptions options() const {
+    ModelOptions chosen{.precision = precision_named(precision), .input_size = input_size};
+    if (colour_order != "auto") chosen.bgr = colour_order == "bgr";
+    return chosen;
+  }
+
+  /// Collective: a model that cannot be loaded is reported once.
+  std::unique_ptr<Embedder> load(const Context& context) const {
+    std::unique_ptr<Embedder> model;
+    context.world.agree([&] { model = load_model(path, options(), context.device); });
+    return model;
+  }
+};
+
+}  // namespace throng
