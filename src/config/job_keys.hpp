@@ -2,19 +2,24 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <vector>
 
 namespace throng {
 
 struct CheckpointSettings {
   int64_t every_steps = 0;
+  double every_minutes = 30;
+  int64_t keep = 3;
+  double wall_minutes = 0;
+  double wall_margin_s = 120;
 };
 
 struct LogSettings {
   int64_t every_steps = 1;
 };
 
-struct WatchdogSettings {};
+struct WatchdogSettings {
+  double timeout_s = 300;
+  double slow_factor = 6;
+};
 
 }  // namespace throng

@@ -48,12 +48,14 @@ h5::File open_checkpoint(const Path& path) {
   }
 }
 
-int64_t step_in_name(const Path& path) {
-  const std::string name = path.filename().string();
-  int64_t step = -1;
-  if (!name.starts_with(kPrefix)) return -1;
-  const char* rest = std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step).ptr;
-  return std::string_view(rest) == ".h5" ? step : -1;
+bool has_checkpoint_format(const h5::File& file) {
+  return file.has_attribute("format") && file.text_attribute("format") == kFormat;
+}
+
+void require_known_version(const Path& path, int64_t version) {
+  if (version <= kCheckpointVersion) return;
+  throw InputError("{} has format version {}, and this Throng reads up to {}. Use a newer Throng.", path.string(),
+                   version, kCheckpointVersion);
 }
 
 }  // namespace
@@ -96,13 +98,10 @@ void CheckpointWriter::commit(nlohmann::json header) {
 }
 
 CheckpointReader::CheckpointReader(const Path& path) : file_(open_checkpoint(path)) {
-  if (!file_.has_attribute("format") || file_.text_attribute("format") != kFormat) {
+  if (!has_checkpoint_format(file_)) {
     throw InputError("{} is not a checkpoint. Name one that `throng train` wrote, or its run folder.", path.string());
   }
-  if (const int64_t version = file_.integer_attribute("version"); version > kCheckpointVersion) {
-    throw InputError("{} has format version {}, and this Throng reads up to {}. Use a newer Throng.", path.string(),
-                     version, kCheckpointVersion);
-  }
+  require_known_version(path, file_.integer_attribute("version"));
   const h5::Dataset stored = file_.dataset("header");
   std::string text(stored.rows(), '\0');
   stored.read({0, stored.rows()}, host_buffer(std::span(text)));
@@ -160,20 +159,33 @@ Path checkpoint_path(const Path& run_folder, int64_t step) {
   return run_folder / fmt::format("{}{:08}.h5", kPrefix, step);
 }
 
+int64_t checkpoint_step(const Path& path) {
+  const std::string name = path.filename().string();
+  int64_t step = -1;
+  if (name.starts_with(kPrefix)) std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
+  return step >= 0 && checkpoint_path({}, step) == name ? step : -1;
+}
+
 std::vector<Path> list_checkpoints(const Path& run_folder) {
   std::vector<Path> paths;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(run_folder, ignored)) {
-    if (step_in_name(entry.path()) >= 0) paths.push_back(entry.path());
+    if (checkpoint_step(entry.path()) >= 0) paths.push_back(entry.path());
   }
-  std::ranges::sort(paths, std::greater<>(), step_in_name);
+  std::ranges::sort(paths, std::greater<>(), checkpoint_step);
   return paths;
 }
 
-bool is_checkpoint(const Path& path) {
-  if (!h5::File::is_hdf5(path)) return false;
-  const h5::File file = open_checkpoint(path);
-  return file.has_attribute("format") && file.text_attribute("format") == kFormat;
+bool is_checkpoint(const Path& path) { return h5::File::is_hdf5(path) && has_checkpoint_format(open_checkpoint(path)); }
+
+void refuse_newer_checkpoint(const Path& path) {
+  int64_t version = 0;
+  try {
+    version = h5::File::open(path).integer_attribute("version");
+  } catch (const Error&) {
+    return;
+  }
+  require_known_version(path, version);
 }
 
 }  // namespace throng

@@ -1,5 +1,5 @@
 // A checkpoint: one HDF5 file of named global arrays with checksums, and a JSON header. Nothing in it is indexed by
-// rank. docs/formats.md lists the contents.
+// rank. docs/checkpoints.md lists the contents.
 #pragma once
 
 #include <functional>
@@ -66,8 +66,12 @@ class CheckpointReader {
 };
 
 Path checkpoint_path(const Path& run_folder, int64_t step);
+/// The step in a name that checkpoint_path() gives, and -1 for any other name.
+int64_t checkpoint_step(const Path& path);
 /// A run folder's checkpoints, newest first.
 std::vector<Path> list_checkpoints(const Path& run_folder);
 bool is_checkpoint(const Path& path);
+/// Throws if `path` is from a later version of the format, and passes over any other fault.
+void refuse_newer_checkpoint(const Path& path);
 
 }  // namespace throng

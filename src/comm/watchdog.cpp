@@ -1,0 +1,129 @@
+#include "comm/watchdog.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <future>
+#include <string_view>
+
+#include "core/error.hpp"
+#include "core/host.hpp"
+#include "core/log.hpp"
+
+namespace throng {
+namespace {
+
+constexpr double kLongestPulse_s = 5;
+constexpr int kTicksPerPulse = 4;
+/// Between the two readings, so that a pulse that is merely late is not taken for a frozen rank.
+constexpr int kPulsesBetweenReadings = 4;
+constexpr auto kPatienceWithFiles = std::chrono::seconds(20);
+constexpr unsigned kWaitForSpeaker_s = 3;
+
+bool is_slow(std::string_view phase) { return phase == "start-up" || phase == "checkpoint" || phase == "evaluation"; }
+
+[[noreturn]] void end_process(const Path& folder, const std::string& message) {
+  const bool first = open((folder / "stalled").c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666) >= 0 || errno != EEXIST;
+  if (first) {
+    log_from_any_rank("error: " + message);
+  } else {
+    sleep(kWaitForSpeaker_s);  // the launcher kills all ranks when one exits
+  }
+  _exit(static_cast<int>(ExitStatus::kFailure));
+}
+
+}  // namespace
+
+Watchdog::Watchdog(const WatchdogSettings& settings, const Communicator& world, Path folder, OnStall on_stall)
+    : settings_(settings),
+      pulse_s_(std::min(kLongestPulse_s, settings.timeout_s / 10)),
+      folder_(std::move(folder)),
+      on_stall_(std::move(on_stall)),
+      heartbeat_{.rank = world.rank(), .host = host_name()},
+      allowed_s_(settings.timeout_s * settings.slow_factor) {
+  world.agree_on_root([&] {
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator(folder_, ignored)) {
+      const std::string name = entry.path().filename().string();
+      if (name.starts_with("node-") || name == "stalled") std::filesystem::remove(entry.path());
+    }
+    std::filesystem::create_directories(folder_);
+  });
+  const Communicator node = world.node();
+  file_ = folder_ / fmt::format("node-of-rank-{}", node.all_reduce<int64_t>(world.rank(), Reduction::kMin));
+  slot_ = node.rank();
+  pulse(current_activity().phase);
+  pulsing_.emplace(pulse_s_, [this] { pulse(current_activity().phase); });
+  watching_.emplace(pulse_s_ / kTicksPerPulse, [this] { watch(); });
+}
+
+Watchdog::~Watchdog() {
+  watching_.reset();
+  pulsing_.reset();
+  pulse(kFinishedPhase);
+}
+
+void Watchdog::pulse(const char* phase) {
+  heartbeat_.step = current_activity().step;
+  heartbeat_.phase = phase;
+  heartbeat_.idle_s = idle_s_;
+  heartbeat_.allowed_s = allowed_s_;
+  ++heartbeat_.pulse;
+  write_heartbeat(file_, slot_, heartbeat_);
+}
+
+void Watchdog::measure_idleness() {
+  const Activity activity = current_activity();
+  // A long gap between ticks means that this process was suspended, as a scheduler does to a whole job.
+  const double tick_s = std::min(tick_clock_.lap(), pulse_s_);
+  if (first_step_ == 0) first_step_ = activity.step;
+  const bool slow = is_slow(activity.phase) || activity.step == first_step_;
+  allowed_s_ = settings_.timeout_s * (slow ? settings_.slow_factor : 1);
+  if (std::exchange(beats_, activity.beats) == activity.beats) {
+    idle_s_ = idle_s_ + tick_s;
+  } else {
+    idle_s_ = 0;
+    first_reading_.reset();
+  }
+}
+
+void Watchdog::watch() {
+  measure_idleness();
+  // The first reading comes early enough for the verdict to fall within the time allowed.
+  const double gap_s = kPulsesBetweenReadings * pulse_s_;
+  if (stalled_ || idle_s_ < allowed_s_ - gap_s) return;
+  if (first_reading_ && idle_s_ < std::max<double>(first_read_at_s_ + gap_s, allowed_s_)) return;
+  Heartbeats reading = read_or_end();
+  if (first_reading_) {
+    if (const auto cause = explain_stall(*first_reading_, reading, settings_.timeout_s)) stall(*cause);
+  }
+  first_reading_ = std::move(reading);
+  first_read_at_s_ = idle_s_;
+}
+
+Heartbeats Watchdog::read_or_end() {
+  std::future<Heartbeats> reading = std::async(std::launch::async, read_heartbeats, folder_);
+  while (reading.wait_for(kPatienceWithFiles) != std::future_status::ready) {
+    if (current_activity().beats != beats_) continue;
+    const Activity activity = current_activity();
+    log_from_any_rank(
+        fmt::format("error: rank {} ({}), step {}, {}: stalled, and {} does not answer. Check its file system.",
+                    heartbeat_.rank, heartbeat_.host, activity.step, activity.phase, folder_.string()));
+    _exit(static_cast<int>(ExitStatus::kFailure));
+  }
+  return reading.get();
+}
+
+void Watchdog::stall(const std::string& cause) {
+  stalled_ = true;
+  const std::string message = fmt::format(
+      "{} The watchdog ended the job after {:.0f} s without progress. The same command resumes it; if it was only "
+      "slow, "
+      "raise watchdog.timeout_s.",
+      cause, idle_s_.load());
+  if (!on_stall_) end_process(folder_, message);
+  on_stall_(message);
+}
+
+}  // namespace throng
