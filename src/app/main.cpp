@@ -3,6 +3,7 @@
 
 #include "app/command_line.hpp"
 #include "comm/session.hpp"
+#include "comm/signals.hpp"
 #include "core/text.hpp"
 #include "kernels/runtime.hpp"
 #include "tensor/device.hpp"
@@ -35,6 +36,7 @@ void print(std::string text) {
 // No exception is caught here, on purpose: see comm/failure.hpp.
 int main(int argc, char** argv) {
   using namespace throng;
+  catch_stop_signals();  // a warning that comes during start-up must not kill a training job
   const Session session;
   const Communicator world = Communicator::world();
   const Invocation invocation = parse_command_line(argc, argv);
@@ -42,6 +44,7 @@ int main(int argc, char** argv) {
     if (world.is_root()) print(invocation.help);
     return 0;
   }
+  if (invocation.chosen->info.name != "train") release_stop_signals();
   const Result result = run_command(*invocation.chosen, world);
   if (world.is_root()) {
     print(invocation.json ? result.json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)

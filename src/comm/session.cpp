@@ -3,13 +3,36 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 
 #include "comm/failure.hpp"
 #include "comm/mpi.hpp"
+#include "core/error.hpp"
 #include "core/log.hpp"
 
 namespace throng {
+namespace {
+
+/// With the wrong plugin, a launcher's tasks each start MPI alone, do the whole job, and report success.
+void refuse_world_of_one() {
+  if (std::getenv("THRONG_INDEPENDENT_TASKS") != nullptr) return;
+  // The innermost launcher decides: mpirun may itself have been started through srun.
+  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    const char* value = std::getenv(variable);
+    if (value == nullptr) continue;
+    if (std::strtol(value, nullptr, 10) <= 1) return;
+    throw InputError(
+        "the launcher started {0} tasks ({1}={0}), but MPI made this one a world of one, so each would do the whole "
+        "job "
+        "alone. Give srun the plugin that this MPI was built for (`srun --mpi=pmix` for Open MPI; `srun --mpi=list` "
+        "shows the choices), or use this MPI's own mpirun. If the tasks are meant to be separate, set "
+        "THRONG_INDEPENDENT_TASKS=1.",
+        value, variable);
+  }
+}
+
+}  // namespace
 
 Session::Session() {
   int provided = 0;
@@ -20,6 +43,10 @@ Session::Session() {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   set_log_rank(rank);
   install_failure_handler();
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file size then fails the write, which names its file
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (size == 1) refuse_world_of_one();
 }
 
 Session::~Session() { MPI_Finalize(); }

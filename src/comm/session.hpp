@@ -6,6 +6,7 @@
 namespace throng {
 
 /// Starts MPI, with or without a launcher, and from then on turns any uncaught exception into the end of the job.
+/// Refuses a launcher's tasks that MPI has not joined into one world.
 class Session {
  public:
   Session();
