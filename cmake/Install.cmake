@@ -1,2 +1,16 @@
 install(TARGETS throng)
-install(DIRECTORY inputs modules docs DESTINATION ${CMAKE_INSTALL_DATADIR}/throng USE_SOURCE_PERMISSIONS)
+set(throng_home ${CMAKE_INSTALL_DATADIR}/throng)
+install(DIRECTORY inputs jobscripts modules docs DESTINATION ${throng_home} USE_SOURCE_PERMISSIONS)
+
+# The program looks for that folder from where it is, so an installation may move. In the build tree it is the source.
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_DATADIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR} OUTPUT_VARIABLE bin_to_data)
+set_source_files_properties(src/app/home.cpp TARGET_DIRECTORY throng PROPERTIES
+  COMPILE_DEFINITIONS THRONG_HOME_FROM_BIN="${bin_to_data}/throng")
+file(GENERATE OUTPUT $<TARGET_FILE_DIR:throng>/.throng-home CONTENT ${PROJECT_SOURCE_DIR})
+
+# The package holds Throng alone, and finds its libraries where the build did.
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_NAME throng)
+set(CPACK_PACKAGE_FILE_NAME throng-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_STRIP_FILES ON)
+include(CPack)

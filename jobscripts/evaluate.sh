@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Scores MODEL on the sets in PAIRS, IJB and RETRIEVAL, and keeps each result as a JSON file in OUTPUT.
+#
+#   MODEL=/scratch/run1 IJB=/data/IJBC OUTPUT=/scratch/scores MACHINE=delta sbatch jobscripts/evaluate.sh
+#SBATCH --job-name=throng-evaluate
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=4
+#SBATCH --exclusive
+#SBATCH --mem=0
+#SBATCH --time=02:00:00
+root=$(if [ -e jobscripts/common.sh ]; then pwd; else throng home; fi) ||
+  { echo "error: submit from the root of Throng, or with an installed throng on PATH." >&2 && exit 2; }
+. "$root/jobscripts/common.sh"
+. "$root/jobscripts/stages.sh"
+
+[ $# = 0 ] || die "this script takes no arguments, but was given $1. Set MODEL, PAIRS, IJB or RETRIEVAL."
+require_variables MODEL OUTPUT MACHINE
+[ -e "$MODEL" ] || die "MODEL names $MODEL, which does not exist on $(hostname). Check the path."
+locate_test_sets
+has_test_sets || die "there is nothing to score on. Set PAIRS (lfw.bin, or a folder of such), IJB or RETRIEVAL."
+prepare_output
+load_machine
+# A folder for each job, so that another model's scores are neither taken for this one's nor overwritten.
+evaluate "$MODEL" "$OUTPUT/scores-$SLURM_JOB_ID"

@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+from spack.package import EnvironmentModifications, Executable, conflicts, depends_on, version, which
+from spack_repo.builtin.build_systems.cmake import CMakePackage, generator
+from spack_repo.builtin.build_systems.cuda import CudaPackage
+
+
+class Throng(CMakePackage, CudaPackage):  # type: ignore[misc]
+    """Trains embedding models over millions of identities on a cluster, and evaluates them."""
+
+    # The clone that holds this recipe. `packages: throng: package_attributes: git: URL` names another.
+    git = Path(__file__).resolve().parents[5].as_uri()
+
+    version("main", branch="main")
+
+    generator("ninja")
+
+    depends_on("c", type="build")
+    depends_on("cxx", type="build")
+    depends_on("cmake@3.24:", type="build")
+    depends_on("pkgconfig", type="build")
+
+    depends_on("mpi@3:")
+    depends_on("hdf5@1.10.7: +mpi")
+    depends_on("kokkos@3.4:")
+    depends_on("py-torch@2.10:")  # Spack has no LibTorch apart from it
+    depends_on("cli11@2.3:")
+    depends_on("fmt@9:")
+    depends_on("nlohmann-json@3.10:")
+    depends_on("tomlplusplus@3.3:")
+    depends_on("xxhash@0.8:")
+    depends_on("iconv")
+    depends_on("libarchive@3.4:")
+    depends_on("libjpeg-turbo")
+    depends_on("libpng")
+    depends_on("libwebp +libwebpdemux")
+    depends_on("zlib-api")
+    depends_on("python@3.10:", type="run")
+    depends_on("py-matplotlib", type="run")
+
+    depends_on("py-torch ~cuda", when="~cuda")
+    depends_on("kokkos ~cuda", when="~cuda")
+    depends_on("cuda@12:", when="+cuda")
+    depends_on("kokkos@4.3: +cuda +wrapper +serial cxxstd=20", when="+cuda")
+    for arch in CudaPackage.cuda_arch_values:
+        for dependency in ("py-torch", "kokkos", "nccl@2.18:"):
+            depends_on(f"{dependency} +cuda cuda_arch={arch}", when=f"+cuda cuda_arch={arch}")
+
+    conflicts("cuda_arch=none", when="+cuda", msg="name the GPU, as in cuda_arch=80 for an A100")
+    conflicts("%gcc@:10", msg="Throng is written in C++20")
+
+    def cmake_args(self) -> list[str]:
+        # Spack's compiler wrapper already names the target processor.
+        return [self.define_from_variant("THRONG_CUDA", "cuda"), self.define("THRONG_CPU_ARCH", "")]
+
+    def setup_build_environment(self, env: EnvironmentModifications) -> None:
+        if self.spec.satisfies("+cuda"):
+            # LibTorch's CMake files read this, as in "8.0;9.0a", and not CMAKE_CUDA_ARCHITECTURES.
+            names = []
+            for arch in self.spec.variants["cuda_arch"].value:
+                minor = len(arch.rstrip("af")) - 1
+                names.append(f"{arch[:minor]}.{arch[minor:]}")
+            env.set("TORCH_CUDA_ARCH_LIST", ";".join(names))
+
+    def test_train(self) -> None:
+        """Generate identities, and train two steps on them with an installed deck."""
+        throng: Executable = which(self.prefix.bin.throng, required=True)
+        throng("synth", "--classes", "16", "--images", "256", "--size", "32", "--out", "data")
+        deck = ["inputs/demo.toml", "data.train=data", "output=run", "train.max_steps=2"]
+        result = json.loads(throng("train", *deck, "--json", output=str))
+        assert result["step"] == 2
+        assert Path(result["checkpoint"]).is_file()

@@ -1,0 +1,3 @@
+repo:
+  namespace: throng
+  api: v2.2
