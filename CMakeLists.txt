@@ -22,7 +22,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Layers.cmake)
 
-foreach(layer core config plan comm kernels tensor io formats data backbone head eval train app)
+foreach(layer core config plan comm kernels tensor io formats data backbone head eval train diagnostics app)
   add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Install.cmake)

@@ -18,6 +18,7 @@ LAYERS = [
     "head",
     "eval",
     "train",
+    "diagnostics",
     "app",
 ]
 

@@ -9,6 +9,9 @@ if(NOT THRONG_CUDA)
   return()
 endif()
 
+if(THRONG_TESTS)
+  message(FATAL_ERROR "The test suite runs on a build for CPUs, so turn THRONG_TESTS off. `throng selftest` checks a GPU.")
+endif()
 if(NOT "CUDA" IN_LIST Kokkos_DEVICES)
   message(FATAL_ERROR "THRONG_CUDA is on, but the Kokkos in ${Kokkos_DIR} was built without CUDA. "
     "Point Kokkos_ROOT at one built with Kokkos_ENABLE_CUDA=ON.")

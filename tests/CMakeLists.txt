@@ -11,9 +11,19 @@ function(throng_test_program name folder main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
+# The real NCCL back end, compiled against a stand-in for NCCL and CUDA.
+file(GLOB stand_in_sources CONFIGURE_DEPENDS support/stand_in/*.cpp ${PROJECT_SOURCE_DIR}/src/comm/nccl*.cpp)
+add_library(throng_stand_in STATIC ${stand_in_sources})
+target_include_directories(throng_stand_in PRIVATE support/stand_in/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(throng_stand_in PRIVATE throng_comm GTest::gtest)
+
 throng_test_program(kernel_tests kernels kernel_main.cpp throng_kernels)
-throng_test_program(unit_tests unit mpi_main.cpp throng_train)
-throng_test_program(mpi_tests mpi mpi_main.cpp throng_train)
+throng_test_program(unit_tests unit mpi_main.cpp throng_diagnostics)
+throng_test_program(mpi_tests mpi mpi_main.cpp throng_diagnostics throng_stand_in)
+
+add_executable(failing_program support/failing_main.cpp)
+target_link_libraries(failing_program PRIVATE throng_comm)
+set_target_properties(failing_program PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 add_test(NAME kernels COMMAND kernel_tests)
 add_test(NAME unit COMMAND unit_tests)

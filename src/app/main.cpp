@@ -5,6 +5,7 @@
 #include "comm/session.hpp"
 #include "comm/signals.hpp"
 #include "core/text.hpp"
+#include "diagnostics/placement.hpp"
 #include "kernels/runtime.hpp"
 #include "tensor/device.hpp"
 
@@ -17,6 +18,7 @@ Result run_command(const RegisteredCommand& chosen, const Communicator& world) {
   std::optional<kernels::Runtime> kernels;
   if (chosen.info.computes) {
     world.agree([&] { device = open_device(node.rank(), device.threads); });
+    if (device.space == Space::kCuda) require_own_gpus(gather_places(world, device));
     kernels.emplace(device);
   }
   IoQueue io;

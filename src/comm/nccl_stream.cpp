@@ -81,6 +81,7 @@ void NcclStream::finish(cudaStream_t stream) {
     if (state == cudaErrorNotReady) std::this_thread::yield();
   }
   check_cuda(state, "cudaEventQuery");
+  cudaGetLastError();  // or LibTorch may take "not ready" for the failure of its next launch
 }
 
 void NcclStream::check_communicators() const {

@@ -126,9 +126,9 @@ std::shared_ptr<void> record_event() {
 bool has_reached(void* event) {
   adopt_this_thread();
   const cudaError_t code = cudaEventQuery(static_cast<cudaEvent_t>(event));
-  if (code == cudaErrorNotReady) return false;
-  check(code, "cudaEventQuery");
-  return true;
+  if (code != cudaErrorNotReady) check(code, "cudaEventQuery");
+  cudaGetLastError();  // or LibTorch may take "not ready" for the failure of its next launch
+  return code == cudaSuccess;
 }
 
 void wait_for(void* event) {

@@ -1,0 +1,1 @@
+throng_layer(diagnostics PUBLIC throng_train)
