@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <future>
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
@@ -33,7 +34,7 @@ std::vector<Range> slabs(Range rows, const h5::Dataset& dataset, DType type) {
 Buffer staged(std::vector<std::byte>& memory, Range rows, const h5::Dataset& dataset, DType type) {
   Buffer slab{nullptr, type, rows.size(), dataset.columns()};
   if (std::ssize(memory) < slab.bytes()) {
-    memory = {};
+    memory = std::vector<std::byte>();  // frees the old slab before the new one is made
     memory.resize(slab.bytes());
   }
   slab.data = memory.data();
@@ -46,6 +47,26 @@ h5::File open_checkpoint(const Path& path) {
   } catch (const Error& error) {
     throw InputError("{}. It is damaged, or no checkpoint: use another.", error.what());
   }
+}
+
+constexpr std::string_view kCure =
+    "Check the disk's space and your quota. Earlier checkpoints are whole, and the same command resumes from the last.";
+
+/// MPI-IO's errors do not say what went wrong, which is nearly always the space.
+void explain_failure(const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const Error& error) {
+    throw Error("{}. {}", error.what(), kCure);
+  }
+}
+
+void require_space(const Path& file, int64_t bytes) {
+  std::error_code unknown;
+  const std::filesystem::space_info space = std::filesystem::space(file, unknown);
+  if (unknown || space.capacity == 0 || space.free >= static_cast<uintmax_t>(bytes)) return;
+  throw Error("cannot write {}: no space left on its disk ({} free, and the next array needs {}). {}", file.string(),
+              format_bytes(static_cast<int64_t>(space.free)), format_bytes(bytes), kCure);
 }
 
 bool has_checkpoint_format(const h5::File& file) {
@@ -69,6 +90,7 @@ CheckpointWriter::CheckpointWriter(const Communicator& ranks, const Path& path) 
 void CheckpointWriter::write(const std::string& name, DType type, const std::vector<int64_t>& shape, Range mine,
                              const RowVisitor& fill) {
   const h5::Dataset dataset = file_->create_dataset(name, type, shape);
+  if (ranks_.is_root()) require_space(file_->path(), dataset.rows() * dataset.columns() * size_of(type));
   std::vector<Range> pieces = slabs(mine, dataset, type);
   pieces.resize(ranks_.all_reduce<int64_t>(std::ssize(pieces), Reduction::kMax));
   uint64_t sum = 0;
@@ -76,9 +98,10 @@ void CheckpointWriter::write(const std::string& name, DType type, const std::vec
     const Buffer slab = staged(slab_, rows, dataset, type);
     if (!rows.empty()) fill(rows, slab);
     sum += checksum(rows, slab);
-    dataset.write(rows, slab);
+    explain_failure([&] { dataset.write(rows, slab); });
     beat();
   }
+  if (!mine.empty()) parts_.push_back({name, mine, sum});
   uint64_t total = 0;
   for (const uint64_t part : ranks_.all_gather(sum)) total += part;
   checksums_[name] = {{"sum", total}, {"bf16", type == DType::kBFloat16}};
@@ -88,13 +111,33 @@ void CheckpointWriter::commit(nlohmann::json header) {
   header["checksums"] = checksums_;
   const std::string text = ranks_.broadcast(header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   const Range bytes{0, ranks_.is_root() ? std::ssize(text) : 0};
-  file_->create_dataset("header", DType::kUInt8, {std::ssize(text)}).write(bytes, host_buffer(std::span(text)));
-  file_->set_attribute("format", kFormat);
-  file_->set_attribute("version", kCheckpointVersion);
-  file_->set_attribute("header_checksum", static_cast<int64_t>(XXH3_64bits(text.data(), text.size())));
-  file_->close();
-  ranks_.agree([&] { sync_to_disk(file_->path()); });  // each node has its own cache
+  explain_failure([&] {
+    file_->create_dataset("header", DType::kUInt8, {std::ssize(text)}).write(bytes, host_buffer(std::span(text)));
+    file_->set_attribute("format", kFormat);
+    file_->set_attribute("version", kCheckpointVersion);
+    file_->set_attribute("header_checksum", static_cast<int64_t>(XXH3_64bits(text.data(), text.size())));
+    file_->close();
+  });
+  slab_ = std::vector<std::byte>();
+  ranks_.barrier();
+  ranks_.agree([&] {
+    // Each node has its own cache to sync, and the reading back costs little while the disk catches up.
+    std::future<void> synced = std::async(std::launch::async, sync_to_disk, file_->path());
+    if (!reads_back()) throw Error("{} does not read back as it was written. {}", file_->path().string(), kCure);
+    synced.get();
+  });
   ranks_.agree_on_root([&] { pending_->commit(); });
+}
+
+// Open MPI's collective write reports success when the disk is full, so only this shows that the file is whole.
+bool CheckpointWriter::reads_back() const {
+  try {
+    const CheckpointReader reader(file_->path());
+    return std::ranges::all_of(
+        parts_, [&](const Part& part) { return reader.read(part.name, part.rows, [](Range, Buffer) {}) == part.sum; });
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 CheckpointReader::CheckpointReader(const Path& path) : file_(open_checkpoint(path)) {

@@ -29,14 +29,23 @@ class CheckpointWriter {
   void write(const std::string& name, DType type, const std::vector<int64_t>& shape, Range mine,
              const RowVisitor& fill);
 
-  /// Stores rank 0's header, syncs, and renames the file into place. Until then `path` is untouched.
+  /// Stores rank 0's header, syncs, reads all back, and renames the file into place. Until then `path` is untouched.
   void commit(nlohmann::json header);
 
  private:
+  struct Part {
+    std::string name;
+    Range rows;
+    uint64_t sum;
+  };
+
+  bool reads_back() const;
+
   const Communicator& ranks_;
   std::optional<PendingFile> pending_;  ///< on rank 0
   std::optional<h5::File> file_;
-  nlohmann::json checksums_;
+  nlohmann::json checksums_ = nlohmann::json::object();
+  std::vector<Part> parts_;  ///< what this rank wrote
   std::vector<std::byte> slab_;
 };
 

@@ -102,12 +102,14 @@ std::optional<std::string> RunFolder::try_to_resume(const Path& path, const Rest
     return damage.what();
   }
   world_.agree_on_root([&] { require_same_run(*checkpoint); });
+  const Stopwatch clock;
   try {
     restore(*checkpoint);
   } catch (const AgreedError& damage) {
     return damage.what();
   }
   resumed_from_ = checkpoint->header().at("step");
+  log_info("Resumed from {} in {:.2f} s.", path.string(), clock.seconds());
   const nlohmann::json& best = checkpoint->header().at("best");
   best_step_ = best.at("step");
   if (best.at("score").is_number()) best_score_ = best.at("score").get<double>();

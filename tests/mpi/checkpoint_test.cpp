@@ -1,4 +1,5 @@
 // The checkpoint file, and the run folder that keeps and resumes it.
+#include <fstream>
 #include <numeric>
 
 #include "support/fixture.hpp"
@@ -84,6 +85,18 @@ TEST(CheckpointFile, KeepsScalarsEmptyArraysAndBFloat16) {
   EXPECT_EQ(widen(half[0]), 3);
   EXPECT_THAT([&] { reader.read_whole("half", host_buffer(scalar)); }, fails_with("another size or type"));
   EXPECT_THAT([&] { reader.read_whole("absent", host_buffer(scalar)); }, fails_with("no array \"absent\""));
+}
+
+TEST(CheckpointFile, IsNotCommittedIfAWriteWasSilentlyLost) {
+  const Path path = test::scratch_folder() / "c.h5";
+  CheckpointWriter writer(world(), path);
+  write_counting(writer, 3, 2, my_rows(3));
+  world().agree_on_root([&] {
+    const size_t at = read_file(partial_path(path), "a checkpoint").find("gnorhT");
+    std::fstream(partial_path(path)).seekp(static_cast<std::streamoff>(at)).put('\0');
+  });
+  EXPECT_THAT([&] { writer.commit({}); }, fails_with<AgreedError>("does not read back", "space"));
+  EXPECT_FALSE(fs::exists(path));
 }
 
 class RunFolderTest : public testing::Test {
