@@ -16,13 +16,10 @@ locate_data() {
 }
 
 # is_packed [FOLDER]
-is_packed() { [ -n "$(find -H "${1:-$PACKED}" -maxdepth 1 -name 'shard-*.h5' -print -quit 2>/dev/null)" ]; }
+is_packed() { [ -e "${1:-$PACKED}/dataset.h5" ]; }
 
 pack() {
-  if is_packed; then
-    say "$PACKED is packed"
-    return
-  fi
+  ! is_packed || return 0
   say "Packing $DATA into $PACKED"
   on_all throng pack "${sources[@]}" --out "$PACKED" --on-bad "${ON_BAD:-fail}" || return
   realpath -- "${sources[@]}" >"$PACKED.source"
@@ -55,7 +52,16 @@ plan() {
   ranks=$(task_count)
   is_heterogeneous || options+=(--ranks-per-node $(((ranks + SLURM_JOB_NUM_NODES - 1) / SLURM_JOB_NUM_NODES)))
   [ -z "${MEMORY:-}" ] || options+=(--memory "$MEMORY")
-  on_one throng plan "${deck[@]}" --ranks "$ranks" "${options[@]}" "$@"
+  on_one throng plan "${deck[@]}" --ranks "$ranks" "${options[@]}"
+}
+
+# A wrong deck must not wait for the packing. A right one can be planned only if it says how many classes will come.
+plan_ahead() {
+  local said status=0
+  said=$(plan 2>&1) || status=$?
+  [[ $status = 0 || $said != *"plan ahead with data.classes"* ]] || return 0
+  printf '%s\n' "$said"
+  return $status
 }
 
 checkpoint_name() { find -H "$OUTPUT" -maxdepth 1 -name 'checkpoint-*.h5' -printf '%f\n' | sort | tail -n 1; }
@@ -131,9 +137,8 @@ whole_job() {
   watch_time_limit
   say "Job $SLURM_JOB_ID, attempt $((${SLURM_RESTART_COUNT:-0} + 1)), on $(task_count) ranks"
 
-  # A wrong deck must not wait for the packing. Until that is done, the plan rests on the deck's own counts.
   if ! is_packed; then
-    stage plan
+    stage plan_ahead
     stage pack
   fi
   stage plan
