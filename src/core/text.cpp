@@ -25,24 +25,6 @@ size_t edit_distance(const std::string& a, const std::string& b) {
   return row.back();
 }
 
-/// Empty when `bytes` are not valid in `encoding`.
-std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(converter) == -1) return std::nullopt;
-  std::string text;
-  std::string piece(1 << 16, '\0');
-  char* in = bytes.data();
-  size_t in_left = bytes.size();
-  while (in_left > 0) {
-    char* out = piece.data();
-    size_t out_left = piece.size();
-    if (iconv(converter, &in, &in_left, &out, &out_left) == static_cast<size_t>(-1) && errno != E2BIG) break;
-    text.append(piece.data(), out);
-  }
-  iconv_close(converter);
-  return in_left == 0 ? std::optional(std::move(text)) : std::nullopt;
-}
-
 const char* likely_encoding(std::string_view bytes) {
   if (bytes.size() < 2) return "UTF-8";
   if (bytes.starts_with("\xFF\xFE") || (bytes[0] != '\0' && bytes[1] == '\0')) return "UTF-16LE";
@@ -81,6 +63,23 @@ std::string nearest(std::string_view word, const std::vector<std::string>& candi
   const std::string lower = lower_case(word);
   return std::ranges::min(candidates, {},
                           [&](const std::string& one) { return edit_distance(lower, lower_case(one)); });
+}
+
+std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<intptr_t>(converter) == -1) return std::nullopt;
+  std::string text;
+  std::string piece(1 << 16, '\0');
+  char* in = bytes.data();
+  size_t in_left = bytes.size();
+  while (in_left > 0) {
+    char* out = piece.data();
+    size_t out_left = piece.size();
+    if (iconv(converter, &in, &in_left, &out, &out_left) == static_cast<size_t>(-1) && errno != E2BIG) break;
+    text.append(piece.data(), out);
+  }
+  iconv_close(converter);
+  return in_left == 0 ? std::optional(std::move(text)) : std::nullopt;
 }
 
 std::string decode_text(std::string bytes) {

@@ -1,0 +1,52 @@
+// The files in a tar (plain, gzip, bzip2, xz or zstd) or a zip, one after another.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "formats/byte_stream.hpp"
+#include "formats/image.hpp"
+
+struct archive;
+
+namespace throng {
+
+/// How many leading bytes looks_like_archive() wants.
+constexpr int64_t kArchiveSignatureBytes = 512;
+bool looks_like_archive(Bytes head);
+
+/// Errors are InputErrors with the bare reason, as in "the archive is truncated".
+class ArchiveReader {
+ public:
+  explicit ArchiveReader(const Path& path);
+  explicit ArchiveReader(const ByteStream::Command& command);
+  ArchiveReader(const ArchiveReader&) = delete;
+  ArchiveReader& operator=(const ArchiveReader&) = delete;
+
+  /// Moves to the next file or link, passing over folders and clutter. False at the end, once the archive has proved
+  /// whole. After an error there is no going on.
+  bool next();
+  /// A normal_name().
+  const std::string& name() const { return name_; }
+  /// The present file, or only its first `most` bytes. May be called again for the rest, which it appends.
+  /// An error is this file's alone, unless next() then throws too.
+  void read(std::string& bytes, int64_t most = kMaxImageBytes + 1);
+
+ private:
+  void open_stream();
+  void check_end();
+  std::string problem();
+
+  std::unique_ptr<ByteStream> stream_;  ///< null for a file that libarchive can seek in
+  std::string chunk_;
+  std::string end_problem_;  ///< why the bytes end too soon
+  int64_t streamed_bytes_ = 0;
+  std::shared_ptr<archive> archive_;
+  std::string name_;
+  int64_t size_ = 0;
+  bool is_link_ = false;
+  std::string fatal_problem_;
+};
+
+}  // namespace throng

@@ -1,0 +1,41 @@
+// Bytes that are read once, in order: from a file or from a command.
+#pragma once
+
+#include <sys/types.h>
+
+#include <span>
+#include <string>
+
+#include "core/files.hpp"
+
+struct gzFile_s;
+
+namespace throng {
+
+/// Inflates gzip on the way, which libarchive would do without looking at the checksum or noticing a lost end.
+/// Errors are InputErrors with the bare reason.
+class ByteStream {
+ public:
+  struct Command {
+    std::string line;  ///< for /bin/sh
+  };
+
+  explicit ByteStream(const Path& path);
+  explicit ByteStream(const Command& command);
+  ByteStream(const ByteStream&) = delete;
+  ByteStream& operator=(const ByteStream&) = delete;
+  ~ByteStream();
+
+  /// 0 at the end.
+  size_t read(std::span<char> to);
+  /// Reads what is left. Throws if that is damaged, or the command failed.
+  void finish();
+
+ private:
+  void adopt(int descriptor);
+
+  gzFile_s* file_ = nullptr;
+  pid_t child_ = 0;
+};
+
+}  // namespace throng
