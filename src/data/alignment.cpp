@@ -52,7 +52,8 @@ Image align_face(const Image& picture, const Landmarks& landmarks) {
   Image face;
   face.reshape(kAlignedSize, kAlignedSize);
   for (int y = 0; y < kAlignedSize; ++y) {
-    for (int x = 0; x < kAlignedSize; ++x) sample(picture, centre + back * (Point(x, y) - standard_centre), face.row(y) + 3 * x);
+    for (int x = 0; x < kAlignedSize; ++x)
+      sample(picture, centre + back * (Point(x, y) - standard_centre), face.row(y) + 3 * x);
   }
   return face;
 }

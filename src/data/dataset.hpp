@@ -8,6 +8,9 @@
 
 namespace throng {
 
+/// Ends every message about a damaged data set.
+constexpr std::string_view kRepackAdvice = "Copy or pack the data again.";
+
 bool is_dataset(const Path& folder);
 
 /// Reads the index alone. Throws an InputError that says what `folder` is instead.

@@ -68,7 +68,8 @@ struct Taps {
       for (int k = 0; k < width; ++k) sum += exact[k] = response(filter, (start + k + 0.5 - centre) / spread);
       if (sum == 0) sum = exact[0] = 1;  // a centre that rounding put on the very edge of a box
       for (int k = 0; k < width; ++k) {
-        weights[static_cast<size_t>(i) * width + k] = static_cast<int32_t>(std::lround(exact[k] / sum * (1 << kWeightBits)));
+        weights[static_cast<size_t>(i) * width + k] =
+            static_cast<int32_t>(std::lround(exact[k] / sum * (1 << kWeightBits)));
       }
       starts[i] = axis.begin + start;
     }
@@ -135,7 +136,8 @@ void resample(const Image& from, Axis x, Axis y, Filter filter, bool antialias, 
 }  // namespace
 
 void resize(const Image& from, Rectangle part, int width, int height, Image& to, Filter filter, bool antialias) {
-  resample(from, {part.x, part.width, width, 0, width}, {part.y, part.height, height, 0, height}, filter, antialias, to);
+  resample(from, {part.x, part.width, width, 0, width}, {part.y, part.height, height, 0, height}, filter, antialias,
+           to);
 }
 
 Image resize(const Image& from, int width, int height, Filter filter) {

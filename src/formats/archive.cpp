@@ -74,27 +74,47 @@ bool has_zip_end(const PlainFile& file) {
 }  // namespace
 
 bool looks_like_archive(Bytes head) {
-  static constexpr std::array kSignatures{kGzipSignature, "PK\3\4"sv, "PK\5\6"sv, "BZh"sv, "\xFD\x37zXZ"sv, "\x28\xB5\x2F\xFD"sv};
+  static constexpr std::array kSignatures{kGzipSignature, "PK\3\4"sv,      "PK\5\6"sv,
+                                          "BZh"sv,        "\xFD\x37zXZ"sv, "\x28\xB5\x2F\xFD"sv};
   const std::string_view text = as_text(head);
   return std::ranges::any_of(kSignatures, [&](std::string_view one) { return text.starts_with(one); }) ||
          (text.size() > 257 && text.substr(257).starts_with("ustar"));
 }
 
-ArchiveReader::ArchiveReader(const Path& path) {
+ArchiveReader::ArchiveReader(const Path& path) : path_(path) {
   const PlainFile file(path);
+  file_bytes_ = file.size();
   const std::string head = file.read(0, 4);
   if (head.starts_with(kGzipSignature)) {
     stream_ = std::make_unique<ByteStream>(path);
     open_stream();
     return;
   }
-  archive_ = new_reader(true);
-  if (archive_read_open_filename(archive_.get(), path.c_str(), kChunkBytes) != ARCHIVE_OK) fatal_problem_ = problem();
   if (head == "PK\3\4" && !has_zip_end(file)) end_problem_ = "the archive is truncated";
+  open_file();
 }
 
 ArchiveReader::ArchiveReader(const ByteStream::Command& command) : stream_(std::make_unique<ByteStream>(command)) {
   open_stream();
+}
+
+void ArchiveReader::open_file() {
+  archive_ = new_reader(true);
+  if (archive_read_open_filename(archive_.get(), path_.c_str(), kChunkBytes) != ARCHIVE_OK) fatal_problem_ = problem();
+}
+
+/// libarchive gives up on a zip at the first file that does not inflate, although the others do not depend on it.
+void ArchiveReader::reopen() {
+  fatal_problem_.clear();
+  open_file();
+  archive_entry* entry = nullptr;
+  for (int64_t header = 0; header < headers_; ++header) archive_read_next_header(archive_.get(), &entry);
+}
+
+double ArchiveReader::share_read() const {
+  if (file_bytes_ == 0) return 0;
+  const int64_t offset = stream_ != nullptr ? stream_->offset() : archive_filter_bytes(archive_.get(), -1);
+  return static_cast<double>(offset) / static_cast<double>(file_bytes_);
 }
 
 void ArchiveReader::open_stream() {
@@ -127,8 +147,9 @@ std::string ArchiveReader::problem() {
 }
 
 bool ArchiveReader::next() {
-  if (!fatal_problem_.empty()) throw InputError("{}", fatal_problem_);
   const Utf8Locale locale;
+  if (!fatal_problem_.empty() && stream_ == nullptr && end_problem_.empty() && is_zip(archive_.get())) reopen();
+  if (!fatal_problem_.empty()) throw InputError("{}", fatal_problem_);
   for (;;) {
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(archive_.get(), &entry);
@@ -137,6 +158,7 @@ bool ArchiveReader::next() {
       return false;
     }
     if (status != ARCHIVE_OK && status != ARCHIVE_WARN) throw InputError("{}", problem());
+    ++headers_;
     name_ = name_of(archive_.get(), entry);
     size_ = archive_entry_size(entry);
     is_link_ = archive_entry_hardlink(entry) != nullptr || archive_entry_filetype(entry) == AE_IFLNK;

@@ -33,11 +33,19 @@ class ArchiveReader {
   /// An error is this file's alone, unless next() then throws too.
   void read(std::string& bytes, int64_t most = kMaxImageBytes + 1);
 
+  /// How much of the file is behind, for progress. 0 for a command.
+  double share_read() const;
+
  private:
+  void open_file();
+  void reopen();
   void open_stream();
   void check_end();
   std::string problem();
 
+  Path path_;
+  int64_t file_bytes_ = 0;
+  int64_t headers_ = 0;
   std::unique_ptr<ByteStream> stream_;  ///< null for a file that libarchive can seek in
   std::string chunk_;
   std::string end_problem_;  ///< why the bytes end too soon

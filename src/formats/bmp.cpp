@@ -32,11 +32,12 @@ class Bitmap {
     compression_ = os2 ? kPlain : integer_at(file, 30, 4);
     colour_bytes_ = os2 ? 3 : 4;
     if (bits_ == 16) masks_ = {0x7C00, 0x03E0, 0x001F};
-    if (compression_ == kBitFields) masks_ = {integer_at(file, 54, 4), integer_at(file, 58, 4), integer_at(file, 62, 4)};
+    if (compression_ == kBitFields)
+      masks_ = {integer_at(file, 54, 4), integer_at(file, 58, 4), integer_at(file, 62, 4)};
   }
 
-  void decode(Image& image) const {
-    codecs::check_size(width_, height_);
+  void decode(Image& image, int64_t most_pixels) const {
+    codecs::check_size(width_, height_, most_pixels);
     const bool direct = bits_ == 16 || bits_ == 24 || bits_ == 32;
     if ((compression_ == kRuns8 && bits_ == 8) || (compression_ == kRuns4 && bits_ == 4)) {
       decode_runs(image);
@@ -114,6 +115,6 @@ class Bitmap {
 
 }  // namespace
 
-void codecs::decode_bmp(Bytes bytes, Image& image) { Bitmap(bytes).decode(image); }
+void codecs::decode_bmp(Bytes bytes, Image& image, int64_t most_pixels) { Bitmap(bytes).decode(image, most_pixels); }
 
 }  // namespace throng

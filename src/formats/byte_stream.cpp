@@ -73,6 +73,8 @@ size_t ByteStream::read(std::span<char> to) {
   return 0;
 }
 
+int64_t ByteStream::offset() const { return gzoffset(file_); }
+
 void ByteStream::finish() {
   std::string rest(1 << 16, '\0');
   while (read(rest) > 0) continue;

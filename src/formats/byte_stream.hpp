@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <span>
 #include <string>
 
@@ -28,6 +29,8 @@ class ByteStream {
 
   /// 0 at the end.
   size_t read(std::span<char> to);
+  /// How far into the file it has read.
+  int64_t offset() const;
   /// Reads what is left. Throws if that is damaged, or the command failed.
   void finish();
 

@@ -6,14 +6,14 @@
 namespace throng::codecs {
 
 /// These three return the EXIF orientation, from 1 to 8, and leave applying it to the caller.
-int decode_jpeg(Bytes bytes, Image& image);
-int decode_png(Bytes bytes, Image& image);
-int decode_webp(Bytes bytes, Image& image);
-void decode_pnm(Bytes bytes, Image& image);
-void decode_bmp(Bytes bytes, Image& image);
+int decode_jpeg(Bytes bytes, Image& image, int64_t most_pixels);
+int decode_png(Bytes bytes, Image& image, int64_t most_pixels);
+int decode_webp(Bytes bytes, Image& image, int64_t most_pixels);
+void decode_pnm(Bytes bytes, Image& image, int64_t most_pixels);
+void decode_bmp(Bytes bytes, Image& image, int64_t most_pixels);
 
-/// Refuses a size that is empty or beyond kMaxImagePixels.
-void check_size(int64_t width, int64_t height);
+/// Refuses a size that is empty or too large.
+void check_size(int64_t width, int64_t height, int64_t most_pixels);
 
 /// The orientation in an EXIF block, or 1 if it has none that can be read.
 int exif_orientation(Bytes exif);

@@ -61,9 +61,9 @@ void turn_upright(Image& image, int orientation) {
     for (int x = 0; x < upright.width; ++x) {
       const int column = transposed ? y : x;
       const int row = transposed ? x : y;
-      std::memcpy(upright.row(y) + 3 * x,
-                  image.row(upwards ? image.height - 1 - row : row) + 3 * (backwards ? image.width - 1 - column : column),
-                  3);
+      std::memcpy(
+          upright.row(y) + 3 * x,
+          image.row(upwards ? image.height - 1 - row : row) + 3 * (backwards ? image.width - 1 - column : column), 3);
     }
   }
   image = std::move(upright);
@@ -71,10 +71,10 @@ void turn_upright(Image& image, int orientation) {
 
 }  // namespace
 
-void codecs::check_size(int64_t width, int64_t height) {
+void codecs::check_size(int64_t width, int64_t height, int64_t most_pixels) {
   if (width <= 0 || height <= 0) throw InputError("its header gives a size of {} x {} pixels", width, height);
-  if (width > kMaxImagePixels / height) {
-    throw InputError("it has {} x {} pixels, beyond the limit of {}", width, height, kMaxImagePixels);
+  if (width > most_pixels / height) {
+    throw TooManyPixels("it has {} x {} pixels, beyond the limit of {}", width, height, most_pixels);
   }
 }
 
@@ -104,24 +104,24 @@ ImageFormat image_format(Bytes bytes) {
 }
 
 bool named_like_image(std::string_view name) {
-  static constexpr std::array kExtensions{"jpg", "jpeg", "jpe", "jfif", "png",  "pbm",  "pgm",  "ppm", "pnm", "bmp",
-                                          "webp", "gif", "tif", "tiff", "heic", "heif", "avif", "jp2", "jxl"};
+  static constexpr std::array kExtensions{"jpg",  "jpeg", "jpe", "jfif", "png",  "pbm",  "pgm",  "ppm", "pnm", "bmp",
+                                          "webp", "gif",  "tif", "tiff", "heic", "heif", "avif", "jp2", "jxl"};
   const size_t dot = name.rfind('.');
   return dot != std::string_view::npos && std::ranges::count(kExtensions, lower_case(name.substr(dot + 1))) > 0;
 }
 
-void decode_image(Bytes bytes, Image& image) {
+void decode_image(Bytes bytes, Image& image, int64_t most_pixels) {
   switch (image_format(bytes)) {
     case ImageFormat::kJpeg:
-      return turn_upright(image, codecs::decode_jpeg(bytes, image));
+      return turn_upright(image, codecs::decode_jpeg(bytes, image, most_pixels));
     case ImageFormat::kPng:
-      return turn_upright(image, codecs::decode_png(bytes, image));
+      return turn_upright(image, codecs::decode_png(bytes, image, most_pixels));
     case ImageFormat::kWebP:
-      return turn_upright(image, codecs::decode_webp(bytes, image));
+      return turn_upright(image, codecs::decode_webp(bytes, image, most_pixels));
     case ImageFormat::kPnm:
-      return codecs::decode_pnm(bytes, image);
+      return codecs::decode_pnm(bytes, image, most_pixels);
     case ImageFormat::kBmp:
-      return codecs::decode_bmp(bytes, image);
+      return codecs::decode_bmp(bytes, image, most_pixels);
     default:
       refuse_other(bytes);
   }

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/error.hpp"
 #include "core/units.hpp"
 
 namespace throng {
@@ -50,7 +51,13 @@ bool named_like_image(std::string_view name);
 /// The picture upright (by its EXIF orientation), in 8-bit RGB, without alpha. Safe on any thread.
 /// Throws an InputError whose message is the bare reason, as in "the JPEG is truncated": the caller knows the name.
 Image decode_image(Bytes bytes);
-void decode_image(Bytes bytes, Image& image);
+/// Reuses `image`'s memory. Throws TooManyPixels beyond `most_pixels`.
+void decode_image(Bytes bytes, Image& image, int64_t most_pixels = kMaxImagePixels);
+
+class TooManyPixels : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 /// Without chroma subsampling from quality 90 up.
 std::string encode_jpeg(const Image& image, int quality);

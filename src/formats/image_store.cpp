@@ -23,7 +23,8 @@ Path find_file(const Path& folder, const std::string& name) {
   std::error_code ignored;
   if (Path path = locate(folder, name); fs::is_regular_file(path, ignored)) return path;
   for (const char* extension : {".jpg", ".jpeg", ".png", ".JPG", ".JPEG", ".PNG", ".webp", ".bmp", ".ppm", ".pgm"}) {
-    if (Path path = locate(folder, without_extension(name) + extension); fs::is_regular_file(path, ignored)) return path;
+    if (Path path = locate(folder, without_extension(name) + extension); fs::is_regular_file(path, ignored))
+      return path;
   }
   return {};
 }
@@ -89,8 +90,11 @@ std::vector<size_t> read_named_images(const Path& store, const std::vector<std::
   if (fs::is_directory(store, ignored)) return read_from_folder(store, names, visit);
   std::vector<size_t> all(names.size());
   for (size_t index = 0; index < all.size(); ++index) all[index] = index;
-  const std::vector<size_t> missing = scan_archive(store, names, all, [](const std::string& name) { return name; }, visit);
-  const auto stem = [](const std::string& name) { return named_like_image(name) ? without_extension(name) + "." : name; };
+  const std::vector<size_t> missing =
+      scan_archive(store, names, all, [](const std::string& name) { return name; }, visit);
+  const auto stem = [](const std::string& name) {
+    return named_like_image(name) ? without_extension(name) + "." : name;
+  };
   return missing.empty() ? missing : scan_archive(store, names, missing, stem, visit);
 }
 

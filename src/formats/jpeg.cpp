@@ -57,7 +57,7 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { jpeg_destroy_decompress(&codec_); }
 
-  int decode(Bytes bytes, Image& image) {
+  int decode(Bytes bytes, Image& image, int64_t most_pixels) {
     if (setjmp(trap_.jump) != 0) refuse();
     jpeg_mem_src(&codec_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
     jpeg_save_markers(&codec_, JPEG_APP0 + 1, 0xFFFF);
@@ -65,7 +65,7 @@ class Decoder {
     if (codec_.data_precision != 8) {
       throw InputError("it is a {}-bit JPEG, and Throng reads 8-bit ones", codec_.data_precision);
     }
-    codecs::check_size(codec_.image_width, codec_.image_height);
+    codecs::check_size(codec_.image_width, codec_.image_height, most_pixels);
     const int turn = orientation();
     const bool inks = codec_.jpeg_color_space == JCS_CMYK || codec_.jpeg_color_space == JCS_YCCK;
     codec_.out_color_space = inks ? JCS_CMYK : JCS_RGB;
@@ -139,7 +139,8 @@ class Encoder {
 
   std::string encode(const Image& image, int quality) {
     if (setjmp(trap_.jump) != 0) {
-      throw InputError("it cannot be stored as a JPEG ({})", ErrorTrap::message(reinterpret_cast<j_common_ptr>(&codec_)));
+      throw InputError("it cannot be stored as a JPEG ({})",
+                       ErrorTrap::message(reinterpret_cast<j_common_ptr>(&codec_)));
     }
     jpeg_mem_dest(&codec_, &bytes_, &size_);
     codec_.image_width = image.width;
@@ -167,7 +168,9 @@ class Encoder {
 
 }  // namespace
 
-int codecs::decode_jpeg(Bytes bytes, Image& image) { return Decoder().decode(bytes, image); }
+int codecs::decode_jpeg(Bytes bytes, Image& image, int64_t most_pixels) {
+  return Decoder().decode(bytes, image, most_pixels);
+}
 
 std::string encode_jpeg(const Image& image, int quality) { return Encoder().encode(image, quality); }
 

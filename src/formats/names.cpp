@@ -16,18 +16,31 @@ struct Accent {
 
 /// Unicode's canonical compositions for Latin, Greek, Cyrillic and kana. All of Unicode's would take ICU.
 constexpr auto kAccents = std::to_array<Accent>({
-    {u'\u0300', u"AÀEÈIÌOÒUÙaàeèiìoòuùÜǛüǜNǸnǹЕЀИЍеѐиѝÂẦâầĂẰăằÊỀêề" u"ÔỒôồƠỜơờƯỪưừYỲyỳ"},
-    {u'\u0301', u"AÁEÉIÍOÓUÚYÝaáeéiíoóuúyýCĆcćLĹlĺNŃnńRŔrŕSŚsśZŹzź" u"ÜǗüǘGǴgǵÅǺåǻÆǼæǽØǾøǿΑΆΕΈΗΉΙΊΟΌΥΎΩΏϊΐαάεέηήιίϋΰοό" u"υύωώГЃКЌгѓкќÂẤâấĂẮăắÊẾêếÔỐôốƠỚơớƯỨưứ"},
-    {u'\u0302', u"AÂEÊIÎOÔUÛaâeêiîoôuûCĈcĉGĜgĝHĤhĥJĴjĵSŜsŝWŴwŵYŶyŷ" u"ẠẬạậẸỆẹệỌỘọộ"},
-    {u'\u0303', u"AÃNÑOÕaãnñoõIĨiĩUŨuũÂẪâẫĂẴăẵEẼeẽÊỄêễÔỖôỗƠỠơỡƯỮưữ" u"YỸyỹ"},
-    {u'\u0304', u"AĀaāEĒeēIĪiīOŌoōUŪuūÜǕüǖÄǞäǟȦǠȧǡÆǢæǣǪǬǫǭÖȪöȫÕȬõȭ" u"ȮȰȯȱYȲyȳ"},
+    {u'\u0300',
+     u"AÀEÈIÌOÒUÙaàeèiìoòuùÜǛüǜNǸnǹЕЀИЍеѐиѝÂẦâầĂẰăằÊỀêề"
+     u"ÔỒôồƠỜơờƯỪưừYỲyỳ"},
+    {u'\u0301',
+     u"AÁEÉIÍOÓUÚYÝaáeéiíoóuúyýCĆcćLĹlĺNŃnńRŔrŕSŚsśZŹzź"
+     u"ÜǗüǘGǴgǵÅǺåǻÆǼæǽØǾøǿΑΆΕΈΗΉΙΊΟΌΥΎΩΏϊΐαάεέηήιίϋΰοό"
+     u"υύωώГЃКЌгѓкќÂẤâấĂẮăắÊẾêếÔỐôốƠỚơớƯỨưứ"},
+    {u'\u0302',
+     u"AÂEÊIÎOÔUÛaâeêiîoôuûCĈcĉGĜgĝHĤhĥJĴjĵSŜsŝWŴwŵYŶyŷ"
+     u"ẠẬạậẸỆẹệỌỘọộ"},
+    {u'\u0303',
+     u"AÃNÑOÕaãnñoõIĨiĩUŨuũÂẪâẫĂẴăẵEẼeẽÊỄêễÔỖôỗƠỠơỡƯỮưữ"
+     u"YỸyỹ"},
+    {u'\u0304',
+     u"AĀaāEĒeēIĪiīOŌoōUŪuūÜǕüǖÄǞäǟȦǠȧǡÆǢæǣǪǬǫǭÖȪöȫÕȬõȭ"
+     u"ȮȰȯȱYȲyȳ"},
     {u'\u0306', u"AĂaăEĔeĕGĞgğIĬiĭOŎoŏUŬuŭУЎИЙийуўẠẶạặ"},
     {u'\u0307', u"CĊcċEĖeėGĠgġIİZŻzżAȦaȧOȮoȯ"},
     {u'\u0308', u"AÄEËIÏOÖUÜaäeëiïoöuüyÿYŸΙΪΥΫιϊυϋЕЁІЇеёії"},
     {u'\u0309', u"AẢaảÂẨâẩĂẲăẳEẺeẻÊỂêểIỈiỉOỎoỏÔỔôổƠỞơởUỦuủƯỬưửYỶyỷ"},
     {u'\u030A', u"AÅaåUŮuů"},
     {u'\u030B', u"OŐoőUŰuű"},
-    {u'\u030C', u"CČcčDĎdďEĚeěLĽlľNŇnňRŘrřSŠsšTŤtťZŽzžAǍaǎIǏiǐOǑoǒ" u"UǓuǔÜǙüǚGǦgǧKǨkǩƷǮʒǯjǰHȞhȟ"},
+    {u'\u030C',
+     u"CČcčDĎdďEĚeěLĽlľNŇnňRŘrřSŠsšTŤtťZŽzžAǍaǎIǏiǐOǑoǒ"
+     u"UǓuǔÜǙüǚGǦgǧKǨkǩƷǮʒǯjǰHȞhȟ"},
     {u'\u030F', u"AȀaȁEȄeȅIȈiȉOȌoȍRȐrȑUȔuȕ"},
     {u'\u0311', u"AȂaȃEȆeȇIȊiȋOȎoȏRȒrȓUȖuȗ"},
     {u'\u031B', u"OƠoơUƯuư"},
@@ -35,7 +48,9 @@ constexpr auto kAccents = std::to_array<Accent>({
     {u'\u0326', u"SȘsșTȚtț"},
     {u'\u0327', u"CÇcçGĢgģKĶkķLĻlļNŅnņRŖrŗSŞsşTŢtţEȨeȩ"},
     {u'\u0328', u"AĄaąEĘeęIĮiįUŲuųOǪoǫ"},
-    {u'\u3099', u"かがきぎくぐけげこごさざしじすずせぜそぞただちぢつづてでとどはばひびふぶへべほぼうゔゝゞカガキギ" u"クグケゲコゴサザシジスズセゼソゾタダチヂツヅテデトドハバヒビフブヘベホボウヴワヷヰヸヱヹヲヺヽヾ"},
+    {u'\u3099',
+     u"かがきぎくぐけげこごさざしじすずせぜそぞただちぢつづてでとどはばひびふぶへべほぼうゔゝゞカガキギ"
+     u"クグケゲコゴサザシジスズセゼソゾタダチヂツヅテデトドハバヒビフブヘベホボウヴワヷヰヸヱヹヲヺヽヾ"},
     {u'\u309A', u"はぱひぴふぷへぺほぽハパヒピフプヘペホポ"},
 });
 

@@ -79,7 +79,8 @@ void PlainFile::close() {
 std::string read_image_file(const Path& path) {
   try {
     const PlainFile file(path);
-    if (file.size() > kMaxImageBytes) throw InputError("it is longer than the limit of {}", format_bytes(kMaxImageBytes));
+    if (file.size() > kMaxImageBytes)
+      throw InputError("it is longer than the limit of {}", format_bytes(kMaxImageBytes));
     return file.read(0, file.size());
   } catch (const Unreadable& error) {
     throw InputError("it cannot be read ({})", error.reason);

@@ -21,7 +21,7 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { png_destroy_read_struct(&codec_, &info_, nullptr); }
 
-  int decode(Image& image) {
+  int decode(Image& image, int64_t most_pixels) {
     if (setjmp(png_jmpbuf(codec_)) != 0) throw InputError("the PNG {}", problem_);
     png_set_read_fn(codec_, this, supply);
     // Text and colour profiles are of no use here, and a few bytes of them can inflate to gigabytes.
@@ -30,7 +30,7 @@ class Decoder {
     png_read_info(codec_, info_);
     const png_uint_32 width = png_get_image_width(codec_, info_);
     const png_uint_32 height = png_get_image_height(codec_, info_);
-    codecs::check_size(width, height);
+    codecs::check_size(width, height, most_pixels);
 
     png_set_expand(codec_);
     png_set_scale_16(codec_);
@@ -75,7 +75,9 @@ class Decoder {
 
 }  // namespace
 
-int codecs::decode_png(Bytes bytes, Image& image) { return Decoder(bytes).decode(image); }
+int codecs::decode_png(Bytes bytes, Image& image, int64_t most_pixels) {
+  return Decoder(bytes).decode(image, most_pixels);
+}
 
 std::string encode_png(const Image& image) {
   png_image header{};

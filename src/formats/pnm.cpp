@@ -29,7 +29,7 @@ int64_t take_number(std::string_view& rest, size_t most_digits = 10) {
 
 }  // namespace
 
-void codecs::decode_pnm(Bytes bytes, Image& image) {
+void codecs::decode_pnm(Bytes bytes, Image& image, int64_t most_pixels) {
   const int kind = as_text(bytes)[1] - '0';
   const bool is_text = kind <= 3;
   const bool is_bitmap = kind % 3 == 1;
@@ -38,7 +38,7 @@ void codecs::decode_pnm(Bytes bytes, Image& image) {
   const int64_t width = take_number(rest);
   const int64_t height = take_number(rest);
   const int64_t white = is_bitmap ? 1 : take_number(rest);
-  check_size(width, height);
+  check_size(width, height, most_pixels);
   if (white < 1 || white > 65535) throw InputError("the PGM or PPM gives {} as its greatest value", white);
 
   const int64_t depth = !is_text && white > 255 ? 2 : 1;

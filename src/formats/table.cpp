@@ -36,7 +36,8 @@ char find_separator(std::string_view text) {
   for (const char separator : {'\t', ';', ','}) {
     const auto holds = [separator](std::string_view row) { return holds_unquoted(row, separator); };
     // The last row breaks a tie, since a title comes first.
-    if (!rows.empty() && 2 * std::ranges::count_if(rows, holds) + holds(rows.back()) > std::ssize(rows)) return separator;
+    if (!rows.empty() && 2 * std::ranges::count_if(rows, holds) + holds(rows.back()) > std::ssize(rows))
+      return separator;
   }
   return ' ';
 }
@@ -88,6 +89,7 @@ TableReader::TableReader(Path path, std::string what)
   if (std::filesystem::is_directory(path_, ignored)) {
     throw InputError("{} {} is a folder. Name a file.", what_, path_.string());
   }
+  file_bytes_ = std::filesystem::file_size(path_, ignored);
   refill();
   if (text_.find('\0') != kNone) {
     throw InputError("{} {} is not text. If it is a spreadsheet, save it as CSV.", what_, path_.string());
@@ -96,12 +98,13 @@ TableReader::TableReader(Path path, std::string what)
 }
 
 bool TableReader::refill() {
-  const bool first = line_ == 0 && undecoded_.empty() && text_.empty();
+  const bool first = bytes_read_ == 0;
   const size_t kept = undecoded_.size();
   undecoded_.resize(kept + kChunkBytes);
   file_.read(undecoded_.data() + kept, kChunkBytes);
   if (file_.bad()) throw InputError("cannot read {} {}: {}.", what_, path_.string(), std::strerror(errno));
   undecoded_.resize(kept + file_.gcount());
+  bytes_read_ += file_.gcount();
   if (undecoded_.empty()) return false;
   if (first) wide_mark_ = wide_mark_of(undecoded_);
 
@@ -125,7 +128,7 @@ bool TableReader::next() {
       refuse(fmt::format("the line is longer than the limit of {} bytes. Give a table with one row a line.",
                          kMaxTableLineBytes));
     }
-    if (row.starts_with("\xEF\xBB\xBF")) row.remove_prefix(3);  // where files were joined
+    if (row.starts_with("\xEF\xBB\xBF")) row.remove_prefix(3);                 // where files were joined
     if (line_ > 1 || row.size() != 5 || !row.starts_with("sep=")) split(row);  // Excel's note of its separator
   }
   return true;
@@ -160,6 +163,11 @@ std::string TableReader::joined(size_t begin, size_t end) const {
     text += fields_.at(i);
   }
   return text;
+}
+
+double TableReader::share_read() const {
+  return std::max(0.0, static_cast<double>(bytes_read_ - std::ssize(text_) + static_cast<int64_t>(cursor_))) /
+         static_cast<double>(std::max<uintmax_t>(file_bytes_, 1));
 }
 
 void TableReader::refuse(std::string_view problem) const {

@@ -33,6 +33,9 @@ class TableReader {
   /// From 1.
   int64_t line() const { return line_; }
 
+  /// How much of the file is behind, roughly, for progress.
+  double share_read() const;
+
   /// Throws an InputError: "the pair list p.txt, line 3: `problem`".
   [[noreturn]] void refuse(std::string_view problem) const;
 
@@ -43,6 +46,8 @@ class TableReader {
   Path path_;
   std::string what_;
   std::ifstream file_;
+  uintmax_t file_bytes_ = 0;
+  int64_t bytes_read_ = 0;
   std::string undecoded_;
   std::string wide_mark_;  ///< a UTF-16 file's byte-order mark
   std::string text_;

@@ -8,7 +8,7 @@
 
 namespace throng {
 
-int codecs::decode_webp(Bytes bytes, Image& image) {
+int codecs::decode_webp(Bytes bytes, Image& image, int64_t most_pixels) {
   if (size_t{8} + integer_at(bytes, 4, 4) > bytes.size()) throw InputError("the WebP is truncated");
   const WebPData file{reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()};
   const std::unique_ptr<WebPDemuxer, decltype(&WebPDemuxDelete)> parts(WebPDemux(&file), WebPDemuxDelete);
@@ -19,7 +19,7 @@ int codecs::decode_webp(Bytes bytes, Image& image) {
       WebPGetInfo(frame.fragment.bytes, frame.fragment.size, &width, &height) == 0) {
     throw InputError("the WebP's header is damaged");
   }
-  check_size(width, height);
+  check_size(width, height, most_pixels);
   image.reshape(width, height);
   if (WebPDecodeRGBInto(frame.fragment.bytes, frame.fragment.size, image.pixels.data(), image.pixels.size(),
                         3 * width) == nullptr) {

@@ -31,6 +31,7 @@ struct DatasetInfo {
   int64_t images = 0;
   int64_t classes = 0;
   std::string fingerprint;  ///< of the images, labels and order; not of the names or the folder
+  int64_t most_pixels = 0;  ///< of one image
   BlockTable blocks;
   std::vector<int64_t> shard_numbers;  ///< in the shards' file names
   std::vector<int64_t> shard_digests;  ///< each shard carries its own, so one from another data set is noticed

@@ -1,0 +1,68 @@
+#include "data/dataset.hpp"
+
+#include "core/error.hpp"
+#include "io/shard_file.hpp"
+
+namespace throng {
+
+namespace fs = std::filesystem;
+
+bool is_dataset(const Path& folder) {
+  std::error_code ignored;
+  return fs::is_regular_file(folder / kIndexName, ignored);
+}
+
+DatasetInfo open_dataset(const Path& folder) {
+  if (is_dataset(folder)) return read_index(folder);
+  const std::string name = folder.string();
+  std::error_code error;
+  if (!fs::exists(folder, error)) {
+    if (error) throw InputError("the data set {} cannot be read: {}. Check the permissions.", name, error.message());
+    if (fs::exists(partial_path(folder), error)) {
+      throw InputError("the data set {} was never finished. Wait for its `throng pack`, or run that again.", name);
+    }
+    throw InputError("the data set {} does not exist. Check the path, or make it with `throng pack`.", name);
+  }
+  if (fs::exists(shard_path(folder, 0), error)) {
+    throw InputError("the data set {} lacks its index, {}. Copy or pack the data again.", name, kIndexName);
+  }
+  if (folder.extension() == ".h5" && is_dataset(folder.parent_path())) {
+    throw InputError("{} is one file of a data set. Name its folder.", name);
+  }
+  throw InputError("{} is not a packed data set. Make one from it with `throng pack SOURCE --out DIR`.", name);
+}
+
+std::vector<std::string> class_names(const DatasetInfo& dataset) {
+  const StringTable table = read_class_names(dataset.folder);
+  std::vector<std::string> names(table.size());
+  for (int64_t label = 0; label < table.size(); ++label) names[label] = table[label];
+  return names;
+}
+
+std::vector<std::string> shard_faults(const DatasetInfo& dataset) {
+  std::vector<std::string> faults;
+  for (int64_t shard = 0; shard < dataset.blocks.shards(); ++shard) {
+    if (const std::string fault = shard_fault(dataset, shard); !fault.empty()) faults.push_back(fault);
+  }
+  return faults;
+}
+
+std::vector<std::string> source_names(const DatasetInfo& dataset) {
+  std::vector<std::string> names(dataset.images);
+  for (int64_t shard = 0; shard < dataset.blocks.shards(); ++shard) {
+    try {
+      const ShardReader reader(dataset, shard);
+      const StringTable stored = reader.names();
+      const std::vector<int64_t> rows = reader.source_rows();
+      for (int64_t i = 0; i < stored.size(); ++i) {
+        if (!Range{0, dataset.images}.contains(rows[i])) throw Error("its source rows are damaged");
+        names[rows[i]] = stored[i];
+      }
+    } catch (const Error& error) {
+      throw InputError("{} cannot be read: {}. {}", dataset.shard_path(shard).string(), error.what(), kRepackAdvice);
+    }
+  }
+  return names;
+}
+
+}  // namespace throng

@@ -1,0 +1,98 @@
+// One shard of a packed data set: encoded images with their labels, source rows, names and checksums.
+// docs/shard-format.md describes it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/hdf5.hpp"
+#include "io/shard_index.hpp"
+
+namespace throng {
+
+struct SampleToStore {
+  std::span<const std::byte> bytes;
+  std::string_view name;
+  int64_t label = 0;
+  int64_t source_row = 0;
+};
+
+/// What the index needs to know of a shard.
+struct ShardSummary {
+  int64_t digest = 0;
+  std::vector<int64_t> block_images;
+  std::vector<int64_t> block_bytes;
+};
+
+/// Writes and syncs a shard on one rank, in blocks that weigh at most `block_bytes`.
+ShardSummary write_shard(const Path& path, std::span<const SampleToStore> samples, int64_t block_bytes);
+
+struct StoredSample {
+  int64_t image = 0;  ///< its number in the data set
+  int64_t label = 0;
+  int64_t source_row = 0;
+  std::span<const std::byte> bytes;
+  bool intact = false;  ///< otherwise only `image` can be trusted
+};
+
+/// The samples of some blocks, in order. Reading into the same one again reuses its memory.
+struct BlockContents {
+  std::vector<std::byte> bytes;
+  std::vector<StoredSample> samples;
+};
+
+class ShardReader {
+ public:
+  /// Throws an Error with the bare reason if the shard is missing, cut short or from another data set.
+  ShardReader(const DatasetInfo& dataset, int64_t shard);
+  /// Opening, read() and closing are collective.
+  ShardReader(const DatasetInfo& dataset, int64_t shard, const Communicator& ranks, const h5::ParallelAccess& access);
+
+  /// `blocks` rise, and may be none.
+  void read(std::span<const int64_t> blocks, BlockContents& contents) const;
+  bool last_read_was_collective() const { return bytes_.last_transfer_was_collective(); }
+
+  int64_t shard() const { return shard_; }
+  /// The name and the row that each image had in the source. Not collective, so open the shard alone.
+  StringTable names() const;
+  std::vector<int64_t> source_rows() const;
+
+ private:
+  ShardReader(const DatasetInfo& dataset, int64_t shard, h5::File file);
+
+  const DatasetInfo& dataset_;
+  int64_t shard_;
+  h5::File file_;
+  h5::Dataset bytes_;
+  h5::Dataset offsets_;
+  h5::Dataset labels_;
+  h5::Dataset source_rows_;
+  h5::Dataset checksums_;
+};
+
+/// Empty if ShardReader can open the shard, and otherwise a sentence without its full stop that says why not.
+std::string shard_fault(const DatasetInfo& dataset, int64_t shard);
+
+/// Names images in messages: "data/shard-00012.h5, image 88123 (id_4471/0003.jpg)". Never throws for damage.
+class ImageNamer {
+ public:
+  explicit ImageNamer(const DatasetInfo& dataset) : dataset_(dataset) {}
+  std::string operator()(int64_t image);
+
+ private:
+  const DatasetInfo& dataset_;
+  int64_t shard_ = -1;
+  StringTable names_;
+};
+
+/// The one-dimensional arrays that shards and the index are made of.
+void write_list(const h5::File& file, const std::string& name, Buffer values);
+std::vector<int64_t> read_list(const h5::File& file, const std::string& name);
+/// As the arrays NAME_bytes and NAME_offsets, and the attribute NAME_checksum.
+void write_strings(const h5::File& file, const std::string& name, const StringTable& strings);
+StringTable read_strings(const h5::File& file, const std::string& name);
+
+}  // namespace throng
