@@ -1,0 +1,86 @@
+#include "data/pack/pack.hpp"
+
+#include "app/command.hpp"
+#include "core/host.hpp"
+#include "data/pack/output.hpp"
+
+namespace throng {
+namespace {
+
+nlohmann::json json_of(const DatasetInfo& dataset) {
+  return {{"out", dataset.folder.string()},
+          {"images", dataset.images},
+          {"classes", dataset.classes},
+          {"shards", dataset.blocks.shards()},
+          {"fingerprint", dataset.fingerprint}};
+}
+
+std::string text_of(const pack::Report& report) {
+  std::string text;
+  for (const DatasetInfo& dataset : report.datasets) {
+    text += fmt::format("{}: {} images of {} classes, {}\n", dataset.folder.string(), dataset.images, dataset.classes,
+                        format_bytes(dataset.blocks.first_byte.back()));
+  }
+  if (report.skipped > 0) {
+    text += fmt::format("skipped as bad: {}, listed in {}\n", report.skipped,
+                        (report.datasets[0].folder / pack::kSkippedName).string());
+  }
+  if (report.dropped_classes > 0) {
+    text += fmt::format("dropped by --min-images: {} classes with {} images\n", report.dropped_classes,
+                        report.dropped_images);
+  }
+  return text;
+}
+
+class Pack final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments
+        .add("sources", options_.sources,
+             "Identity folders, loose or in tar or zip files; RecordIO; WebDataset shards, with {0..9}, :: or "
+             "pipe:COMMAND; lists or CSV of path and label")
+        .required();
+    arguments.add("--out", options_.out, "The folder to write; all ranks must see it").path().required();
+    arguments.add("--on-bad", on_bad_, "Whether bad samples fail the pack or are left out").one_of({"fail", "skip"});
+    arguments.add("--classes", classes_, "Whether one name in several sources is one class").one_of({"merge", "apart"});
+    arguments.add("--min-images", options_.classes.min_images, "Drop the classes that have fewer").at_least(0);
+    arguments.add("--root", options_.lists.root, "Where a list's paths start, if not at the list").path();
+    arguments.add("--label-column", options_.lists.label_column, "A list's label column, by name or from 1");
+    arguments.add("--max-side", options_.max_side, "Shrink pictures with a longer side; 0 keeps all").between(0, 65500);
+    arguments
+        .add("--landmarks", options_.landmarks, "Align faces to 112 x 112 by this table of name, x1, y1 ... x5, y5")
+        .path();
+    arguments.add("--quality", options_.quality, "Of a JPEG that is shrunk or aligned").between(1, 100);
+    arguments.add("--holdout", options_.classes.holdout, "The share of classes that go to --holdout-out")
+        .between(0, 0.99);
+    arguments.add("--holdout-out", options_.holdout_out, "The folder for the held-out classes").path();
+    arguments.add("--seed", seed_, "Of the shuffle, and of the choice of held-out classes").at_least(0);
+    arguments.flag("--force", options_.force, "Replace a data set at --out");
+  }
+
+  Result run(const Context& context) override {
+    options_.skip_bad = on_bad_ == "skip";
+    options_.classes.apart = classes_ == "apart";
+    options_.classes.seed = seed_;
+    const pack::Report report = pack::run(options_, context.world, context.device.threads);
+    nlohmann::json json = json_of(report.datasets[0]);
+    json.update({{"skipped", report.skipped},
+                 {"dropped_classes", report.dropped_classes},
+                 {"dropped_images", report.dropped_images},
+                 {"peak_bytes", context.world.all_gather(peak_resident_bytes())}});
+    if (report.datasets.size() > 1) json["holdout"] = json_of(report.datasets[1]);
+    return {json, text_of(report)};
+  }
+
+ private:
+  pack::Options options_;
+  std::string on_bad_ = "fail";
+  std::string classes_ = "merge";
+  int64_t seed_ = 0;
+};
+
+const Registration<Pack> kRegistration({"pack", "Check, shuffle and pack images into a data set",
+                                        "mpirun -n 8 throng pack faces.zip --out data/faces --min-images 2", false});
+
+}  // namespace
+}  // namespace throng

@@ -1,0 +1,136 @@
+#include "data/pack/intake.hpp"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/error.hpp"
+#include "data/transform.hpp"
+#include "formats/names.hpp"
+
+namespace throng::pack {
+namespace {
+
+constexpr size_t kBatchSamples = 512;
+constexpr int64_t kBatchBytes = 32 * kMiB;
+/// What a rank's threads may decode at once. A picture beyond one thread's share waits to be decoded alone.
+constexpr int64_t kSharedPixels = 48'000'000;
+
+/// Made of what a sample is, and not of where it lay, so that a folder and an archive of it are shuffled alike.
+uint64_t shuffle_key(const RawSample& sample, uint64_t seed) {
+  uint64_t key = seed ^ (sample.salt << 32);
+  for (const std::string_view part :
+       {file_part(sample.label), file_part(sample.name), std::string_view(sample.bytes)}) {
+    key = XXH3_64bits_withSeed(part.data(), part.size(), key);
+  }
+  return key;
+}
+
+/// A command may hold a password, so the data set keeps only its number.
+std::string stored_name(const std::vector<Source>& sources, int64_t index, const std::string& name) {
+  const Source& source = sources[index];
+  if (sources.size() == 1 || source.kind == SourceKind::kRecordIo) return name;
+  if (source.kind == SourceKind::kCommand) return fmt::format("pipe-{}/{}", index + 1, name);
+  return fmt::format("{}/{}", source_stem(source.location), name);
+}
+
+std::string reported_name(const Source& source, const std::string& name) {
+  const Path path = source.location;
+  if (source.kind == SourceKind::kFolder) return (path / name).string();
+  if (source.kind == SourceKind::kRecordIo && !name.empty()) return (path.parent_path() / name).string();
+  return fmt::format("{}{}{}{}", source.kind == SourceKind::kCommand ? "pipe:" : "", source.location,
+                     name.empty() ? "" : ", ", name);
+}
+
+}  // namespace
+
+Intake::Intake(const Options& options, const std::vector<Source>& sources, const Path& scratch,
+               const Communicator& ranks, int threads)
+    : spool(scratch, ranks, options.sizes),
+      classes(options.classes, static_cast<int>(options.sources.size())),
+      bad(scratch, ranks),
+      images_by_argument(options.sources.size()),
+      options_(options),
+      sources_(sources),
+      pictures_(threads),
+      workers_(threads, "packing") {
+  if (!options.landmarks.empty()) landmarks_.emplace(options.landmarks, scratch, ranks);
+}
+
+void Intake::add(int64_t source, RawSample&& sample) {
+  arriving_bytes_ += std::ssize(sample.bytes);
+  arriving_.push_back({source, std::move(sample)});
+  if (arriving_.size() >= kBatchSamples || arriving_bytes_ >= kBatchBytes) turn();
+}
+
+void Intake::finish() {
+  turn();
+  turn();
+  workers_.wait();
+  pictures_.clear();
+  landmarks_.reset();
+}
+
+/// Stores the batch that was being decoded, and starts on the one that has arrived.
+void Intake::turn() {
+  workers_.wait();
+  for (const Item& item : decoding_) store(item);
+  decoding_ = std::exchange(arriving_, {});
+  arriving_bytes_ = 0;
+  workers_.start(std::ssize(decoding_), [this](int64_t index, int worker) {
+    Item& item = decoding_[index];
+    try {
+      if (item.sample.problem.empty()) examine(item, pictures_[worker]);
+    } catch (const InputError& error) {
+      item.sample.problem = error.what();
+    }
+  });
+}
+
+void Intake::examine(Item& item, Image& picture) {
+  try {
+    decode_image(as_bytes(item.sample.bytes), picture, kSharedPixels / workers_.size());
+    transform(item, picture);
+  } catch (const TooManyPixels&) {
+    const std::scoped_lock lock(large_picture_);
+    transform(item, decode_image(as_bytes(item.sample.bytes)));
+  }
+  item.key = shuffle_key(item.sample, options_.classes.seed);
+}
+
+void Intake::transform(Item& item, const Image& picture) const {
+  std::optional<Image> changed;
+  if (landmarks_) {
+    const std::optional<Landmarks> points = landmarks_->find(stored_name(sources_, item.source, item.sample.name));
+    if (!points) throw InputError("the landmarks file has no row with its name");
+    changed = align_face(picture, *points);
+  }
+  const Image& whole = changed ? *changed : picture;
+  if (const int side = std::max(whole.width, whole.height); options_.max_side > 0 && side > options_.max_side) {
+    const double scale = static_cast<double>(options_.max_side) / side;
+    const auto shrunk = [scale](int length) { return std::max(1, static_cast<int>(std::lround(length * scale))); };
+    changed = resize(whole, shrunk(whole.width), shrunk(whole.height), Filter::kCubic);
+  }
+  const Image& result = changed ? *changed : picture;
+  item.pixels = int64_t{result.width} * result.height;
+  if (!changed) return;
+  const ImageFormat format = image_format(as_bytes(item.sample.bytes));
+  const bool lossy = format == ImageFormat::kJpeg || format == ImageFormat::kWebP;
+  item.sample.bytes = lossy ? encode_jpeg(result, static_cast<int>(options_.quality)) : encode_png(result);
+}
+
+void Intake::store(const Item& item) {
+  const RawSample& sample = item.sample;
+  const Source& source = sources_[item.source];
+  const Piece piece{item.source, sample.piece};
+  if (!sample.problem.empty()) return bad.add(piece, reported_name(source, sample.name), sample.problem);
+  ++images_by_argument[source.argument];
+  if (bad.own_count() > 0 && !options_.skip_bad) return;  // the pack will fail, and goes on only to list the rest
+  most_pixels = std::max(most_pixels, item.pixels);
+  spool.add(piece, item.key, classes.add(source.argument, sample.label, sample.label_is_folder),
+            stored_name(sources_, item.source, sample.name), as_bytes(sample.bytes));
+}
+
+}  // namespace throng::pack

@@ -1,0 +1,189 @@
+#include "data/pack/source.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "data/dataset.hpp"
+#include "formats/archive.hpp"
+#include "formats/names.hpp"
+#include "formats/record_io.hpp"
+#include "formats/table.hpp"
+
+namespace throng::pack {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMaxSources = 1'000'000;
+constexpr int64_t kRecordPieceBytes = 4 * kMiB;
+constexpr std::string_view kPipe = "pipe:";
+
+std::vector<std::string> split(const std::string& text, std::string_view separator) {
+  std::vector<std::string> parts;
+  for (size_t begin = 0, end = 0; end < text.size(); begin = end + separator.size()) {
+    end = std::min(text.find(separator, begin), text.size());
+    parts.push_back(text.substr(begin, end - begin));
+  }
+  return parts;
+}
+
+[[noreturn]] void refuse_count(const std::string& pattern) {
+  throw InputError("{} stands for more than the limit of {} files. Check its ranges.", pattern, kMaxSources);
+}
+
+/// What the text between two braces stands for; nothing if it is no range and no list, like awk's {print $1, $2}.
+std::vector<std::string> alternatives(const std::string& inside, const std::string& pattern) {
+  const std::vector<std::string> ends = split(inside, "..");
+  const auto is_number = [](const std::string& text) {
+    return !text.empty() && text.size() < 19 && text.find_first_not_of("0123456789") == std::string::npos;
+  };
+  if (ends.size() != 2 || !std::ranges::all_of(ends, is_number)) {
+    const bool is_list = inside.find(',') != std::string::npos && inside.find_first_of(" $\"'") == std::string::npos;
+    return is_list ? split(inside, ",") : std::vector<std::string>();
+  }
+  const int64_t first = std::stoll(ends[0]);
+  const int64_t last = std::stoll(ends[1]);
+  if (std::abs(last - first) >= static_cast<int64_t>(kMaxSources)) refuse_count(pattern);
+  const bool padded = std::ranges::any_of(ends, [](const std::string& end) { return end.size() > 1 && end[0] == '0'; });
+  std::vector<std::string> numbers;
+  for (int64_t step = 0; step <= std::abs(last - first); ++step) {
+    numbers.push_back(fmt::format("{:0{}}", first + (first < last ? step : -step),
+                                  padded ? std::max(ends[0].size(), ends[1].size()) : 1));
+  }
+  return numbers;
+}
+
+SourceKind kind_of_file(const Path& path) {
+  const std::string name = path.string();
+  const std::string head = PlainFile(path).read(0, kArchiveSignatureBytes);
+  if (looks_like_record_io(as_bytes(head))) return SourceKind::kRecordIo;
+  if (looks_like_archive(as_bytes(head))) return SourceKind::kArchive;
+  if (image_format(as_bytes(head)) != ImageFormat::kNone) {
+    throw InputError("{} is one image. Give the folder that holds the identities' folders.", name);
+  }
+  // Such a file is damaged from its first byte, as a failed download is: its reader reports that as a bad sample.
+  if (lower_case(path.extension().string()) == ".rec") return SourceKind::kRecordIo;
+  if (source_stem(path) != normal_name(path.filename().string())) return SourceKind::kArchive;
+  if (path.extension() == ".idx") throw InputError("{} is an index. Give the .rec file alone.", name);
+  return SourceKind::kList;
+}
+
+void add_path(const Path& path, int argument, std::vector<Source>& sources) {
+  const std::string name = path.string();
+  std::error_code error;
+  if (!fs::exists(path, error) && !error) {
+    throw InputError("the source {} does not exist. {}", name,
+                     name.find("://") == std::string::npos ? "Check the path." : "Write 'pipe:curl -fsSL ADDRESS'.");
+  }
+  if (!fs::is_directory(path, error)) return sources.push_back({kind_of_file(path), name, argument});
+  if (is_dataset(path)) throw InputError("{} is a packed data set already. Name it as data.train in a deck.", name);
+  const std::vector<Path> containers = containers_in(path);
+  if (containers.empty()) return sources.push_back({SourceKind::kFolder, name, argument, folder_parts(path)});
+  for (const Path& container : containers) {
+    const SourceKind kind = kind_of_file(container);
+    if (kind == SourceKind::kRecordIo && containers.size() > 1) {
+      throw InputError("{} holds both {} and {}, which may not belong together. Name the files to pack.", name,
+                       containers[0].filename().string(), containers[1].filename().string());
+    }
+    sources.push_back({kind, container.string(), argument});
+  }
+}
+
+void refuse_repeats(const std::vector<Source>& sources) {
+  std::set<Path> seen;
+  for (const Source& source : sources) {
+    if (source.kind != SourceKind::kCommand && !seen.insert(fs::weakly_canonical(source.location)).second) {
+      throw InputError("the source {} is given twice. Give it once.", source.location);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> expand_braces(const std::string& pattern) {
+  std::vector<std::string> words{""};
+  size_t done = 0;
+  for (size_t close = pattern.find('}'); close != std::string::npos; close = pattern.find('}', close + 1)) {
+    const size_t open = pattern.rfind('{', close);
+    if (open == std::string::npos || open < done || (open > 0 && pattern[open - 1] == '$')) continue;
+    const std::vector<std::string> choices = alternatives(pattern.substr(open + 1, close - open - 1), pattern);
+    if (choices.empty()) continue;
+    if (words.size() * choices.size() > kMaxSources) refuse_count(pattern);
+    std::vector<std::string> longer;
+    for (std::string& word : words) {
+      word.append(pattern, done, open - done);
+      for (const std::string& choice : choices) longer.push_back(word + choice);
+    }
+    words = std::move(longer);
+    done = close + 1;
+  }
+  for (std::string& word : words) word.append(pattern, done);
+  return words;
+}
+
+std::vector<Source> find_sources(const std::vector<std::string>& arguments) {
+  std::vector<Source> sources;
+  for (int argument = 0; argument < std::ssize(arguments); ++argument) {
+    // A file's own name is never a pattern or a command, whatever a wildcard has turned up.
+    if (std::error_code ignored; fs::exists(arguments[argument], ignored)) {
+      add_path(arguments[argument], argument, sources);
+      continue;
+    }
+    if (arguments[argument].empty()) throw InputError("a source is empty text. Is a variable not set?");
+    for (const std::string& pattern : split(arguments[argument], "::")) {
+      const bool is_command = pattern.starts_with(kPipe);
+      for (const std::string& word : expand_braces(is_command ? pattern : expand_path(pattern, "the source"))) {
+        if (is_command) {
+          sources.push_back({SourceKind::kCommand, word.substr(kPipe.size()), argument});
+        } else {
+          add_path(word, argument, sources);
+        }
+      }
+    }
+  }
+  refuse_repeats(sources);
+  return sources;
+}
+
+std::string source_stem(const Path& path) {
+  std::string stem(file_part(normal_name(fs::absolute(path).lexically_normal().string())));
+  for (const std::string_view extension : {".zip", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar"}) {
+    if (lower_case(stem).ends_with(extension)) return stem.substr(0, stem.size() - extension.size());
+  }
+  return stem;
+}
+
+std::string normal_label(std::string_view text) {
+  const size_t point = text.find_first_of(".,");
+  const std::optional<int64_t> number = point != std::string_view::npos ? parse_integer(text) : std::nullopt;
+  if (number) return std::to_string(*number);
+  const std::string name = normal_name(text);
+  return name.empty() ? std::string(text) : name;
+}
+
+void read_record_io(const Source& source, Share share, const Sink& sink) {
+  const PlainFile file(source.location);
+  const std::string name = Path(source.location).filename().string();
+  const int64_t pieces = ceil_div(file.size(), kRecordPieceBytes);
+  for (int64_t piece = share.index; piece < pieces; piece += share.count) {
+    RecordIoReader reader(file, {piece * kRecordPieceBytes, (piece + 1) * kRecordPieceBytes});
+    while (std::optional<ImageRecord> record = reader.next()) {
+      sink({.piece = piece,
+            .name = fmt::format("{}@{}", name, record->offset),
+            .label = std::to_string(record->label),
+            .bytes = std::move(record->image),
+            .problem = std::move(record->problem),
+            .progress = static_cast<double>(record->offset) / static_cast<double>(file.size())});
+    }
+  }
+  if (!share.takes(pieces)) return;
+  if (const int64_t lost = records_beyond_end(source.location); lost > 0) {
+    sink({.piece = pieces, .problem = fmt::format("the file is truncated (its index lists {} more records)", lost)});
+  } else if (pieces == 0) {
+    sink({.problem = "the file is empty"});
+  }
+}
+
+}  // namespace throng::pack

@@ -1,0 +1,73 @@
+// What `pack` reads. Each kind of source gives the same samples in the same order however many ranks share it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/files.hpp"
+
+namespace throng::pack {
+
+enum class SourceKind { kFolder, kArchive, kCommand, kRecordIo, kList };
+
+struct Source {
+  SourceKind kind = SourceKind::kFolder;
+  std::string location;  ///< a path, or a command line
+  int argument = 0;      ///< which word of the command line it came from
+  std::string parts;     ///< of a folder: the names under it that ranks share out, each ended by a zero byte
+};
+
+/// Expands `::` and braces, and tells each source's kind from its content. A folder without images stands for the
+/// archives or the RecordIO file in it. Throws an InputError for what is no source.
+std::vector<Source> find_sources(const std::vector<std::string>& arguments);
+
+/// "a-{08..10}.{x,y}" as a shell expands it.
+std::vector<std::string> expand_braces(const std::string& pattern);
+
+/// A source is cut into numbered pieces, and one rank reads all of a piece.
+struct Share {
+  int64_t index = 0;
+  int64_t count = 1;
+
+  bool takes(int64_t piece) const { return piece % count == index; }
+};
+
+struct RawSample {
+  int64_t piece = 0;
+  std::string name;  ///< within its source; empty for a problem of the whole source
+  std::string label;
+  bool label_is_folder = false;
+  std::string bytes;
+  std::string problem;  ///< the bare reason why the sample is bad, or empty
+  uint64_t salt = 0;    ///< tells samples apart that may have the same name and bytes
+  double progress = 0;  ///< through the source, from 0 to 1
+};
+
+using Sink = std::function<void(RawSample&&)>;
+
+struct ListOptions {
+  std::string root;          ///< what paths are relative to; empty for the list's folder
+  std::string label_column;  ///< a name in the header or a number from 1; empty to work it out
+};
+
+/// Each gives its share's samples, the bad ones too, with rising pieces.
+void read_folder(const Source& source, Share share, const Sink& sink);
+void read_archive(const Source& source, Share share, const Sink& sink);
+void read_record_io(const Source& source, Share share, const Sink& sink);
+void read_list(const Source& source, const ListOptions& options, Share share, const Sink& sink);
+
+/// A folder's Source::parts.
+std::string folder_parts(const Path& folder);
+/// If a folder holds no image at any depth, the files in it that are named like an archive or a RecordIO file.
+std::vector<Path> containers_in(const Path& folder);
+/// Warns, a few times at most, if `name` is such a file: a source inside a source is passed over.
+void note_passed_over(const Source& source, const std::string& name);
+
+/// A path's last part without the extensions of an archive: the class of the images at a source's top.
+std::string source_stem(const Path& path);
+/// A label as text, with "3.0" made "3".
+std::string normal_label(std::string_view text);
+
+}  // namespace throng::pack
