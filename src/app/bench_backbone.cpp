@@ -1,0 +1,120 @@
+#include <cmath>
+
+#include "app/command.hpp"
+#include "backbone/cost.hpp"
+#include "backbone/replica.hpp"
+#include "comm/collectives.hpp"
+#include "config/deck.hpp"
+#include "core/random.hpp"
+#include "core/timer.hpp"
+#include "tensor/array.hpp"
+#include "tensor/device.hpp"
+
+namespace throng {
+namespace {
+
+/// One rank's micro-batch: random images, and a random gradient for their embeddings.
+struct Inputs {
+  Inputs(const Deck& deck, const Device& device, int rank)
+      : embeddings(device, DType::kFloat32, deck.train.micro_batch, deck.backbone.embedding),
+        squared_norm(device, DType::kFloat32, 1) {
+    const Random random(deck.seed, "bench backbone", rank);
+    const int64_t row = deck.data.size * deck.data.size * 3;
+    std::vector<uint8_t> pixels(deck.train.micro_batch * row);
+    for (int64_t i = 0; i < std::ssize(pixels); ++i) pixels[i] = static_cast<uint8_t>(random.bits(i));
+    std::vector<float> values(embeddings.size());
+    for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = random.fork(0).normal(i) / deck.train.batch;
+    images = to_device(device, pixels, row);
+    gradient = to_device(device, values, embeddings.columns);
+  }
+
+  Array images;
+  Array gradient;
+  Array embeddings;
+  Array squared_norm;
+};
+
+void take_step(Replica& replica, const Deck& deck, const Inputs& inputs, int rank, int64_t step) {
+  replica.begin_step(step);
+  replica.forward(rank, inputs.images, inputs.embeddings);
+  replica.backward(rank, inputs.gradient, /*last=*/true);
+  replica.reduce_gradients(inputs.squared_norm);
+  const double norm = std::sqrt(to_vector<float>(inputs.squared_norm)[0]);
+  if (!std::isfinite(norm)) throw Error("the gradient is not finite at step {}. Lower optimizer.lr.", step);
+  replica.update(deck.optimizer.lr, deck.optimizer.clip > 0 ? std::min(1.0, deck.optimizer.clip / norm) : 1.0);
+}
+
+class BenchBackbone final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.add("--arch", arch_, "The network").one_of(architecture_names());
+    arguments.add("--batch", batch_, "Images in a step, on each rank").between(2, 1 << 16);
+    arguments.add("--precision", precision_, "Of convolutions and matrix products").one_of(precision_names());
+    arguments.add("--steps", steps_, "Whole steps to time, update included").at_least(1);
+    arguments.add("--warmup", warmup_, "Steps before those").at_least(0);
+    arguments.add("--size", size_, "The images' side").between(8, 1024);
+    arguments.add("overrides", overrides_, "A deck's keys, as in backbone.recompute=true");
+  }
+
+  Result run(const Context& context) override {
+    Deck deck;
+    context.world.agree([&] { deck = make_deck(context.world.size()); });
+    const std::unique_ptr<Collectives> ranks = make_collectives(context.world, context.device);
+    const Inputs inputs(deck, context.device, ranks->rank());
+    const int64_t at_start = peak_bytes(context.device);
+    Replica replica(deck, context.device, *ranks);
+    const int64_t before_steps = peak_bytes(context.device);
+    std::vector<double> seconds;
+    for (int64_t step = 1; step <= warmup_ + steps_; ++step) {
+      const Stopwatch clock;
+      take_step(replica, deck, inputs, ranks->rank(), step);
+      ranks->synchronise();
+      if (step > warmup_) seconds.push_back(clock.seconds());
+    }
+    const double per_step = context.world.all_reduce(median(seconds), Reduction::kMax);
+    const int64_t peak = context.world.all_reduce(peak_bytes(context.device), Reduction::kMax);
+    const BackboneCost cost = backbone_cost(deck, context.device.space);
+    const double images_per_s = static_cast<double>(deck.train.batch) / per_step;
+    const double gflops = cost.flops_per_image * static_cast<double>(batch_) / per_step / 1e9;
+    return {{{"seconds_per_step", per_step},
+             {"images_per_s", images_per_s},
+             {"gflops", gflops},
+             {"peak_bytes", peak},
+             {"step_bytes", peak - before_steps},
+             {"planned_bytes", at_start + cost.state_bytes + cost.activation_bytes + cost.workspace_bytes},
+             {"parameters", cost.parameters},
+             {"steps", steps_}},
+            fmt::format(
+                "{} in {}, {} images a rank: {:.4g} s a step (median of {}), {:.1f} images/s, {:.0f} GFLOP/s a rank\n"
+                "peak memory {}, of which the steps add {}",
+                deck.backbone.arch, precision_, batch_, per_step, steps_, images_per_s, gflops, format_bytes(peak),
+                format_bytes(peak - before_steps))};
+  }
+
+ private:
+  Deck make_deck(int ranks) const {
+    const std::string text = fmt::format(
+        "data.train = 'unused'\ndata.size = {}\nbackbone.arch = '{}'\ntrain.batch = {}\ntrain.micro_batch = {}\n"
+        "train.precision = '{}'\noptimizer.lr = 0.001\n",
+        size_, arch_, batch_ * ranks, batch_, precision_);
+    Deck deck = parse_deck(text, "the benchmark's deck", overrides_);
+    if (deck.train.batch != batch_ * ranks || deck.train.micro_batch != batch_) {
+      throw InputError("the benchmark runs one micro-batch on each rank. Give its size with --batch.");
+    }
+    return deck;
+  }
+
+  std::string arch_ = "iresnet18";
+  std::string precision_ = "bf16";
+  int64_t batch_ = 16;
+  int64_t steps_ = 10;
+  int64_t warmup_ = 1;
+  int64_t size_ = 112;
+  std::vector<std::string> overrides_;
+};
+
+const Registration<BenchBackbone> kRegistration({"bench backbone", "Time a backbone's training step on random images",
+                                                 "throng bench backbone --arch iresnet18 --batch 16 --precision bf16"});
+
+}  // namespace
+}  // namespace throng
