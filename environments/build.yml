@@ -5,6 +5,8 @@ dependencies:
   - hdf5=1.14.6=mpi_openmpi*
   - openmpi=5
   - gxx_linux-64=14
+  - clangxx=22
+  - lld=22
   - sysroot_linux-64=2.34
   - _openmp_mutex=*=*_llvm
   - zlib

@@ -35,7 +35,8 @@ void declare_head_keys(KeyTable& table, Deck& deck) {
       .operational();
   table
       .flag("head.recompute", head.recompute,
-            "Form the softmax's tiles again for the update instead of keeping them: less memory, a third more work.")
+            "Form the softmax's tiles again for the update instead of keeping them: less memory, a third more work. "
+            "fp32 always does.")
       .operational();
 }
 
@@ -50,6 +51,10 @@ void resolve_head_keys(Deck& deck) {
   }
   if (head.margin == Margin::kSoftmax && head.filter > 0) {
     deck.refuse("head.filter", "applies to cosines, which the softmax head does not have. Remove the key.");
+  }
+  if (head.smoothing > 0 && head.filter > 0) {
+    deck.refuse("head.smoothing",
+                "would pull towards the classes that head.filter sets aside. Remove one of the keys.");
   }
 }
 

@@ -25,6 +25,8 @@ class CheckpointWriter {
  public:
   CheckpointWriter(const Communicator& ranks, const Path& path);
 
+  const Communicator& ranks() const { return ranks_; }
+
   /// This rank gives the rows `mine`; together the ranks give each row once.
   void write(const std::string& name, DType type, const std::vector<int64_t>& shape, Range mine,
              const RowVisitor& fill);

@@ -1,0 +1,46 @@
+// The sizes of everything that one rank's part of the head holds. They follow from the deck, never from a batch.
+#pragma once
+
+#include <cstdint>
+
+#include "config/deck.hpp"
+#include "core/buffer.hpp"
+
+namespace throng {
+
+/// Where a part of the head stands among the others, and how the batch reaches it.
+struct HeadPlace {
+  int64_t classes = 0;  ///< of all parts together
+  int rank = 0;
+  int ranks = 1;
+  int64_t round_rows = 0;  ///< embeddings that arrive together
+  int64_t rounds = 1;
+  Space space = Space::kHost;
+};
+
+struct HeadShape : HeadPlace {
+  HeadShape(const Deck& deck, const HeadPlace& place);
+
+  Range mine;          ///< this part's classes
+  int64_t picks;       ///< classes drawn in a step, by all parts together
+  int64_t dimensions;  ///< of an embedding
+  int64_t width;       ///< of a centre: a plain softmax has its bias after the dimensions, and padding
+  int64_t tile;        ///< sampled classes in one product
+  int64_t tiles;       ///< enough for the worst batch
+  bool keeps_tiles;    ///< between the passes; otherwise the second forms them again
+  DType compute;
+  DType product;
+  DType state;
+  int64_t moments;  ///< 1 for SGD, 2 for AdamW
+
+  int64_t rows() const { return round_rows * rounds; }
+  int64_t slots() const { return tile * tiles; }
+  int64_t tiles_held() const { return keeps_tiles ? tiles : 1; }
+  /// The most rows in one product with a tile of centres.
+  int64_t product_rows() const { return keeps_tiles ? round_rows : rows(); }
+
+  int64_t state_bytes() const;
+  int64_t work_bytes() const;
+};
+
+}  // namespace throng

@@ -1,0 +1,63 @@
+// Who does what: which ranks hold a backbone, which hold a part of the head, and how a batch is dealt among them.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "config/deck.hpp"
+#include "core/partition.hpp"
+
+namespace throng {
+
+/// The backbone ranks come first in the world. A step has rounds: in each, every backbone rank hands the head the
+/// embeddings of some micro-batches. All run the same number of rounds, and a rank that has run out hands empty rows.
+class Layout {
+ public:
+  /// `nodes` has each rank's node, as any number that is equal for ranks that share one. Refuses what cannot run.
+  Layout(const Deck& deck, std::span<const int64_t> nodes);
+
+  int ranks() const { return ranks_; }
+  /// Whether the head has ranks of its own.
+  bool is_split() const { return backbone_ranks_ < ranks_; }
+  int backbone_ranks() const { return backbone_ranks_; }
+  int head_ranks() const { return ranks_ - first_head_rank(); }
+  int first_head_rank() const { return is_split() ? backbone_ranks_ : 0; }
+  bool has_backbone(int rank) const { return rank < backbone_ranks_; }
+  bool has_head(int rank) const { return rank >= first_head_rank(); }
+
+  int64_t micro_batch() const { return micro_batch_; }
+  /// A backbone rank's micro-batches, numbered within the global batch.
+  Range micro_batches(int rank) const { return deal_[rank]; }
+  /// The same, as positions in the global batch.
+  Range samples(int rank) const { return {deal_[rank].begin * micro_batch_, deal_[rank].end * micro_batch_}; }
+  bool is_even() const { return deal_.total() % deal_.parts() == 0; }
+  int64_t most_micro_batches() const { return deal_.largest(); }
+  /// Micro-batches whose activations a rank holds at once.
+  int64_t wave() const { return wave_; }
+
+  /// The head works on a whole wave at once where it shares the ranks, and otherwise on one micro-batch of each rank.
+  int64_t micro_batches_per_round() const { return is_split() ? 1 : wave_; }
+  int64_t rounds() const { return ceil_div(deal_.largest(), micro_batches_per_round()); }
+  /// What one backbone rank hands the head in a round.
+  int64_t rank_rows() const { return micro_batches_per_round() * micro_batch_; }
+  int64_t round_rows() const { return rank_rows() * backbone_ranks_; }
+
+  /// The head orders a step's rows by round, and within a round by rank.
+  Range head_rows(int64_t round) const { return Range{0, round_rows()}.shifted(round * round_rows()); }
+  Range head_rows(int64_t round, int rank) const {
+    return Range{0, rank_rows()}.shifted(round * round_rows() + rank * rank_rows());
+  }
+
+ private:
+  int ranks_;
+  int backbone_ranks_;
+  int64_t micro_batch_;
+  Partition deal_;
+  int64_t wave_;
+};
+
+/// The nodes of `ranks` ranks that fill one node after another.
+std::vector<int64_t> nodes_of_ranks(int64_t ranks, int64_t ranks_per_node);
+
+}  // namespace throng

@@ -1,0 +1,29 @@
+// A job's plan with the real costs of its network and loader, and the plan in words.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "comm/communicator.hpp"
+#include "data/dataset.hpp"
+#include "plan/memory_plan.hpp"
+
+namespace throng {
+
+/// Without a `dataset`, the deck's data.classes stands in.
+Job describe_job(const Deck& deck, const std::optional<DatasetInfo>& dataset, std::vector<int64_t> nodes, Space space);
+
+/// For each rank, the lowest rank on its host. Collective.
+std::vector<int64_t> nodes_of(const Communicator& world);
+
+/// Refuses a job that some rank's device or host cannot hold, with the numbers and a cure. Collective.
+void require_fit(const Job& job, const MemoryPlan& plan, const Communicator& world, const Device& device);
+
+/// Who holds what, and whether the deal is even.
+std::string describe_layout(const Layout& layout);
+/// A table of memory by part, with a column for each kind of rank.
+std::string describe_memory(const MemoryPlan& plan);
+/// "a rank needs 41 GiB of 40 GiB", for whichever limit is passed.
+std::string describe_excess(const MemoryPlan& plan, const MemoryLimits& limits);
+
+}  // namespace throng

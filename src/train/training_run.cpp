@@ -1,0 +1,194 @@
+#include "train/training_run.hpp"
+
+#include <thread>
+
+#include "core/error.hpp"
+#include "core/host.hpp"
+#include "kernels/runtime.hpp"
+#include "plan/learning_rate.hpp"
+#include "tensor/device.hpp"
+#include "train/job_plan.hpp"
+#include "train/run_folder.hpp"
+#include "train/step_log.hpp"
+
+namespace throng {
+namespace {
+
+DatasetInfo open_training_set(const Deck& deck, const Communicator& world) {
+  DatasetInfo dataset;
+  world.agree([&] {
+    if (!std::filesystem::exists(deck.data.train)) {
+      deck.refuse("data.train",
+                  "does not exist. Write it with `throng pack SOURCE --out FOLDER`, or correct the path.");
+    }
+    dataset = open_dataset(deck.data.train);
+    if (dataset.images < deck.train.batch) {
+      deck.refuse("train.batch",
+                  fmt::format("is more than the {} images of {}. Lower it.", dataset.images, deck.data.train));
+    }
+  });
+  return dataset;
+}
+
+MemoryPlan checked_plan(const Job& job, const RunOptions& options, const Communicator& world, const Device& device) {
+  MemoryPlan plan(job);
+  if (!options.ignore_plan) require_fit(job, plan, world, device);
+  return plan;
+}
+
+class TrainingRun {
+ public:
+  TrainingRun(const Deck& deck, const RunOptions& options, const Communicator& world, const Device& device, IoQueue& io)
+      : deck_(deck),
+        world_(world),
+        device_(device),
+        io_(io),
+        requests_(deck, world),
+        dataset_(open_training_set(deck, world)),
+        job_(describe_job(deck, dataset_, nodes_of(world), device.space)),
+        plan_(checked_plan(job_, options, world, device)),
+        folder_(deck, {dataset_.fingerprint, dataset_.images, dataset_.classes}, world, io, options.accept_changes),
+        trainer_(deck, plan_.layout, dataset_.classes, world, device),
+        steps_per_epoch_(dataset_.images / deck.train.batch),
+        total_steps_(steps_per_epoch_ * deck.train.epochs),
+        last_step_(deck.train.max_steps > 0 ? std::min(deck.train.max_steps, total_steps_) : total_steps_) {}
+
+  RunOutcome run() {
+    step_ = resumed_from_ = folder_.resume([&](const CheckpointReader& checkpoint) {
+      trainer_.restore(checkpoint);
+      checkpoint_ = checkpoint.path();
+      loss_ = checkpoint.header().value("loss", nlohmann::json());
+    });
+    log_info("{} images of {} classes, {} steps. {} Planned peak: {} a rank.", dataset_.images, dataset_.classes,
+             total_steps_, describe_layout(plan_.layout), format_bytes(plan_.largest_rank_bytes()));
+    if (step_ < last_step_) run_steps();
+    const nlohmann::json summary = summarise();
+    log_info("{}", describe_summary(summary));
+    if (step_ > resumed_from_) {
+      world_.agree_on_root([&] {
+        write_file(folder_.path() / "summary.json",
+                   summary.dump(1, ' ', false, nlohmann::json::error_handler_t::replace));
+      });
+    }
+    return {summary, step_ < last_step_};
+  }
+
+ private:
+  void run_steps() {
+    if (trainer_.replica() != nullptr) {
+      loader_.emplace(deck_, dataset_, trainer_.group(), io_, device_, plan_.layout.samples(world_.rank()), step_);
+    }
+    StepLog log(deck_, steps_per_epoch_, {step_, last_step_}, world_.is_root());
+    for (bool ends = false; !ends;) {
+      enter_step(++step_);
+      const double lr = learning_rate(deck_, steps_per_epoch_, step_);
+      const auto [status, times] = timed_step(lr);
+      ends = step_ == last_step_ || status.requests.stop;
+      log.record(step_, lr, status, times, {}, ends);
+      if (status.skipped) note_skipped_step(status);
+      // While steps fail, a new checkpoint would only push a good one out.
+      if (ends || (status.requests.checkpoint && trainer_.failed_steps() == 0)) save_checkpoint();
+    }
+    loader_.reset();
+  }
+
+  std::pair<StepStatus, StepTimes> timed_step(double lr) {
+    const Stopwatch clock;
+    trainer_.clock().enter("reading");
+    const Batch batch = loader_ ? loader_->next() : Batch{};
+    const StepStatus status = trainer_.step(step_, batch, lr, [&] { return requests_.poll(step_); });
+    loss_ = status.head.loss;
+    const int64_t read = loader_ ? loader_->bytes_read() : 0;
+    StepTimes times{.steps = 1, .seconds = clock.seconds(), .bytes_read = read - std::exchange(bytes_read_, read)};
+    times.add_phases(trainer_.clock().lap());
+    statistics_.add_step(times);
+    peak_bytes(device_);  // a GPU's is sampled
+    return {status, times};
+  }
+
+  void note_skipped_step(const StepStatus& status) const {
+    if (trainer_.failed_steps() == 0) return;  // the loss scale is finding its level
+    const char* what = std::isfinite(status.head.loss) ? "gradient" : "loss";
+    log_warning("step {} was skipped on all ranks, because its {} is not finite.", step_, what);
+    if (trainer_.failed_steps() < deck_.train.max_skipped) return;
+    throw AgreedError(
+        fmt::format(
+            "{} steps in a row had a {} that is not finite. {} Lower optimizer.lr, or add a warm-up or clipping.",
+            trainer_.failed_steps(), what,
+            checkpoint_.empty() ? "There is no checkpoint yet."
+                                : fmt::format("The last good checkpoint is {}.", checkpoint_.string())),
+        ExitStatus::kFailure);
+  }
+
+  void save_checkpoint() {
+    trainer_.synchronise();
+    trainer_.clock().enter("checkpoint");
+    const Stopwatch clock;
+    checkpoint_ = folder_.save(step_, [&](CheckpointWriter& writer, nlohmann::json& header) {
+      trainer_.save(writer, header);
+      header["loss"] = loss_;
+    });
+    checkpoint_s_ = clock.seconds();
+    requests_.checkpoint_written(checkpoint_s_);
+    statistics_.add_phases(trainer_.clock().lap());
+  }
+
+  nlohmann::json summarise() const {
+    nlohmann::json summary = statistics_.gather(plan_.layout, world_, peak_bytes(device_));
+    const int ranks_on_host = world_.node().size();
+    const bool crowded = ranks_on_host > static_cast<int>(std::thread::hardware_concurrency());
+    std::error_code unreadable;
+    const auto checkpoint_bytes = std::filesystem::file_size(checkpoint_, unreadable);
+    summary.update({{"step", step_},
+                    {"total_steps", total_steps_},
+                    {"resumed_from", resumed_from_},
+                    {"loss", loss_},
+                    {"checkpoint", checkpoint_.string()},
+                    {"checkpoint_seconds", checkpoint_s_},
+                    {"checkpoint_bytes", unreadable ? 0 : checkpoint_bytes},
+                    {"images", dataset_.images},
+                    {"classes", dataset_.classes},
+                    {"batch", deck_.train.batch},
+                    {"parameters", plan_.costs.parameters},
+                    {"nodes", plan_.node_host_bytes.size()},
+                    {"oversubscribed", world_.all_reduce(crowded ? 1 : 0, Reduction::kMax) > 0},
+                    {"machine",
+                     {{"gpu", device_.space == Space::kCuda},
+                      {"threads", device_.threads},
+                      {"device", describe(device_)},
+                      {"kernels", kernels::describe()}}}});
+    for (const RankMemory& rank : plan_.ranks) summary["planned_bytes"].push_back(rank.peak_bytes());
+    return summary;
+  }
+
+  const Deck& deck_;
+  const Communicator& world_;
+  Device device_;
+  IoQueue& io_;
+  JobRequests requests_;
+  DatasetInfo dataset_;
+  Job job_;
+  MemoryPlan plan_;
+  RunFolder folder_;
+  Trainer trainer_;
+  std::optional<Loader> loader_;
+  RunStatistics statistics_;
+  int64_t steps_per_epoch_;
+  int64_t total_steps_;
+  int64_t last_step_;
+  int64_t resumed_from_ = 0;
+  int64_t step_ = 0;
+  int64_t bytes_read_ = 0;
+  nlohmann::json loss_;
+  Path checkpoint_;
+  double checkpoint_s_ = 0;
+};
+
+}  // namespace
+
+RunOutcome train(const Deck& deck, const RunOptions& options, const Communicator& world, const Device& device,
+                 IoQueue& io) {
+  return TrainingRun(deck, options, world, device, io).run();
+}
+
+}  // namespace throng
