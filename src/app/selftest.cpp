@@ -5,6 +5,7 @@
 #include "core/units.hpp"
 #include "diagnostics/conformance.hpp"
 #include "diagnostics/io_check.hpp"
+#include "diagnostics/kernel_checks.hpp"
 #include "diagnostics/placement.hpp"
 #include "kernels/runtime.hpp"
 
@@ -103,6 +104,9 @@ class Selftest final : public Command {
     announce("collectives");
     const BackEnd back_end{device, [&](const Communicator& ranks) { return make_collectives(ranks, device); }};
     report.add_findings("collectives", check_collectives(world, back_end));
+
+    announce("kernels");
+    report.add_findings("kernels", check_kernels(world, device));
 
     announce("bandwidth");
     // NVLink needs a large buffer to show its rate.

@@ -3,21 +3,16 @@
 
 #include <functional>
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "comm/collectives.hpp"
+#include "diagnostics/finding.hpp"
 
 namespace throng {
 
 struct BackEnd {
   Device device;
   std::function<std::unique_ptr<Collectives>(const Communicator&)> make;
-};
-
-struct Finding {
-  std::string check;
-  std::string fault;  ///< empty if it passed
 };
 
 /// Collective. Returns what this rank saw in each check. Every sum in them is exact, on any number of ranks.

@@ -49,11 +49,22 @@ void with_float_type(DType type, Visitor visit) {
   visit(float{});
 }
 
+template <class Policy, class Body>
+void launch(const char* label, const Policy& policy, const Body& body) {
+#ifdef THRONG_TEAM_KERNELS
+  // Without the hint, a body of 512 bytes or more goes through constant memory, and the host waits for the last that
+  // did.
+  using Kokkos::Experimental::WorkItemProperty;
+  Kokkos::parallel_for(label, Kokkos::Experimental::require(policy, WorkItemProperty::HintLightWeight), body);
+#else
+  Kokkos::parallel_for(label, policy, body);
+#endif
+}
+
 /// Runs body(i) for every i in [0, count).
 template <class Body>
 void for_each(const char* label, int64_t count, const Body& body) {
-  Kokkos::parallel_for(
-      label, Kokkos::RangePolicy<ExecutionSpace, Kokkos::IndexType<int64_t>>(execution_space(), 0, count), body);
+  launch(label, Kokkos::RangePolicy<ExecutionSpace, Kokkos::IndexType<int64_t>>(execution_space(), 0, count), body);
 }
 
 // Lanes are the workers on one row: a block of GPU threads, or one core's vector lanes. All of them run a row's body.
@@ -117,9 +128,8 @@ void for_each_row(const char* label, int64_t rows, const Body& body) {
   const int vector_length = 1;
 #endif
   if (rows == 0) return;
-  Kokkos::parallel_for(
-      label, Kokkos::TeamPolicy<ExecutionSpace>(execution_space(), static_cast<int>(rows), threads, vector_length),
-      RowOfTeam<Body>{body});
+  launch(label, Kokkos::TeamPolicy<ExecutionSpace>(execution_space(), static_cast<int>(rows), threads, vector_length),
+         RowOfTeam<Body>{body});
 }
 
 #else

@@ -62,7 +62,11 @@ Array Array::staging(const Device& device, DType type, int64_t rows, int64_t col
   return array;
 }
 
-void copy(Buffer from, Buffer to) { copy_elements(from, to, /*non_blocking=*/to.space == Space::kCuda); }
+void copy(Buffer from, Buffer to) {
+  // CUDA does not promise to have read ordinary host memory when it returns, and that is often a temporary.
+  const bool queued = to.space == Space::kCuda && (from.space == Space::kCuda || as_tensor(from).is_pinned());
+  copy_elements(from, to, queued);
+}
 
 void queue_copy(Buffer from, Buffer to) { copy_elements(from, to, /*non_blocking=*/true); }
 

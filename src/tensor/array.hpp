@@ -21,8 +21,8 @@ class Array : public Buffer {
   std::shared_ptr<void> owner_;
 };
 
-/// Between any types and spaces; the sizes must agree. A copy to the host has finished on return. One to a GPU is
-/// queued, so leave staging memory alone until the stream has passed it.
+/// Between any types and spaces; the sizes must agree. A copy to a GPU from itself or from staging memory is queued,
+/// so leave staging memory alone until the stream has passed it. Any other has finished on return.
 void copy(Buffer from, Buffer to);
 /// A copy to staging memory that is only queued: its result is there once the device has been synchronised.
 void queue_copy(Buffer from, Buffer to);

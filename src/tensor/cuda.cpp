@@ -88,6 +88,12 @@ std::string name() {
   return fmt::format("{} (sm_{}{})", properties.name, properties.major, properties.minor);
 }
 
+bool has_bf16() {
+  int major = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, stream->device_index()), "cudaDeviceGetAttribute");
+  return major >= 8;
+}
+
 std::string bus_id() {
   std::array<char, 32> id{};
   check(cudaDeviceGetPCIBusId(id.data(), static_cast<int>(id.size()), stream->device_index()), "cudaDeviceGetPCIBusId");

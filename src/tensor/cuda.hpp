@@ -26,6 +26,7 @@ void* bind(int index);
 void adopt_this_thread();
 
 std::string name();
+bool has_bf16();
 std::string bus_id();
 /// How many of the other visible GPUs the bound one can address directly.
 int reachable_peers();

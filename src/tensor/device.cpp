@@ -35,6 +35,13 @@ int64_t memory_limit_bytes(const Device& device) {
   return host_memory_limit_bytes();
 }
 
+bool takes_bf16(const Device& device) {
+  if constexpr (kCudaBuild) {
+    if (device.space == Space::kCuda) return cuda::has_bf16();
+  }
+  return true;
+}
+
 std::string describe(const Device& device) {
   const std::string library = "LibTorch " TORCH_VERSION " on ";
   if constexpr (kCudaBuild) {

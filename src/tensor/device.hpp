@@ -22,6 +22,9 @@ int64_t peak_bytes(const Device& device);
 /// The most that the device can hold. A GPU is one rank's; a host's memory is shared by all the ranks on it.
 int64_t memory_limit_bytes(const Device& device);
 
+/// False for a GPU before Ampere, such as a V100, where LibTorch refuses bf16 products.
+bool takes_bf16(const Device& device);
+
 /// LibTorch's version and the device's name.
 std::string describe(const Device& device);
 

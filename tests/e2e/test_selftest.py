@@ -7,7 +7,7 @@ from harness import refused, run, throng
 def test_selftest_passes_on_three_ranks_and_leaves_nothing(tmp_path):
     result = throng("selftest", ranks=3, cwd=tmp_path)
     assert result["passed"]
-    assert {check["part"] for check in result["checks"]} == {"collectives", "I/O"}
+    assert {check["part"] for check in result["checks"]} == {"collectives", "kernels", "I/O"}
     assert [place["rank"] for place in result["placement"]] == [0, 1, 2]
     assert result["bytes_per_s"]["within_host"] > 0
     assert result["bytes_per_s"]["between_hosts"] is None

@@ -1,0 +1,13 @@
+// What one check found on one rank.
+#pragma once
+
+#include <string>
+
+namespace throng {
+
+struct Finding {
+  std::string check;
+  std::string fault;  ///< empty if it passed
+};
+
+}  // namespace throng
