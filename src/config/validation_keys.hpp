@@ -7,6 +7,14 @@
 
 namespace throng {
 
-struct ValidationSettings {};
+struct ValidationSettings {
+  std::vector<std::string> pairs;
+  std::vector<std::string> images;
+  std::vector<std::string> retrieval;
+  bool flip_retrieval = false;
+  int64_t every_steps = 0;
+
+  bool any() const { return !pairs.empty() || !retrieval.empty(); }
+};
 
 }  // namespace throng

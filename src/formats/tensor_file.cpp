@@ -124,6 +124,10 @@ void TensorFile::read(const StoredTensor& tensor, Range rows, std::span<float> t
   read_rows(file, tensor, rows, to);
 }
 
+void TensorFile::read(const StoredTensor& tensor, Range rows, std::span<double> to) const {
+  read_rows(file, tensor, rows, to);
+}
+
 void TensorFile::read(const StoredTensor& tensor, Range rows, std::span<int64_t> to) const {
   read_rows(file, tensor, rows, to);
 }

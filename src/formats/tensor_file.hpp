@@ -49,6 +49,7 @@ struct TensorFile {
   /// Some rows in row-major order, converted, into exactly as many elements. Touches only their pages, and keeps none.
   /// Reading all rows checks the checksum, where there is one.
   void read(const StoredTensor& tensor, Range rows, std::span<float> to) const;
+  void read(const StoredTensor& tensor, Range rows, std::span<double> to) const;
   void read(const StoredTensor& tensor, Range rows, std::span<int64_t> to) const;
 };
 

@@ -1,0 +1,40 @@
+// The options that `retrieve` and `bench retrieve` share.
+#pragma once
+
+#include <string>
+
+#include "app/command.hpp"
+#include "core/units.hpp"
+#include "eval/retrieval.hpp"
+
+namespace throng {
+
+struct SearchArguments {
+  int64_t k = 10;
+  bool paired = false;
+  std::string metric = "cosine";
+  std::string memory;
+  std::string screen = "auto";
+
+  void declare(Arguments& arguments) {
+    arguments.add("-k", k, "The neighbours to find for each query").between(1, kMostNeighbours);
+    arguments.flag("--paired", paired, "Row i of the queries matches row i of the gallery; scores both directions");
+    arguments.add("--metric", metric, "What a pair scores").one_of({"cosine", "dot"});
+    arguments.add("--memory", memory, "The most that a rank may hold, as 2GiB; a larger gallery streams from disk");
+    arguments.add("--screen", screen, "The precision of the matrix product, which changes the speed and no result")
+        .one_of({"auto", "bf16", "fp32"});
+  }
+
+  SweepOptions sweep() const {
+    SweepOptions options{.cosine = metric == "cosine"};
+    if (!memory.empty()) options.memory_bytes = std::max<int64_t>(parse_bytes(memory, "--memory"), 1);
+    if (screen != "auto") options.screen = screen == "bf16" ? ScreenKind::kBFloat16 : ScreenKind::kFloat32;
+    return options;
+  }
+};
+
+inline nlohmann::json tiles_by_screen(const Retrieval& retrieval) {
+  return {{"bf16", retrieval.tiles[0]}, {"fp32", retrieval.tiles[1]}, {"fp64", retrieval.tiles[2]}};
+}
+
+}  // namespace throng

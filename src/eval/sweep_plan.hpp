@@ -1,0 +1,35 @@
+// How a search is cut up to fit its memory. No result depends on any of it.
+#pragma once
+
+#include <cstdint>
+
+#include "core/buffer.hpp"
+
+namespace throng {
+
+struct SweepPlan {
+  int64_t block_rows = 0;    ///< queries that pass together; a multiple of the rank count
+  int64_t segment_rows = 0;  ///< gallery rows that a rank holds; with fewer than its shard has, the shard streams
+  int64_t tile_rows = 0;
+  int64_t tile_columns = 0;
+};
+
+struct SweepShape {
+  int64_t queries;
+  int64_t gallery;
+  int64_t dimensions;
+  DType type;  ///< of the rows that are scored exactly
+  int ranks;
+  int64_t bytes_per_query;  ///< what the collectors hold for each query of a block
+};
+
+/// Rows that go from a file to the device at once.
+int64_t staged_rows(int64_t dimensions);
+
+/// What a rank allocates under a plan.
+int64_t sweep_bytes(const SweepShape& shape, const SweepPlan& plan);
+
+/// The fastest plan within `budget_bytes`, or failing that the smallest.
+SweepPlan plan_sweep(const SweepShape& shape, Space space, int64_t budget_bytes);
+
+}  // namespace throng

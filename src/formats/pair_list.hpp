@@ -1,0 +1,27 @@
+// The two forms in which face verification sets come: LFW's pairs.txt, and insightface's .bin.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/files.hpp"
+
+namespace throng {
+
+struct PairList {
+  std::vector<std::array<int64_t, 2>> pairs;  ///< numbers of images, in the order that makes the folds
+  std::vector<bool> same;
+  std::vector<std::string> names;   ///< of each image; for a text file, where it lies among the images
+  std::vector<int64_t> lines;       ///< for a text file, where each image is first named
+  std::vector<std::string> images;  ///< for a .bin, each image, encoded
+};
+
+/// Tells the form from the content, and executes nothing. There is at least one pair. Throws an InputError.
+///
+/// A text row is `name i j` for a match, `name i name j` for none, or `image image 1|0`. A list without folds that
+/// gives all of one kind first, as LFW's development lists do, has its two kinds interleaved.
+PairList read_pair_list(const Path& path);
+
+}  // namespace throng

@@ -1,0 +1,180 @@
+#include "eval/retrieval.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "eval/all_pairs.hpp"
+#include "eval/gather.hpp"
+#include "eval/retrieval_metrics.hpp"
+#include "eval/roc.hpp"
+#include "support/fixture.hpp"
+#include "support/plain_retrieval.hpp"
+
+namespace throng {
+namespace {
+
+using test::Hardness;
+using test::PlainSet;
+using test::world;
+
+HostEmbeddings embeddings_of(const PlainSet& set) { return {"set", set.values, set.dimensions, set.labels}; }
+
+/// A search whose every choice is drawn from its seed, the same on all ranks.
+struct Case {
+  Random random;
+  Hardness hardness;
+  Matching matching;
+  bool same_set;
+  PlainSet queries;
+  PlainSet other;
+  SweepOptions sweep;
+
+  explicit Case(int64_t seed)
+      : random(seed, "case"),
+        hardness(static_cast<Hardness>(seed % test::kHardnesses)),
+        matching(seed / test::kHardnesses % 3 == 0 ? Matching::kPaired : Matching::kLabels),
+        same_set(seed / test::kHardnesses % 3 == 1) {
+    const int64_t most = random.below(0, 4) == 0 ? 4 : 90;
+    const int64_t rows = 1 + random.below(1, most);
+    const int64_t dimensions = 1 + random.below(2, 50);
+    const int64_t classes = 1 + random.below(3, 12);
+    queries = test::hard_set(hardness, rows, dimensions, classes, random.fork(4));
+    other = test::hard_set(hardness, matching == Matching::kPaired ? rows : 1 + random.below(5, 2 * most), dimensions,
+                           classes, random.fork(6));
+    sweep = {.cosine = random.below(7, 2) == 0, .screen = static_cast<ScreenKind>(random.below(8, 3))};
+    if (random.below(9, 4) == 0) return;
+    sweep.plan = {.block_rows = world().size() * (5 + random.below(10, 20)),
+                  .segment_rows = 7 + random.below(11, 80),
+                  .tile_rows = 4 + random.below(12, 30),
+                  .tile_columns = 5 + random.below(13, 80)};
+  }
+
+  const PlainSet& gallery() const { return same_set ? queries : other; }
+  bool matches(int64_t i, int64_t j) const {
+    return matching == Matching::kPaired ? i == j : queries.labels[i] >= 0 && queries.labels[i] == gallery().labels[j];
+  }
+};
+
+void check_query(const Case& drawn, int64_t query, const Retrieval& got, std::span<const int64_t> ids,
+                 std::span<const double> scores) {
+  const std::vector<double> plain = test::plain_scores(drawn.queries, query, drawn.gallery(), drawn.sweep.cosine);
+  const std::vector<int64_t> order = test::plain_order(plain, drawn.same_set ? query : -1);
+  for (size_t place = 0; place < ids.size(); ++place) {
+    ASSERT_EQ(ids[place], order[place]);
+    ASSERT_EQ(scores[place], plain[order[place]]);
+  }
+  const auto is_match = [&](int64_t row) { return drawn.matches(query, row); };
+  const int64_t matches = std::ranges::count_if(order, is_match);
+  ASSERT_EQ(got.ranks[query], matches == 0 ? -1 : std::ranges::find_if(order, is_match) - order.begin());
+  if (drawn.matching == Matching::kPaired) {
+    const auto back = test::plain_order(test::plain_scores(drawn.other, query, drawn.queries, drawn.sweep.cosine));
+    ASSERT_EQ(got.gallery_ranks[query], std::ranges::find(back, query) - back.begin());
+  } else if (matches > 0) {
+    double precisions = 0;
+    for (int64_t place = 1; place <= matches; ++place) {
+      const auto found = std::count_if(order.begin(), order.begin() + place, is_match);
+      if (is_match(order[place - 1])) precisions += static_cast<double>(found) / place;
+    }
+    ASSERT_EQ(got.r_precision[query], std::count_if(order.begin(), order.begin() + matches, is_match) / double(matches));
+    ASSERT_EQ(got.average_precision[query], precisions / matches);
+  }
+}
+
+TEST(Retrieval, EqualsBruteForceBitForBitHoweverItIsCutUp) {
+  for (int64_t seed = 0; seed < 72; ++seed) {
+    SCOPED_TRACE(seed);
+    const Case drawn(seed);
+    const HostEmbeddings queries = embeddings_of(drawn.queries);
+    const HostEmbeddings other = embeddings_of(drawn.other);
+    const Search search{queries, drawn.same_set ? queries : other, world(), test::device()};
+    const int64_t k = seed % 5 == 0 ? kMostNeighbours : 1 + drawn.random.below(20, 12);
+    const int64_t length = list_length(search, k);
+    std::vector<int64_t> ids;
+    std::vector<double> scores;
+    const Retrieval got = retrieve(search, {drawn.sweep, drawn.matching, k, [&](const NeighbourLists& lists) {
+                                              std::ranges::copy(gather_rows(world(), lists.ids), std::back_inserter(ids));
+                                              std::ranges::copy(gather_rows(world(), lists.scores), std::back_inserter(scores));
+                                            }});
+    ASSERT_EQ(std::ssize(ids), queries.rows() * length);
+    for (int64_t query = world().rank(); query < queries.rows(); query += world().size()) {
+      check_query(drawn, query, got, std::span(ids).subspan(query * length, length),
+                  std::span(scores).subspan(query * length, length));
+    }
+  }
+}
+
+TEST(Retrieval, AllPairsEqualsSortingEveryScore) {
+  for (int64_t seed = 0; seed < 36; ++seed) {
+    SCOPED_TRACE(seed);
+    Case drawn(seed);
+    if (drawn.matching == Matching::kPaired) continue;
+    drawn.sweep.cosine |= drawn.hardness == Hardness::kWildNorms;  // levels do not resolve 120 orders of magnitude
+    const HostEmbeddings queries = embeddings_of(drawn.queries);
+    const HostEmbeddings other = embeddings_of(drawn.other);
+    const AllPairs got = score_all_pairs({queries, drawn.same_set ? queries : other, world(), test::device()}, drawn.sweep);
+
+    std::vector<double> genuine;
+    std::vector<double> impostors;
+    for (int64_t i = 0; i < queries.rows(); ++i) {
+      const std::vector<double> scores = test::plain_scores(drawn.queries, i, drawn.gallery(), drawn.sweep.cosine);
+      for (int64_t j = drawn.same_set ? i + 1 : 0; j < std::ssize(scores); ++j) {
+        (drawn.matches(i, j) ? genuine : impostors).push_back(scores[j]);
+      }
+    }
+    ASSERT_EQ(got.genuine, std::ssize(genuine));
+    ASSERT_EQ(got.impostors, std::ssize(impostors));
+    ASSERT_EQ(got.points.size(), genuine.empty() || impostors.empty() ? 0 : kReportedFars.size());
+    for (const OperatingPoint& point : got.points) {
+      EXPECT_EQ(point.tar, Roc(genuine, impostors).tar_within(point.far));
+      const auto is_accepted = [&](double score) { return score >= point.threshold; };
+      EXPECT_EQ(std::ranges::count_if(genuine, is_accepted), std::lround(point.tar * got.genuine));
+      EXPECT_LE(std::ranges::count_if(impostors, is_accepted), allowed_false_accepts(point.far, got.impostors));
+    }
+  }
+}
+
+TEST(Retrieval, GivesTheGoldenRanksAndMetrics) {
+  const auto golden = nlohmann::json::parse(read_file("tests/golden/retrieval.json", "the golden values"));
+  const auto side = [&](const char* name) {
+    std::vector<float> values;
+    for (const auto& row : golden[name]) values.insert(values.end(), row.begin(), row.end());
+    return HostEmbeddings(name, values, std::ssize(golden[name][0]));
+  };
+  for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kFloat32}) {
+    const Retrieval got = retrieve({side("queries"), side("gallery"), world(), test::device()},
+                                   {.sweep = {.cosine = false, .screen = screen}, .matching = Matching::kPaired});
+    for (const auto& [direction, ranks] : {std::pair{"query_to_gallery", got.ranks}, {"gallery_to_query", got.gallery_ranks}}) {
+      EXPECT_EQ(nlohmann::json(ranks), golden[fmt::format("{}_ranks", direction)]);
+      for (const char* key : {"R@1", "R@5", "R@10", "mean_rank", "median_rank"}) {
+        EXPECT_EQ(rank_metrics(ranks, 10)[key], golden["metrics"][fmt::format("{}_{}", direction, key)]) << key;
+      }
+    }
+  }
+}
+
+TEST(Retrieval, TheScreenIsOnlyAsFineAsTheScoresNeed) {
+  const auto tiles = [](Hardness hardness) {
+    const HostEmbeddings set = embeddings_of(test::hard_set(hardness, 800, 16, 1, Random(1, "set")));
+    const HostEmbeddings copy = set;  // NOLINT(performance-unnecessary-copy-initialization): one object is one set
+    const SweepOptions sweep{.screen = ScreenKind::kBFloat16, .plan = SweepPlan{120, 800, 20, 160}};
+    return retrieve({set, copy, world(), test::device()}, {.sweep = sweep, .matching = Matching::kPaired}).tiles;
+  };
+  EXPECT_THAT(tiles(Hardness::kRandom), testing::ElementsAre(testing::Ge(200), 0, 0));
+  const auto [bf16, fp32, exact] = tiles(Hardness::kCollapsed);
+  EXPECT_GT(exact, 5 * (bf16 + fp32));
+}
+
+TEST(Retrieval, AllRanksNameTheFirstRowThatHasNoScore) {
+  const auto search_with = [](float value, bool cosine) {
+    std::vector<float> values(40, 1);
+    values[26] = values[27] = values[38] = values[39] = value;
+    const HostEmbeddings set("a.npy", values, 2);
+    retrieve({set, set, world(), test::device()}, {.sweep = {.cosine = cosine}, .k = 1});
+  };
+  EXPECT_THAT([&] { search_with(NAN, false); }, test::fails_with<AgreedError>("a.npy, row 13 holds a NaN"));
+  EXPECT_THAT([&] { search_with(INFINITY, true); }, test::fails_with<AgreedError>("a.npy, row 13 holds an infinity"));
+  EXPECT_THAT([&] { search_with(0, true); }, test::fails_with<AgreedError>("a.npy, row 13 is all zeros", "--metric dot"));
+  EXPECT_NO_THROW(search_with(0, false));
+}
+
+}  // namespace
+}  // namespace throng

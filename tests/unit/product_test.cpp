@@ -1,0 +1,68 @@
+#include "tensor/product.hpp"
+
+#include "core/random.hpp"
+#include "support/fixture.hpp"
+#include "tensor/array.hpp"
+
+namespace throng {
+namespace {
+
+struct Shape {
+  int64_t rows, inner, columns;
+};
+
+/// Small whole numbers, whose products and sums are exact in every type's fp32 accumulator.
+std::vector<float> small_integers(int64_t count, const char* purpose) {
+  const Random random(1, purpose);
+  std::vector<float> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(random.below(i, 15) - 7);
+  return values;
+}
+
+Array as_type(const std::vector<float>& values, int64_t columns, DType type) {
+  Array array(test::device(), type, std::ssize(values) / columns, columns);
+  copy(host_buffer(values, columns), array);
+  return array;
+}
+
+void check_product(Shape shape, DType type, bool turn_left, bool turn_right, HostProducts host) {
+  const auto [rows, inner, columns] = shape;
+  const std::vector<float> left = small_integers(rows * inner, "left");
+  const std::vector<float> right = small_integers(inner * columns, "right");
+  const Array a = as_type(left, turn_left ? rows : inner, type);
+  const Array b = as_type(right, turn_right ? inner : columns, type);
+  const Array out(test::device(), product_type(a.space, type), rows, columns);
+  fill(out, NAN);
+  multiply(turn_left ? transposed(a) : a, turn_right ? transposed(b) : b, out, host);
+
+  const std::vector<float> got = to_vector<float>(out);
+  std::vector<float> sampled;
+  std::vector<float> expected;
+  for (int64_t at = rows * columns - 1; at >= 0; at -= 1 + rows * columns / 211) {
+    const int64_t i = at / columns;
+    const int64_t j = at % columns;
+    float sum = 0;
+    for (int64_t k = 0; k < inner; ++k) {
+      sum += left[turn_left ? k * rows + i : i * inner + k] * right[turn_right ? j * inner + k : k * columns + j];
+    }
+    expected.push_back(sum);
+    sampled.push_back(got[at]);
+  }
+  EXPECT_EQ(sampled, to_vector<float>(as_type(expected, 1, out.type))) << rows << " x " << inner << " x " << columns;
+}
+
+TEST(Product, EveryPathSumsInFp32AndRoundsOnce) {
+  for (const Shape shape :
+       {Shape{1, 1, 1}, Shape{3, 700, 1}, Shape{1030, 70, 65}, Shape{65, 2100, 70}, Shape{70, 65, 1030}}) {
+    for (const DType type : {DType::kFloat32, DType::kBFloat16, DType::kFloat16}) {
+      for (int turns = 0; turns < 4; ++turns) {
+        check_product(shape, type, (turns & 1) != 0, (turns & 2) != 0, {.native_bf16 = false, .onednn_fp32 = false});
+        check_product(shape, type, (turns & 1) != 0, (turns & 2) != 0, {.native_bf16 = false, .onednn_fp32 = true});
+      }
+    }
+    check_product(shape, DType::kBFloat16, false, true, {.native_bf16 = true, .onednn_fp32 = false});
+  }
+}
+
+}  // namespace
+}  // namespace throng

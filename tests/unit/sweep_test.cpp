@@ -1,0 +1,71 @@
+#include <rapidcheck/gtest.h>
+
+#include "core/units.hpp"
+#include "eval/retrieval.hpp"
+#include "formats/npy.hpp"
+#include "support/fixture.hpp"
+#include "support/plain_retrieval.hpp"
+#include "tensor/product.hpp"
+
+namespace throng {
+namespace {
+
+RC_GTEST_PROP(Retrieval, ListsAreThoseOfASortOfAllScores, ()) {
+  const int64_t dimensions = *rc::gen::inRange<int64_t>(1, 20);
+  const int64_t rows = *rc::gen::inRange<int64_t>(2, 40);
+  const int64_t k = *rc::gen::inRange<int64_t>(1, 50);
+  const auto value = rc::gen::oneOf(rc::gen::arbitrary<float>(), rc::gen::element(0.0F, 1.0F, -1.0F, 1e-40F, 3e38F));
+  const test::PlainSet set{dimensions, *rc::gen::container<std::vector<float>>(rows * dimensions, value), std::vector<int64_t>(rows)};
+  const HostEmbeddings embeddings("set", set.values, dimensions);
+  NeighbourLists got;
+  const SweepOptions sweep{.cosine = false, .screen = *rc::gen::element(ScreenKind::kBFloat16, ScreenKind::kFloat32)};
+  retrieve({embeddings, embeddings, test::world(), test::device()},
+           {.sweep = sweep, .k = k, .take = [&](const NeighbourLists& lists) { got = lists; }});
+  std::vector<int64_t> expected;
+  for (int64_t query = 0; query < rows; ++query) {
+    const std::vector<int64_t> order = test::plain_order(test::plain_scores(set, query, set, false), query);
+    expected.insert(expected.end(), order.begin(), order.begin() + std::min(k, rows - 1));
+  }
+  RC_ASSERT(got.ids == expected);
+}
+
+TEST(Screen, TheBf16BoundHoldsAndIsNearlyReached) {
+  constexpr int64_t kDimensions = 256;
+  const std::vector<float> row(kDimensions, (1 + 0x1.fcp-9F) / 16);  // each value rounds down by nearly half a step
+  const Array rounded(test::device(), DType::kBFloat16, 1, kDimensions);
+  const Array product(test::device(), product_type(rounded.space, rounded.type), 1, 1);
+  copy(host_buffer(row), rounded);
+  multiply(rounded, transposed(rounded), product);
+  const double score = test::plain_dot(row.data(), row.data(), kDimensions);
+  const double share = (score - to_vector<double>(product)[0]) / score / screen_error(ScreenKind::kBFloat16, kDimensions);
+  EXPECT_THAT(share, testing::AllOf(testing::Gt(0.95), testing::Lt(1)));
+}
+
+TEST(SweepPlan, KeepsToItsBudgetHoweverLargeTheGallery) {
+  for (const Space space : {Space::kHost, Space::kCuda}) {
+    for (const int64_t budget : {16 * kMiB, 100 * kMiB, 4 * kGiB}) {
+      SweepShape shape{95'702, 10'000'000, 512, DType::kFloat32, 3, 11 * 64};
+      const SweepPlan plan = plan_sweep(shape, space, budget);
+      const int64_t bytes = sweep_bytes(shape, plan);
+      EXPECT_LE(bytes, budget);
+      EXPECT_EQ(plan.block_rows % shape.ranks, 0);
+      shape.gallery *= 10;
+      EXPECT_EQ(sweep_bytes(shape, plan_sweep(shape, space, budget)), bytes);
+    }
+  }
+  EXPECT_EQ(plan_sweep({95'702, 95'702, 512, DType::kFloat32, 2, 64}, Space::kHost, kGiB).segment_rows, 47'851);
+}
+
+TEST(Npy, RefusesEveryTruncationOfItsOwnFile) {
+  const Path path = test::scratch_folder() / "a.npy";
+  const std::string whole = npy_header(3, 2) + std::string(24, '\0');
+  write_file(path, whole);
+  EXPECT_THAT(read_npy(MappedFile(path, "it")).tensors[0].shape, testing::ElementsAre(3, 2));
+  for (size_t size = whole.size() - 1; size > 0; --size) {
+    std::filesystem::resize_file(path, size);
+    EXPECT_THAT([&] { read_npy(MappedFile(path, "it")); }, test::fails_with("a.npy", "again")) << size;
+  }
+}
+
+}  // namespace
+}  // namespace throng
