@@ -104,6 +104,10 @@ std::vector<std::string> architecture_names() {
 
 Family family_of(const std::string& arch) { return architecture(arch).family; }
 
+std::string family_name(Family family) {
+  return std::ranges::find(architectures(), family, &Architecture::family)->name;
+}
+
 BackboneSettings architecture_defaults(const std::string& arch) {
   const Architecture& named = architecture(arch);
   BackboneSettings settings{.arch = arch, .widths = named.widths, .depths = named.depths};
@@ -132,6 +136,13 @@ void declare_backbone_keys(KeyTable& table, Deck& deck) {
                "ViT: how often the last block skips a branch; the first never does. 0.1 by default, 0.05 for `vit_l`.");
   table.number("backbone.mask_ratio", backbone.mask_ratio, Bounds::below_one(),
                "ViT: the share of tokens left out in training. 0.1 by default, 0.05 for `vit_l`.");
+  table.path(
+      "backbone.init", backbone.init,
+      "A weights file, checkpoint or run folder to start from. It decides the network's keys that are left out.");
+  table.flag("backbone.init_partial", backbone.init_partial,
+             "Entries that `init` lacks, or has in another shape, start at random with a warning.");
+  table.integer("backbone.freeze_steps", backbone.freeze_steps, Bounds::at_least(0),
+                "For so many first steps only the head is trained, on `init`'s embeddings.");
   table.flag("backbone.sync_batch_norm", backbone.sync_batch_norm,
              "BatchNorm normalises over the whole batch, which the backbone ranks must share evenly and hold at once.");
   table
@@ -173,6 +184,10 @@ void resolve_backbone_keys(Deck& deck) {
     settle_resnet_end(deck, family);
   } else if (!backbone.fc) {
     deck.refuse("backbone.fc", "is for a ResNet. Remove the key.");
+  }
+  if (backbone.init.empty() && (backbone.freeze_steps > 0 || backbone.init_partial)) {
+    deck.refuse(backbone.init_partial ? "backbone.init_partial" : "backbone.freeze_steps",
+                "is for a run that starts from trained weights. Set backbone.init, or remove the key.");
   }
   if (backbone.sync_batch_norm && backbone.operators == Operators::kStock) {
     deck.refuse("backbone.operators", "cannot serve backbone.sync_batch_norm. Write \"auto\" or \"fused\".");

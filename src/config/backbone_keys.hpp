@@ -25,6 +25,9 @@ struct BackboneSettings {
   bool recompute = false;
   Operators operators = Operators::kAuto;
   Products products = Products::kAuto;
+  std::string init;  ///< see backbone/initial_weights.hpp
+  bool init_partial = false;
+  int64_t freeze_steps = 0;
 };
 
 constexpr int64_t kVitPatch = 9;
@@ -33,6 +36,8 @@ constexpr int64_t kVitHeads = 8;
 /// What `backbone.arch` may be.
 std::vector<std::string> architecture_names();
 Family family_of(const std::string& arch);
+/// The family's name without a size, which takes any widths and depths. MobileFaceNet has only the one.
+std::string family_name(Family family);
 /// An architecture's published settings. One without a size in its name has those of its smallest member.
 BackboneSettings architecture_defaults(const std::string& arch);
 

@@ -25,9 +25,18 @@ int64_t bytes_through_step(const Path& path, int64_t step) {
   return kept;
 }
 
+/// Tagged by their keys, as in "seconds/forward". Those at the top go under "train/".
+void collect_scalars(const nlohmann::json& object, const std::string& group, std::map<std::string, float>& scalars) {
+  for (const auto& [key, value] : object.items()) {
+    if (value.is_object()) collect_scalars(value, group + key + "/", scalars);
+    if (value.is_number() && key != "step") scalars[(group.empty() ? "train/" : group) + key] = value;
+  }
+}
+
 }  // namespace
 
-MetricsLog::MetricsLog(const Path& run_folder, int64_t resumed_from) : path_(run_folder / kMetricsFile) {
+MetricsLog::MetricsLog(const Path& run_folder, int64_t resumed_from)
+    : path_(run_folder / kMetricsFile), events_(run_folder, resumed_from) {
   file_.open(path_, std::ios::binary | std::ios::app);
   if (!file_) throw InputError("cannot write {}: {}. Check its permissions.", path_.string(), std::strerror(errno));
   std::filesystem::resize_file(path_, bytes_through_step(path_, resumed_from));
@@ -39,6 +48,9 @@ void MetricsLog::append(const nlohmann::json& line) {
     throw Error("cannot write {}: {}. Free some space; the same command then resumes.", path_.string(),
                 std::strerror(errno));
   }
+  std::map<std::string, float> scalars;
+  collect_scalars(line, "", scalars);
+  events_.append(line.at("step"), scalars);
 }
 
 }  // namespace throng

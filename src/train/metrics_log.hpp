@@ -6,6 +6,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "core/files.hpp"
+#include "formats/tensorboard.hpp"
 
 namespace throng {
 
@@ -23,6 +24,7 @@ class MetricsLog {
  private:
   Path path_;
   std::ofstream file_;
+  EventLog events_;  ///< the same numbers, for TensorBoard
 };
 
 }  // namespace throng

@@ -1,0 +1,100 @@
+#include "backbone/export.hpp"
+
+#include "app/model_arguments.hpp"
+#include "backbone/recognise.hpp"
+#include "eval/dataset_embedding.hpp"
+#include "eval/trained_head.hpp"
+
+namespace throng {
+namespace {
+
+class Export final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    model_.declare(arguments, /*computes=*/false);
+    arguments.add("--out", out_, "F.pt, F.safetensors or F.onnx").path();
+    arguments.flag("--logits", logits_, "End the ONNX graph with a softmax head's class scores, not the embedding");
+    arguments.add("--centres", centres_, "F.h5: write a checkpoint's class centres with their names").path();
+    arguments.add("--data", data_, "The packed training set, for the names, if it has moved").path();
+    arguments.flag("--force", force_, "Replace the outputs if they exist");
+  }
+
+  Result run(const Context& context) override {
+    Result result;
+    const Communicator alone = context.world.split(context.world.rank());
+    context.world.agree_on_root([&] { result = write_files(alone); });
+    return result;
+  }
+
+ private:
+  /// Whatever can be refused is refused before the first file is written.
+  Result write_files(const Communicator& alone) const {
+    check_outputs();
+    // A running job may write a newer checkpoint meanwhile, and both files are to come from one.
+    const std::optional<Path> checkpoint = find_checkpoint(model_.path);
+    const std::optional<TrainedHead> head = checkpoint ? std::make_optional<TrainedHead>(*checkpoint) : std::nullopt;
+    if (!centres_.empty() && !head) {
+      throw InputError("--centres needs a checkpoint or a run folder, and {} is a weights file.", model_.path);
+    }
+    if (logits_ && !(head && head->is_softmax())) {
+      throw InputError("--logits needs a checkpoint trained with head.margin = \"softmax\". Leave it out.");
+    }
+    const std::vector<std::string> names = centres_.empty() ? std::vector<std::string>() : head->class_names(data_);
+    const Model model = read_model(checkpoint.value_or(model_.path), model_.options());
+
+    Result result{{{"architecture", model.network.settings.arch},
+                   {"parameters", model.network.parameters()},
+                   {"dimensions", model.network.dimensions()},
+                   {"input_size", model.network.input_size}}};
+    if (!out_.empty()) write_model(model, head, result);
+    if (!centres_.empty()) {
+      head->write_centres(names, alone, centres_);
+      result.json.update({{"centres", centres_}, {"classes", names.size()}});
+      result.text += fmt::format("Wrote {} class centres to {}\n", names.size(), centres_);
+    }
+    return result;
+  }
+
+  void check_outputs() const {
+    if (out_.empty() && centres_.empty()) throw InputError("there is nothing to write. Give --out, --centres or both.");
+    const bool onnx = !out_.empty() && export_format(out_) == ExportFormat::kOnnx;
+    if (logits_ && !onnx) throw InputError("--logits is for ONNX. Give --out F.onnx, or leave it out.");
+    if (!data_.empty() && centres_.empty())
+      throw InputError("--data is for --centres. Give that too, or leave it out.");
+    if (!centres_.empty() && !is_named_hdf5(centres_)) {
+      throw InputError("--centres {} names no format that centres are written in. End it in .h5.", centres_);
+    }
+    if (!centres_.empty() && is_checkpoint(centres_)) {
+      throw InputError("--centres {} is a checkpoint, which would be lost. Choose another name.", centres_);
+    }
+    for (const std::string& path : {out_, centres_}) {
+      if (!path.empty()) require_new_file(path, force_);
+    }
+  }
+
+  void write_model(const Model& model, const std::optional<TrainedHead>& head, Result& result) const {
+    const bool onnx = export_format(out_) == ExportFormat::kOnnx;
+    const bool completes_resnet = head && head->is_softmax() && !model.network.settings.fc;
+    const bool with_head = onnx ? logits_ : completes_resnet;
+    export_model(model, with_head ? std::optional(head->classifier()) : std::nullopt, out_);
+    const bool bgr = model.network.settings.bgr;
+    result.json.update({{"out", out_}, {"colour_order", bgr && !onnx ? "BGR" : "RGB"}});
+    result.text = fmt::format("Wrote {} to {}{}{}\n", summary_of(model.network), out_,
+                              with_head ? ", with its softmax head as the last layer" : "",
+                              bgr && onnx ? ". The graph takes RGB: its first weights are reordered." : "");
+  }
+
+  ModelArguments model_;
+  std::string out_;
+  std::string centres_;
+  std::string data_;
+  bool logits_ = false;
+  bool force_ = false;
+};
+
+const Registration<Export> kRegistration({"export", "Write a model for PyTorch or ONNX Runtime, and its class centres",
+                                          "throng export --model runs/faces --out faces.onnx --centres centres.h5",
+                                          false});
+
+}  // namespace
+}  // namespace throng
