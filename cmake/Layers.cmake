@@ -2,6 +2,10 @@ add_library(throng_options INTERFACE)
 target_include_directories(throng_options INTERFACE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(throng_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
 
+# For code that only steers or checks: the time goes into compiling it, not into running it.
+add_library(throng_unoptimised INTERFACE)
+target_compile_options(throng_unoptimised INTERFACE -O0 -U_FORTIFY_SOURCE)
+
 # For the loops that have to vectorise. Nothing here lets the compiler reorder a sum that no pragma marks.
 add_library(throng_vectorised INTERFACE)
 target_compile_options(throng_vectorised INTERFACE -fopenmp-simd -fno-math-errno -fno-trapping-math
@@ -13,10 +17,21 @@ if(THRONG_CPU_ARCH)
   endif()
 endif()
 
-# throng_layer(NAME [PUBLIC libraries...] [PRIVATE libraries...]): the current folder's sources as throng_NAME.
-# Files named cuda* and nccl* belong to a CUDA build alone.
+# throng_precompile(TARGET [HEADER...]): the usual headers and these, compiled once. GCC gains nothing by it.
+function(throng_precompile target)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND NOT THRONG_CUDA)
+    set(headers algorithm array chrono cmath filesystem fstream functional future map memory numeric optional ranges set
+      span string thread unordered_map vector fmt/format.h fmt/ranges.h ${ARGN})
+    list(TRANSFORM headers REPLACE ".+" "<\\0>")
+    target_precompile_headers(${target} PRIVATE ${headers})
+    target_compile_options(${target} PRIVATE "SHELL:-Xclang -fno-pch-timestamp") # for ccache
+  endif()
+endfunction()
+
+# throng_layer(NAME [HEADERS heavy headers...] [PUBLIC libraries...] [PRIVATE libraries...]): the current folder's
+# sources as throng_NAME. Files named cuda* and nccl* belong to a CUDA build alone.
 function(throng_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HEADERS;PUBLIC;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   if(NOT THRONG_CUDA)
     list(FILTER sources EXCLUDE REGEX "/(cuda|nccl)[^/]*$")
@@ -28,4 +43,5 @@ function(throng_layer name)
   endif()
   add_library(throng_${name} STATIC ${sources})
   target_link_libraries(throng_${name} PUBLIC throng_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  throng_precompile(throng_${name} ${arg_HEADERS})
 endfunction()

@@ -117,10 +117,12 @@ kokkos() {
   printf '%s\n' "$prefix"
 }
 
-# configure DIR CMAKE_ARGUMENT...: configures DIR, unless it was last configured with the same arguments.
+# configure DIR CMAKE_ARGUMENT...: configures DIR, unless it was last configured with the same arguments. Clang, with
+# precompiled headers, needs a third of GCC's time. It takes its standard library from the environment's GCC.
 configure() {
   local dir=$1
   shift
+  set -- "-DCMAKE_CXX_COMPILER=${THRONG_CXX:-$CONDA_PREFIX/bin/clang++}" -DCMAKE_EXE_LINKER_FLAGS="$LDFLAGS -fuse-ld=lld" "$@"
   local wanted="$root $CONDA_PREFIX $*"
   [ "$(cat "$dir/.configured" 2>/dev/null)" != "$wanted" ] || return 0
   mkdir -p "$dir"
@@ -140,7 +142,8 @@ compile() {
   jobs=$(awk -v cores="$(nproc)" '/^MemAvailable/ { n = int($2 / 2097152); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
   (
     lock
-    CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 ninja -C "$dir" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" "$@" |
+    export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime # for precompiled headers
+    ninja -C "$dir" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" "$@" |
       sed -u '/^ninja: Entering directory/d; /Re-checking globbed/d; /^ninja: no work to do/d'
   ) 9>"$dir/.lock" >&2
 }

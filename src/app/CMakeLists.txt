@@ -1,5 +1,6 @@
 find_package(CLI11 2.3 REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(throng ${sources})
-target_link_libraries(throng PRIVATE throng_diagnostics throng_options CLI11::CLI11)
+target_link_libraries(throng PRIVATE throng_diagnostics throng_options throng_unoptimised CLI11::CLI11)
+throng_precompile(throng nlohmann/json.hpp)
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS THRONG_VERSION="${PROJECT_VERSION}")

@@ -1,1 +1,1 @@
-throng_layer(head PUBLIC throng_io throng_kernels throng_tensor)
+throng_layer(head HEADERS nlohmann/json.hpp PUBLIC throng_io throng_kernels throng_tensor)

@@ -1,1 +1,1 @@
-throng_layer(io PUBLIC throng_plan throng_comm HDF5::HDF5 nlohmann_json::nlohmann_json PRIVATE PkgConfig::xxHash)
+throng_layer(io HEADERS nlohmann/json.hpp PUBLIC throng_plan throng_comm HDF5::HDF5 nlohmann_json::nlohmann_json PRIVATE PkgConfig::xxHash)

@@ -1,1 +1,1 @@
-throng_layer(tensor PUBLIC throng_core PRIVATE torch throng_cuda)
+throng_layer(tensor HEADERS ATen/core/Tensor.h PUBLIC throng_core PRIVATE torch throng_cuda)
