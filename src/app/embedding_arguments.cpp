@@ -1,21 +1,9 @@
 #include "app/embedding_arguments.hpp"
 
-#include "backbone/model.hpp"
-#include "config/deck.hpp"
+#include "backbone/import.hpp"
 #include "core/activity.hpp"
-#include "io/checkpoint_file.hpp"
 
 namespace throng {
-namespace {
-
-/// A checkpoint's deck says how its images were framed. A weights file says nothing.
-double trained_centre_crop(const Path& model) {
-  const std::optional<Path> checkpoint = find_checkpoint(model);
-  if (!checkpoint) return 0;
-  return parse_deck(CheckpointReader(*checkpoint).header().at("deck"), checkpoint->string()).data.centre_crop;
-}
-
-}  // namespace
 
 void EmbeddingArguments::declare(Arguments& arguments) {
   model_arguments_.declare(arguments);

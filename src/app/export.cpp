@@ -1,6 +1,7 @@
 #include "backbone/export.hpp"
 
 #include "app/model_arguments.hpp"
+#include "backbone/import.hpp"
 #include "backbone/recognise.hpp"
 #include "eval/dataset_embedding.hpp"
 #include "eval/trained_head.hpp"
@@ -40,13 +41,14 @@ class Export final : public Command {
       throw InputError("--logits needs a checkpoint trained with head.margin = \"softmax\". Leave it out.");
     }
     const std::vector<std::string> names = centres_.empty() ? std::vector<std::string>() : head->class_names(data_);
-    const Model model = read_model(checkpoint.value_or(model_.path), model_.options());
+    const Path source = checkpoint.value_or(model_.path);
+    const Model model = read_model(source, model_.options());
 
     Result result{{{"architecture", model.network.settings.arch},
                    {"parameters", model.network.parameters()},
                    {"dimensions", model.network.dimensions()},
                    {"input_size", model.network.input_size}}};
-    if (!out_.empty()) write_model(model, head, result);
+    if (!out_.empty()) write_model(model, head, trained_centre_crop(source), result);
     if (!centres_.empty()) {
       head->write_centres(names, alone, centres_);
       result.json.update({{"centres", centres_}, {"classes", names.size()}});
@@ -72,11 +74,12 @@ class Export final : public Command {
     }
   }
 
-  void write_model(const Model& model, const std::optional<TrainedHead>& head, Result& result) const {
+  void write_model(const Model& model, const std::optional<TrainedHead>& head, double centre_crop,
+                   Result& result) const {
     const bool onnx = export_format(out_) == ExportFormat::kOnnx;
     const bool completes_resnet = head && head->is_softmax() && !model.network.settings.fc;
     const bool with_head = onnx ? logits_ : completes_resnet;
-    export_model(model, with_head ? std::optional(head->classifier()) : std::nullopt, out_);
+    export_model(model, with_head ? std::optional(head->classifier()) : std::nullopt, centre_crop, out_);
     const bool bgr = model.network.settings.bgr;
     result.json.update({{"out", out_}, {"colour_order", bgr && !onnx ? "BGR" : "RGB"}});
     result.text = fmt::format("Wrote {} to {}{}{}\n", summary_of(model.network), out_,

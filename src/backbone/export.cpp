@@ -17,11 +17,12 @@ ExportFormat export_format(const Path& path) {
                    path.string());
 }
 
-void export_model(const Model& model, const std::optional<Classifier>& classifier, const Path& path) {
+void export_model(const Model& model, const std::optional<Classifier>& classifier, double centre_crop,
+                  const Path& path) {
   const ExportFormat format = export_format(path);
-  if (format == ExportFormat::kOnnx) return export_onnx(model, classifier, path);
+  if (format == ExportFormat::kOnnx) return export_onnx(model, classifier, centre_crop, path);
 
-  Metadata metadata = metadata_of(model.network);
+  Metadata metadata = metadata_of(model.network, centre_crop);
   std::vector<NamedTensor> tensors;
   for (size_t i = 0; i < model.values.size(); ++i) {
     const Entry& entry = model.network.entries[i];

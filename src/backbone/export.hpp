@@ -20,10 +20,12 @@ struct Classifier {
 };
 
 /// A state dict has the original class's names, shapes and order. `classifier` follows the embedding: in a state dict
-/// as torchvision's `fc`, for a ResNet without one, and in ONNX as the last layer. Replaces `path` in one step.
-void export_model(const Model& model, const std::optional<Classifier>& classifier, const Path& path);
+/// as torchvision's `fc`, for a ResNet without one, and in ONNX as the last layer. `centre_crop` goes into the
+/// metadata. Replaces `path` in one step.
+void export_model(const Model& model, const std::optional<Classifier>& classifier, double centre_crop,
+                  const Path& path);
 
 /// The graph takes RGB whatever the network does, as insightface's recogniser feeds it.
-void export_onnx(const Model& model, const std::optional<Classifier>& classifier, const Path& path);
+void export_onnx(const Model& model, const std::optional<Classifier>& classifier, double centre_crop, const Path& path);
 
 }  // namespace throng

@@ -158,7 +158,8 @@ class Translation {
 
 }  // namespace
 
-void export_onnx(const Model& model, const std::optional<Classifier>& classifier, const Path& path) {
+void export_onnx(const Model& model, const std::optional<Classifier>& classifier, double centre_crop,
+                 const Path& path) {
   const Network& network = model.network;
   int64_t bytes = classifier ? host_buffer(classifier->weights).bytes() + host_buffer(classifier->biases).bytes() : 0;
   for (const std::vector<float>& values : model.values) bytes += host_buffer(values).bytes();
@@ -176,7 +177,8 @@ void export_onnx(const Model& model, const std::optional<Classifier>& classifier
   }
   BackboneSettings as_written = network.settings;
   as_written.bgr = false;
-  std::move(graph).write(path, input, result, output, metadata_of(describe_network(as_written, network.input_size)));
+  std::move(graph).write(path, input, result, output,
+                         metadata_of(describe_network(as_written, network.input_size), centre_crop));
 }
 
 }  // namespace throng

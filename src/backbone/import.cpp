@@ -3,11 +3,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "backbone/recognise.hpp"
+#include "config/deck.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "io/checkpoint_file.hpp"
 
 namespace throng {
 namespace {
@@ -54,6 +57,16 @@ std::string Mismatch::lines() const {
 
 Network import_network(const Path& path, const ModelOptions& options) {
   return recognise_whole(open_tensor_file(path, "the model"), options).network;
+}
+
+double trained_centre_crop(const Path& model) {
+  if (const std::optional<Path> checkpoint = find_checkpoint(model)) {
+    return parse_deck(CheckpointReader(*checkpoint).header().at("deck"), checkpoint->string()).data.centre_crop;
+  }
+  const std::string stated = open_tensor_file(model, "the model").metadata["centre_crop"];
+  double share = 0;
+  std::from_chars(stated.data(), stated.data() + stated.size(), share);
+  return share > 0 && share <= 1 ? share : 0;
 }
 
 Model import_model(const Path& path, const ModelOptions& options) {

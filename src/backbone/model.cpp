@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backbone/executor.hpp"
+#include "backbone/import.hpp"
 #include "backbone/stored_backbone.hpp"
 #include "core/error.hpp"
 
@@ -74,7 +75,7 @@ Model read_model(const Path& path, const ModelOptions& options) {
     check_options(*checkpoint, model.network, options);
     return model;
   }
-  throw InputError("{} is not a checkpoint. Name one that `throng train` wrote, or its run folder.", path.string());
+  return import_model(path, options);
 }
 
 std::unique_ptr<Embedder> make_embedder(const Model& model, Precision precision, const Device& device) {

@@ -270,12 +270,13 @@ Recognised recognise(const TensorFile& file, const ModelOptions& options) {
   return found;
 }
 
-Metadata metadata_of(const Network& network) {
+Metadata metadata_of(const Network& network, double centre_crop) {
   const BackboneSettings& settings = network.settings;
   return {{"architecture", settings.arch},
           {"widths", fmt::format("{}", settings.widths)},
           {"depths", fmt::format("{}", settings.depths)},
           {"input_size", std::to_string(network.input_size)},
+          {"centre_crop", fmt::format("{}", centre_crop)},
           {"colour_order", settings.bgr ? "BGR" : "RGB"},
           {"normalisation", "(pixel / 255 - mean) / std"},
           {"mean", fmt::format("{}", network.mean)},

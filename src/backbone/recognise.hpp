@@ -25,7 +25,7 @@ struct Recognised {
 Recognised recognise(const TensorFile& file, const ModelOptions& options);
 
 /// What an exported file says about its network; recognise() reads it back.
-Metadata metadata_of(const Network& network);
+Metadata metadata_of(const Network& network, double centre_crop);
 
 /// "iresnet50, 512 dimensions, 112 x 112 RGB".
 std::string summary_of(const Network& network);

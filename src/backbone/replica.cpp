@@ -62,6 +62,7 @@ struct Replica::Parts {
   Array norm_scratch;
   Random step_random;
   bool gradients_are_zero = true;
+  bool frozen = false;  ///< this step is one of backbone.freeze_steps
 };
 
 Replica::Replica(const Deck& deck, const Device& device, Collectives& backbone_ranks)
@@ -73,6 +74,7 @@ Replica::~Replica() = default;
 
 void Replica::begin_step(int64_t step) {
   parts_->executor.forget();
+  parts_->frozen = step <= parts_->deck.backbone.freeze_steps;
   parts_->step_random = Random(parts_->deck.seed, "backbone drops", step);
   if (!parts_->gradients_are_zero) fill(parts_->parameters.gradients, 0);
   parts_->gradients_are_zero = false;
@@ -80,6 +82,7 @@ void Replica::begin_step(int64_t step) {
 }
 
 void Replica::forward(int64_t micro, Buffer images, Buffer embeddings) {
+  if (parts_->frozen) return embed(images, embeddings);
   const int64_t batch = parts_->deck.train.batch;
   require(!parts_->deck.backbone.sync_batch_norm || images.rows * parts_->ranks.size() == batch,
           "a synchronised BatchNorm gets a rank's whole share at once");
@@ -87,12 +90,14 @@ void Replica::forward(int64_t micro, Buffer images, Buffer embeddings) {
 }
 
 void Replica::backward(int64_t micro, Buffer gradient, bool last) {
+  if (parts_->frozen) return;
   parts_->executor.backward(micro, gradient, [&](int layer) {
     if (last) parts_->buckets.ready_from(parts_->parameters.layout().first_row_of_layer[layer]);
   });
 }
 
 void Replica::reduce_gradients(Buffer squared_norm) {
+  if (parts_->frozen) return fill(squared_norm, 0);
   const Parameters& parameters = parts_->parameters;
   parts_->buckets.finish();
   parts_->ranks.wait(parts_->ranks.all_reduce(parameters.batch_statistics, Reduction::kSum));
@@ -100,6 +105,7 @@ void Replica::reduce_gradients(Buffer squared_norm) {
 }
 
 void Replica::update(double lr, double factor) {
+  if (parts_->frozen) return;
   Parameters& parameters = parts_->parameters;
   parts_->optimiser.update(lr, factor);
   parts_->gradients_are_zero = true;

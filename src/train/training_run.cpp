@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "backbone/initial_weights.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "kernels/runtime.hpp"
@@ -59,6 +60,7 @@ class TrainingRun {
       checkpoint_ = checkpoint.path();
       loss_ = checkpoint.header().value("loss", nlohmann::json());
     });
+    if (step_ == 0 && !deck_.backbone.init.empty()) load_initial_weights();
     log_info("{} images of {} classes, {} steps. {} Planned peak: {} a rank.", dataset_.images, dataset_.classes,
              total_steps_, describe_layout(plan_.layout), format_bytes(plan_.largest_rank_bytes()));
     if (step_ < last_step_) run_steps();
@@ -74,6 +76,12 @@ class TrainingRun {
   }
 
  private:
+  void load_initial_weights() {
+    world_.agree([&] {
+      if (Replica* replica = trainer_.replica()) replica->load(with_initial_weights(deck_, replica->model()));
+    });
+  }
+
   void run_steps() {
     if (trainer_.replica() != nullptr) {
       loader_.emplace(deck_, dataset_, trainer_.group(), io_, device_, plan_.layout.samples(world_.rank()), step_);

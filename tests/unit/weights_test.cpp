@@ -1,4 +1,5 @@
 #include "backbone/export.hpp"
+#include "backbone/import.hpp"
 #include "backbone/initial_weights.hpp"
 #include "backbone/recognise.hpp"
 #include "backbone/replica.hpp"
@@ -134,15 +135,14 @@ TEST(Import, ListsTheEntriesAtFault) {
 TEST(Export, KeepsWhatShapesCannotShow) {
   Model model = random_model(network_of("adaface_ir", 13, {8, 8, 16}, {2, 1, 1}));
   model.network.settings.bgr = false;
-  model.centre_crop = 0.875;
   for (const char* name : {"model.pt", "model.safetensors"}) {
     const Path path = scratch_folder() / name;
-    export_model(model, {}, path);
+    export_model(model, {}, 0.875, path);
     const Model read = read_model(path, {});
     EXPECT_EQ(summary_of(read.network), summary_of(model.network));
     EXPECT_EQ(read.values, model.values);
     EXPECT_EQ(read.batches_tracked, 7);
-    EXPECT_EQ(read.centre_crop, 0.875);
+    EXPECT_EQ(trained_centre_crop(path), 0.875);
     EXPECT_THAT([&] { read_model(path, {.bgr = true}); }, fails_with("takes RGB", "--colour-order"));
   }
 }
@@ -150,7 +150,8 @@ TEST(Export, KeepsWhatShapesCannotShow) {
 class InitialWeights : public testing::Test {
  protected:
   Deck deck(const Model& init, std::vector<std::string> overrides = {}) const {
-    write_file(folder_ / "deck.toml", "[data]\ntrain = 'none'\n[train]\nbatch = 4\nmicro_batch = 4\nprecision = 'fp32'");
+    write_file(folder_ / "deck.toml",
+               "[data]\ntrain = 'none'\n[train]\nbatch = 4\nmicro_batch = 4\nprecision = 'fp32'");
     overrides.push_back("backbone.init=" + saved(state_dict(init, "net.")).string());
     overrides.push_back("output=" + (folder_ / "run").string());
     return load_training_deck(folder_ / "deck.toml", overrides);
