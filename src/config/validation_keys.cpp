@@ -11,6 +11,8 @@ void declare_validation_keys(KeyTable& table, Deck& deck) {
               "The folder or archive that a `pairs.txt` refers to: one for all sets, or one for each.");
   table.paths("validation.retrieval", validation.retrieval,
               "Packed data sets whose images are searched against each other during training.");
+  table.paths("validation.classification", validation.classification,
+              "Packed data sets of the training set's classes, scored by top-1 and top-5 accuracy during training.");
   table.flag("validation.flip_retrieval", validation.flip_retrieval,
              "Add the mirrored image's embedding in retrieval sets, as pair sets always do.");
   table

@@ -88,13 +88,14 @@ Finding check_retrieval(const Communicator& ranks, const Device& device) {
       wrong += lists.ids[i] != orders[lists.queries.begin + i / lists.length][i % lists.length] ? 1 : 0;
     }
   };
-  const Retrieval found =
-      retrieve({HostEmbeddings("queries", queries, dimensions), HostEmbeddings("gallery", gallery, dimensions), ranks, device},
-               {.sweep = {.cosine = false}, .matching = Matching::kPaired, .k = 10, .take = compare_lists});
+  const Retrieval found = retrieve(
+      {HostEmbeddings("queries", queries, dimensions), HostEmbeddings("gallery", gallery, dimensions), ranks, device},
+      {.sweep = {.cosine = false}, .matching = Matching::kPaired, .k = 10, .take = compare_lists});
   for (int64_t row = 0; row < rows; ++row) {
     wrong += found.ranks.at(row) != std::ranges::find(orders[row], row) - orders[row].begin() ? 1 : 0;
   }
-  return {"retrieval across ranks", wrong == 0 ? "" : fmt::format("{} neighbours or ranks differ from a plain search's", wrong)};
+  return {"retrieval across ranks",
+          wrong == 0 ? "" : fmt::format("{} neighbours or ranks differ from a plain search's", wrong)};
 }
 
 }  // namespace

@@ -49,7 +49,8 @@ std::vector<std::string> TrainedHead::class_names(const std::string& moved_to) c
   return throng::class_names(dataset);
 }
 
-void TrainedHead::write_centres(const std::vector<std::string>& names, const Communicator& alone, const Path& path) const {
+void TrainedHead::write_centres(const std::vector<std::string>& names, const Communicator& alone,
+                                const Path& path) const {
   PendingFile pending(path);
   h5::File file = h5::File::create(pending.path(), alone);
   {

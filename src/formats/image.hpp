@@ -59,6 +59,9 @@ class TooManyPixels : public InputError {
   using InputError::InputError;
 };
 
+/// The benchmarks' yardstick: libjpeg-turbo alone, through one decoder. Returns the images that it could decode.
+int64_t decode_bare_jpegs(std::span<const Bytes> images);
+
 /// Without chroma subsampling from quality 90 up.
 std::string encode_jpeg(const Image& image, int quality);
 std::string encode_png(const Image& image);

@@ -98,4 +98,6 @@ std::vector<size_t> read_named_images(const Path& store, const std::vector<std::
   return missing.empty() ? missing : scan_archive(store, names, missing, stem, visit);
 }
 
+bool has_named_image(const Path& folder, const std::string& name) { return !find_file(folder, name).empty(); }
+
 }  // namespace throng

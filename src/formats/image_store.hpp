@@ -18,4 +18,7 @@ namespace throng {
 std::vector<size_t> read_named_images(const Path& store, const std::vector<std::string>& names,
                                       const std::function<void(size_t index, Bytes bytes)>& visit);
 
+/// Whether read_named_images() would find `name` in a folder.
+bool has_named_image(const Path& folder, const std::string& name);
+
 }  // namespace throng

@@ -80,6 +80,22 @@ class Decoder {
     return turn;
   }
 
+  /// With none of the checks, for a picture that has passed them.
+  bool decode_bare(Bytes bytes, Image& image) {
+    if (setjmp(trap_.jump) != 0) {
+      jpeg_abort_decompress(&codec_);
+      return false;
+    }
+    jpeg_mem_src(&codec_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+    jpeg_read_header(&codec_, TRUE);
+    codec_.out_color_space = JCS_RGB;
+    jpeg_start_decompress(&codec_);
+    image.reshape(static_cast<int>(codec_.output_width), static_cast<int>(codec_.output_height));
+    read_rgb(image);
+    jpeg_finish_decompress(&codec_);
+    return true;
+  }
+
  private:
   int orientation() const {
     for (const jpeg_marker_struct* marker = codec_.marker_list; marker != nullptr; marker = marker->next) {
@@ -170,6 +186,12 @@ class Encoder {
 
 int codecs::decode_jpeg(Bytes bytes, Image& image, int64_t most_pixels) {
   return Decoder().decode(bytes, image, most_pixels);
+}
+
+int64_t decode_bare_jpegs(std::span<const Bytes> images) {
+  Decoder decoder;
+  Image picture;
+  return std::ranges::count_if(images, [&](Bytes bytes) { return decoder.decode_bare(bytes, picture); });
 }
 
 std::string encode_jpeg(const Image& image, int quality) { return Encoder().encode(image, quality); }

@@ -70,6 +70,7 @@ void for_each(const char* label, int64_t count, const Body& body) {
 // Lanes are the workers on one row: a block of GPU threads, or one core's vector lanes. All of them run a row's body.
 //   each(n, f)   calls f(j) for j in [0, n), in any order
 //   sum(n, f)    the sum of the floats f(j), on every lane; f may also write element j
+//   scalar_sum   the same, for an f that a CPU cannot vectorise
 //   max(n, f)    likewise their maximum
 //   once(f)      calls f() on one lane, after all lanes' earlier reads and before their later ones
 #ifdef THRONG_TEAM_KERNELS
@@ -91,6 +92,11 @@ class Lanes {
     team_.team_barrier();
     return total;
   }
+  template <class F>
+  KOKKOS_INLINE_FUNCTION float scalar_sum(int count, const F& f) const {
+    return sum(count, f);
+  }
+
   template <class F>
   KOKKOS_INLINE_FUNCTION float max(int count, const F& f) const {
     float most = 0;
@@ -148,6 +154,13 @@ class Lanes {
     for (int j = 0; j < count; ++j) total += f(j);
     return total;
   }
+  template <class F>
+  float scalar_sum(int count, const F& f) const {
+    float total = 0;
+    for (int j = 0; j < count; ++j) total += f(j);
+    return total;
+  }
+
   template <class F>
   [[gnu::always_inline]] float max(int count, const F& f) const {
     // As ordered integers, whose maximum vectorises without any promise about NaNs.

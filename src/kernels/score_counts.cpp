@@ -4,6 +4,11 @@
 namespace throng::kernels {
 namespace {
 
+/// Without a branch, so that loops over it vectorise.
+KOKKOS_FORCEINLINE_FUNCTION bool is_between(float score, float low, float high) {
+  return (static_cast<int>(score >= low) & static_cast<int>(score <= high)) != 0;
+}
+
 template <class Screened>
 void count_ahead_in_rows_as(const Tile& whole, const Buffer& matches, const Buffer& counts) {
   const TileView<Screened> tile(whole);
@@ -25,7 +30,7 @@ void count_ahead_in_rows_as(const Tile& whole, const Buffer& matches, const Buff
         int64_t doubts = 0;
         const float clearly = lanes.sum(columns, [&](int j) { return widen(screened[j]) > ceiling ? 1.0F : 0.0F; });
         for_each_passing(
-            lanes, columns, [&](int j) { return (widen(screened[j]) >= floor) & (widen(screened[j]) <= ceiling); },
+            lanes, columns, [&](int j) { return is_between(widen(screened[j]), floor, ceiling); },
             [&](int j) {
               found += is_ahead(j) ? 1 : 0;
               ++doubts;
@@ -68,11 +73,11 @@ void count_ahead_in_columns_as(const Tile& whole, const Buffer& matches, const B
           for (int j = 0; j < width; ++j) {
             const float score = widen(screened[j]);
             found[j] += score > ceiling[j] ? 1 : 0;
-            open += (score >= floor[j]) & (score <= ceiling[j]);
+            open += is_between(score, floor[j], ceiling[j]);
           }
           doubts += open;
           for (int j = 0; open > 0; ++j) {
-            if ((widen(screened[j]) < floor[j]) | (widen(screened[j]) > ceiling[j])) continue;
+            if (!is_between(widen(screened[j]), floor[j], ceiling[j])) continue;
             --open;
             const Neighbour entry{tile.exact_score(i, left + j), 2 * (tile.queries.first + i)};
             found[j] += entry.beats(entries[left + j]) ? 1 : 0;
@@ -116,7 +121,7 @@ void count_levels(const Tile& whole, Buffer starts, int shift, Buffer counts) {
           const int64_t start = start_of[histogram];
           const auto low = static_cast<float>(static_cast<double>(start) * level_size - error);
           const auto high = static_cast<float>(static_cast<double>(start + (width << shift)) * level_size + error);
-          const auto is_near = [&](int j) { return (screened[j] >= low) & (screened[j] <= high); };
+          const auto is_near = [&](int j) { return is_between(screened[j], low, high); };
           // Returns whether the screen left the pair's bin open.
           const auto count = [&](int j) {
             int64_t bin = (level_of(screened[j] - error) - start) >> shift;
@@ -131,7 +136,8 @@ void count_levels(const Tile& whole, Buffer starts, int shift, Buffer counts) {
           for (int base = first; base < columns; base += kStrip) {
             const int strip = smaller(kStrip, columns - base);
             if (!any_of(lanes, strip, [&](int j) { return is_near(base + j); })) continue;
-            doubts += lanes.sum(strip, [&](int j) { return is_near(base + j) && count(base + j) ? 1.0F : 0.0F; });
+            doubts +=
+                lanes.scalar_sum(strip, [&](int j) { return is_near(base + j) && count(base + j) ? 1.0F : 0.0F; });
           }
           lanes.once([&] { tile.add_doubts(static_cast<int64_t>(doubts)); });
         }

@@ -90,7 +90,8 @@ std::string name() {
 
 bool has_bf16() {
   int major = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, stream->device_index()), "cudaDeviceGetAttribute");
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, stream->device_index()),
+        "cudaDeviceGetAttribute");
   return major >= 8;
 }
 

@@ -10,6 +10,7 @@
 #include "io/checkpoint_file.hpp"
 #include "plan/advice.hpp"
 #include "tensor/device.hpp"
+#include "train/validation.hpp"
 
 namespace throng {
 namespace {
@@ -31,7 +32,7 @@ const RankMemory& largest_of(const MemoryPlan& plan, Range ranks) {
 }  // namespace
 
 Job describe_job(const Deck& deck, const std::optional<DatasetInfo>& dataset, std::vector<int64_t> nodes, Space space) {
-  const auto costs = [dataset, space](const Deck& planned, const Layout& layout) {
+  const auto costs = [dataset, space, validation = validation_bytes(deck)](const Deck& planned, const Layout& layout) {
     Deck as_run = planned;
     as_run.train.micro_batch = layout.micro_batch();
     const BackboneCost backbone = backbone_cost(as_run, space);
@@ -43,6 +44,7 @@ Job describe_job(const Deck& deck, const std::optional<DatasetInfo>& dataset, st
         .workspace_bytes = backbone.workspace_bytes,
         .flops_per_image = backbone.flops_per_image,
         .loader_bytes = loader_bytes(planned, layout.backbone_ranks(), images, dataset ? &*dataset : nullptr),
+        .validation_bytes = validation,
         .checkpoint_slab_bytes = kCheckpointSlabBytes};
   };
   return {deck, dataset ? dataset->classes : deck.data.classes, std::move(nodes), space, costs};

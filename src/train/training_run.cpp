@@ -11,6 +11,7 @@
 #include "train/job_plan.hpp"
 #include "train/run_folder.hpp"
 #include "train/step_log.hpp"
+#include "train/validation.hpp"
 
 namespace throng {
 namespace {
@@ -50,6 +51,7 @@ class TrainingRun {
         plan_(checked_plan(job_, options, world, device)),
         folder_(deck, {dataset_.fingerprint, dataset_.images, dataset_.classes}, world, io, options.accept_changes),
         trainer_(deck, plan_.layout, dataset_.classes, world, device),
+        validation_(deck, dataset_, trainer_, world, device, io),
         steps_per_epoch_(dataset_.images / deck.train.batch),
         total_steps_(steps_per_epoch_ * deck.train.epochs),
         last_step_(deck.train.max_steps > 0 ? std::min(deck.train.max_steps, total_steps_) : total_steps_) {}
@@ -92,10 +94,12 @@ class TrainingRun {
       const double lr = learning_rate(deck_, steps_per_epoch_, step_);
       const auto [status, times] = timed_step(lr);
       ends = step_ == last_step_ || status.requests.stop;
-      log.record(step_, lr, status, times, {}, ends);
+      nlohmann::json extra;
+      const bool best = is_time_to_validate(status) && validate(extra);
+      log.record(step_, lr, status, times, extra, ends);
       if (status.skipped) note_skipped_step(status);
       // While steps fail, a new checkpoint would only push a good one out.
-      if (ends || (status.requests.checkpoint && trainer_.failed_steps() == 0)) save_checkpoint();
+      if (ends || best || (status.requests.checkpoint && trainer_.failed_steps() == 0)) save_checkpoint(best);
     }
     loader_.reset();
   }
@@ -128,14 +132,33 @@ class TrainingRun {
         ExitStatus::kFailure);
   }
 
-  void save_checkpoint() {
+  /// A job that has been told to stop has no time for it.
+  bool is_time_to_validate(const StepStatus& status) const {
+    const int64_t every = deck_.validation.every_steps > 0 ? deck_.validation.every_steps : steps_per_epoch_;
+    return deck_.validation.any() && (step_ == last_step_ || (step_ % every == 0 && !status.requests.stop));
+  }
+
+  /// Adds the scores to the step's `line`, and returns whether they are the run's best.
+  bool validate(nlohmann::json& line) {
+    trainer_.synchronise();
+    trainer_.clock().enter("evaluation");
+    const ValidationScores scores = validation_.score();
+    statistics_.add_phases(trainer_.clock().lap());
+    line["validation"] = scores_ = scores.sets;
+    return folder_.record_score(scores.mean);
+  }
+
+  void save_checkpoint(bool best) {
     trainer_.synchronise();
     trainer_.clock().enter("checkpoint");
     const Stopwatch clock;
-    checkpoint_ = folder_.save(step_, [&](CheckpointWriter& writer, nlohmann::json& header) {
-      trainer_.save(writer, header);
-      header["loss"] = loss_;
-    });
+    checkpoint_ = folder_.save(
+        step_,
+        [&](CheckpointWriter& writer, nlohmann::json& header) {
+          trainer_.save(writer, header);
+          header["loss"] = loss_;
+        },
+        best);
     checkpoint_s_ = clock.seconds();
     requests_.checkpoint_written(checkpoint_s_);
     statistics_.add_phases(trainer_.clock().lap());
@@ -165,6 +188,7 @@ class TrainingRun {
                       {"threads", device_.threads},
                       {"device", describe(device_)},
                       {"kernels", kernels::describe()}}}});
+    if (!scores_.is_null()) summary["validation"] = scores_;
     for (const RankMemory& rank : plan_.ranks) summary["planned_bytes"].push_back(rank.peak_bytes());
     return summary;
   }
@@ -179,6 +203,7 @@ class TrainingRun {
   MemoryPlan plan_;
   RunFolder folder_;
   Trainer trainer_;
+  Validation validation_;
   std::optional<Loader> loader_;
   RunStatistics statistics_;
   int64_t steps_per_epoch_;
@@ -188,6 +213,7 @@ class TrainingRun {
   int64_t step_ = 0;
   int64_t bytes_read_ = 0;
   nlohmann::json loss_;
+  nlohmann::json scores_;
   Path checkpoint_;
   double checkpoint_s_ = 0;
 };

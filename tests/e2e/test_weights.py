@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import pickle
-
 import sys
 import zipfile
 from types import SimpleNamespace
@@ -87,7 +86,9 @@ def embed(model, data, folder, *options):
 def assert_gives(expected, forward, inputs):
     for rows in (slice(0, 1), slice(3, 6)):
         vectors = np.asarray(forward(inputs[rows]))
-        np.testing.assert_allclose(vectors / np.linalg.norm(vectors, axis=1)[:, None], expected[rows], atol=1e-4, rtol=0)
+        np.testing.assert_allclose(
+            vectors / np.linalg.norm(vectors, axis=1)[:, None], expected[rows], atol=1e-4, rtol=0
+        )
 
 
 def onnx_forward(path):
@@ -155,10 +156,17 @@ def test_other_programs_files(data, tmp_path, monkeypatch):
     torch.save(lightning, tmp_path / "adaface.ckpt")
     torch.save(lightning, tmp_path / "legacy.ckpt", _use_new_zipfile_serialization=False)
     torch.save(under("module.net."), tmp_path / "cvlface.pt", pickle_protocol=pickle.HIGHEST_PROTOCOL)
-    safetensors.torch.save_file({n: t.contiguous() for n, t in under("model.net.").items()}, tmp_path / "hub.safetensors")
+    safetensors.torch.save_file(
+        {n: t.contiguous() for n, t in under("model.net.").items()}, tmp_path / "hub.safetensors"
+    )
     assert b"cuda:3" in zipfile.ZipFile(tmp_path / "adaface.ckpt").read("adaface/data.pkl")
 
-    for name, order in {"adaface.ckpt": "BGR", "legacy.ckpt": "BGR", "cvlface.pt": "RGB", "hub.safetensors": "RGB"}.items():
+    for name, order in {
+        "adaface.ckpt": "BGR",
+        "legacy.ckpt": "BGR",
+        "cvlface.pt": "RGB",
+        "hub.safetensors": "RGB",
+    }.items():
         found = throng("export", "--model", tmp_path / name, "--out", tmp_path / "out.pt", "--force")
         assert (found["architecture"], found["colour_order"]) == ("adaface_ir", order)
         read = torch.load(tmp_path / "out.pt", weights_only=True)

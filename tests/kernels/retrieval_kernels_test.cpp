@@ -59,7 +59,8 @@ TEST_P(WorstScreen, StillGivesTheExactNeighbours) {
     sort_lists(host_buffer(lists, 2 * kLength));
     for (int64_t i = 0; i < kRows; ++i) {
       const std::vector<int64_t> order = test::plain_order(scores[i]);
-      for (int64_t place = 0; place < kLength; ++place) ASSERT_EQ(lists[2 * (i * kLength + place) + 1] / 2, order[place]);
+      for (int64_t place = 0; place < kLength; ++place)
+        ASSERT_EQ(lists[2 * (i * kLength + place) + 1] / 2, order[place]);
     }
   }
 }
@@ -109,7 +110,8 @@ TEST_P(WorstScreen, AWholeTileHasTheBitsOfTheDefinition) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Retrieval, WorstScreen,
-                         testing::Values(Hardness::kRandom, Hardness::kIntegers, Hardness::kNearTies, Hardness::kCollapsed));
+                         testing::Values(Hardness::kRandom, Hardness::kIntegers, Hardness::kNearTies,
+                                         Hardness::kCollapsed));
 
 }  // namespace
 }  // namespace throng::kernels

@@ -1,5 +1,5 @@
-// Whole training steps through the NCCL back end. The stand-in turns a missing wait into NaNs, a buffer reused too early
-// into an error, and a schedule that counts on buffered sends into a deadlock.
+// Whole training steps through the NCCL back end. The stand-in turns a missing wait into NaNs, a buffer reused too
+// early into an error, and a schedule that counts on buffered sends into a deadlock.
 #include <cmath>
 
 #include "core/random.hpp"

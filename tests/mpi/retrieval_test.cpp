@@ -74,7 +74,8 @@ void check_query(const Case& drawn, int64_t query, const Retrieval& got, std::sp
       const auto found = std::count_if(order.begin(), order.begin() + place, is_match);
       if (is_match(order[place - 1])) precisions += static_cast<double>(found) / place;
     }
-    ASSERT_EQ(got.r_precision[query], std::count_if(order.begin(), order.begin() + matches, is_match) / double(matches));
+    ASSERT_EQ(got.r_precision[query],
+              std::count_if(order.begin(), order.begin() + matches, is_match) / double(matches));
     ASSERT_EQ(got.average_precision[query], precisions / matches);
   }
 }
@@ -90,10 +91,11 @@ TEST(Retrieval, EqualsBruteForceBitForBitHoweverItIsCutUp) {
     const int64_t length = list_length(search, k);
     std::vector<int64_t> ids;
     std::vector<double> scores;
-    const Retrieval got = retrieve(search, {drawn.sweep, drawn.matching, k, [&](const NeighbourLists& lists) {
-                                              std::ranges::copy(gather_rows(world(), lists.ids), std::back_inserter(ids));
-                                              std::ranges::copy(gather_rows(world(), lists.scores), std::back_inserter(scores));
-                                            }});
+    const Retrieval got =
+        retrieve(search, {drawn.sweep, drawn.matching, k, [&](const NeighbourLists& lists) {
+                            std::ranges::copy(gather_rows(world(), lists.ids), std::back_inserter(ids));
+                            std::ranges::copy(gather_rows(world(), lists.scores), std::back_inserter(scores));
+                          }});
     ASSERT_EQ(std::ssize(ids), queries.rows() * length);
     for (int64_t query = world().rank(); query < queries.rows(); query += world().size()) {
       check_query(drawn, query, got, std::span(ids).subspan(query * length, length),
@@ -110,7 +112,8 @@ TEST(Retrieval, AllPairsEqualsSortingEveryScore) {
     drawn.sweep.cosine |= drawn.hardness == Hardness::kWildNorms;  // levels do not resolve 120 orders of magnitude
     const HostEmbeddings queries = embeddings_of(drawn.queries);
     const HostEmbeddings other = embeddings_of(drawn.other);
-    const AllPairs got = score_all_pairs({queries, drawn.same_set ? queries : other, world(), test::device()}, drawn.sweep);
+    const AllPairs got =
+        score_all_pairs({queries, drawn.same_set ? queries : other, world(), test::device()}, drawn.sweep);
 
     std::vector<double> genuine;
     std::vector<double> impostors;
@@ -142,7 +145,8 @@ TEST(Retrieval, GivesTheGoldenRanksAndMetrics) {
   for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kFloat32}) {
     const Retrieval got = retrieve({side("queries"), side("gallery"), world(), test::device()},
                                    {.sweep = {.cosine = false, .screen = screen}, .matching = Matching::kPaired});
-    for (const auto& [direction, ranks] : {std::pair{"query_to_gallery", got.ranks}, {"gallery_to_query", got.gallery_ranks}}) {
+    for (const auto& [direction, ranks] :
+         {std::pair{"query_to_gallery", got.ranks}, {"gallery_to_query", got.gallery_ranks}}) {
       EXPECT_EQ(nlohmann::json(ranks), golden[fmt::format("{}_ranks", direction)]);
       for (const char* key : {"R@1", "R@5", "R@10", "mean_rank", "median_rank"}) {
         EXPECT_EQ(rank_metrics(ranks, 10)[key], golden["metrics"][fmt::format("{}_{}", direction, key)]) << key;
@@ -172,7 +176,8 @@ TEST(Retrieval, AllRanksNameTheFirstRowThatHasNoScore) {
   };
   EXPECT_THAT([&] { search_with(NAN, false); }, test::fails_with<AgreedError>("a.npy, row 13 holds a NaN"));
   EXPECT_THAT([&] { search_with(INFINITY, true); }, test::fails_with<AgreedError>("a.npy, row 13 holds an infinity"));
-  EXPECT_THAT([&] { search_with(0, true); }, test::fails_with<AgreedError>("a.npy, row 13 is all zeros", "--metric dot"));
+  EXPECT_THAT([&] { search_with(0, true); },
+              test::fails_with<AgreedError>("a.npy, row 13 is all zeros", "--metric dot"));
   EXPECT_NO_THROW(search_with(0, false));
 }
 

@@ -15,7 +15,8 @@ RC_GTEST_PROP(Retrieval, ListsAreThoseOfASortOfAllScores, ()) {
   const int64_t rows = *rc::gen::inRange<int64_t>(2, 40);
   const int64_t k = *rc::gen::inRange<int64_t>(1, 50);
   const auto value = rc::gen::oneOf(rc::gen::arbitrary<float>(), rc::gen::element(0.0F, 1.0F, -1.0F, 1e-40F, 3e38F));
-  const test::PlainSet set{dimensions, *rc::gen::container<std::vector<float>>(rows * dimensions, value), std::vector<int64_t>(rows)};
+  const test::PlainSet set{dimensions, *rc::gen::container<std::vector<float>>(rows * dimensions, value),
+                           std::vector<int64_t>(rows)};
   const HostEmbeddings embeddings("set", set.values, dimensions);
   NeighbourLists got;
   const SweepOptions sweep{.cosine = false, .screen = *rc::gen::element(ScreenKind::kBFloat16, ScreenKind::kFloat32)};
@@ -37,7 +38,8 @@ TEST(Screen, TheBf16BoundHoldsAndIsNearlyReached) {
   copy(host_buffer(row), rounded);
   multiply(rounded, transposed(rounded), product);
   const double score = test::plain_dot(row.data(), row.data(), kDimensions);
-  const double share = (score - to_vector<double>(product)[0]) / score / screen_error(ScreenKind::kBFloat16, kDimensions);
+  const double share =
+      (score - to_vector<double>(product)[0]) / score / screen_error(ScreenKind::kBFloat16, kDimensions);
   EXPECT_THAT(share, testing::AllOf(testing::Gt(0.95), testing::Lt(1)));
 }
 

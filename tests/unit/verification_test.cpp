@@ -16,7 +16,8 @@ TEST(Verification, GivesTheGoldenAccuracy) {
   const auto golden = nlohmann::json::parse(read_file("tests/golden/verification.json", "the golden values"));
   std::vector<double> distances;
   for (size_t i = 0; i < golden["same"].size(); ++i) {
-    distances.push_back(squared_distance(golden["first"][i].get<std::vector<float>>(), golden["second"][i].get<std::vector<float>>()));
+    distances.push_back(
+        squared_distance(golden["first"][i].get<std::vector<float>>(), golden["second"][i].get<std::vector<float>>()));
   }
   const FoldAccuracy got = ten_fold_accuracy(distances, golden["same"]);
   EXPECT_EQ(nlohmann::json(got.folds), golden["fold_accuracy"]);

@@ -1,0 +1,71 @@
+#include "eval/ijb.hpp"
+
+#include "app/embedding_arguments.hpp"
+#include "core/timer.hpp"
+#include "eval/roc.hpp"
+#include "tensor/device.hpp"
+
+namespace throng {
+namespace {
+
+std::string figure(const nlohmann::json& value) {
+  return value.is_number() ? fmt::format("{:.4f}", value.get<double>()) : "none";
+}
+
+class Ijb final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    model_.declare(arguments);
+    arguments.add("--root", root_, "The folder that holds loose_crop/ and meta/").required().path();
+    arguments.flag("--no-detector-score", no_detector_score_,
+                   "Weigh images alike, as AdaFace does and insightface doesn't");
+    arguments.flag("--no-flip", no_flip_, "Do not add the embedding of each mirrored image");
+  }
+
+  Result run(const Context& context) override {
+    Stopwatch clock;
+    const IjbSet set = read_ijb_set(root_, context.world);
+    Result result{{{"set", set.name},
+                   {"images", set.all_images},
+                   {"templates", set.templates},
+                   {"verification", nullptr},
+                   {"identification", nullptr},
+                   {"seconds", {{"lists", clock.lap()}}}},
+                  fmt::format("{}: {} images in {} templates\n", set.name, set.all_images, set.templates)};
+    ImageEmbedder embedder = model_.load(context, !no_flip_);
+    const std::vector<float> templates = pool_templates(set, embedder, !no_detector_score_, context.world);
+    if (templates.empty()) model_.refuse_not_finite();
+    result.json["seconds"]["embedding"] = clock.lap();
+
+    if (set.has_pairs) {
+      const nlohmann::json& metrics = result.json["verification"] =
+          verify_templates(set, templates, context.world, context.device);
+      result.text += fmt::format("1:1, {} pairs: AUC {}\n", metrics["pairs"].dump(), figure(metrics["auc"]));
+      for (const double far : kReportedFars) {
+        result.text += fmt::format("  {} {}\n", tar_name(far), figure(metrics[tar_name(far)]));
+      }
+    }
+    if (!set.probes.subjects.empty()) {
+      const nlohmann::json& metrics = result.json["identification"] =
+          identify_templates(set, templates, context.world, context.device);
+      result.text += fmt::format("1:N, {} probes in a gallery of {}: rank 1 {}, rank 5 {}, rank 10 {}\n",
+                                 metrics["queries"].dump(), metrics["gallery"].dump(), figure(metrics["R@1"]),
+                                 figure(metrics["R@5"]), figure(metrics["R@10"]));
+    }
+    result.json["seconds"]["scoring"] = clock.lap();
+    result.json["peak_bytes"] = context.world.all_gather(peak_bytes(context.device));
+    return result;
+  }
+
+ private:
+  EmbeddingArguments model_;
+  std::string root_;
+  bool no_detector_score_ = false;
+  bool no_flip_ = false;
+};
+
+const Registration<Ijb> kRegistration({"ijb", "Score a model on IJB-B or IJB-C, 1:1 and 1:N",
+                                       "mpirun -n 4 throng ijb --model runs/faces --root /data/IJBC"});
+
+}  // namespace
+}  // namespace throng

@@ -1,0 +1,160 @@
+#include <cmath>
+
+#include "app/command.hpp"
+#include "config/deck.hpp"
+#include "core/text.hpp"
+#include "data/dataset.hpp"
+#include "data/dataset_check.hpp"
+#include "data/loader.hpp"
+#include "formats/image.hpp"
+#include "io/checkpoint_file.hpp"
+
+namespace throng {
+namespace {
+
+constexpr int64_t kMostPreviewed = 64;
+constexpr int kPreviewGap = 2;
+constexpr int64_t kNamesShown = 3;
+
+/// A batch's images in a square grid.
+Image contact_sheet(Buffer images, int size) {
+  const auto columns = static_cast<int>(std::ceil(std::sqrt(images.rows)));
+  const int pitch = size + kPreviewGap;
+  Image sheet;
+  sheet.reshape(columns * pitch - kPreviewGap, static_cast<int>(ceil_div(images.rows, columns)) * pitch - kPreviewGap);
+  std::ranges::fill(sheet.pixels, 255);
+  for (int index = 0; index < images.rows; ++index) {
+    for (int y = 0; y < size; ++y) {
+      std::copy_n(images.as<uint8_t>() + index * images.columns + 3 * y * size, 3 * size,
+                  sheet.row(index / columns * pitch + y) + 3 * (index % columns) * pitch);
+    }
+  }
+  return sheet;
+}
+
+class Inspect final : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.add("path", path_, "A packed data set, a checkpoint, or a run folder (its newest checkpoint)")
+        .required()
+        .path();
+    arguments.add("overrides", overrides_, "key=value, for the preview");
+    arguments.flag("--verify", verify_, "Read everything against its checksums");
+    arguments.add("--preview", preview_, "Draw the first batch, as the network will see it, into this .png").path();
+    arguments.add("--deck", deck_, "The deck whose size and augmentations the preview has").path();
+    arguments.flag("--force", force_, "Replace the preview if it exists");
+  }
+
+  Result run(const Context& context) override {
+    if (preview_.empty() && (!deck_.empty() || !overrides_.empty())) {
+      throw InputError("inspect takes one path; a deck and its keys serve only --preview F.png.");
+    }
+    const bool is_run = std::filesystem::is_directory(path_) && !list_checkpoints(path_).empty();
+    const bool is_file = std::filesystem::is_regular_file(path_) && !is_dataset(Path(path_).parent_path());
+    if (!is_run && !is_file) return inspect_dataset(context);
+    if (!preview_.empty()) throw InputError("--preview draws a data set, and {} is none. Name a packed one.", path_);
+    Result result;
+    context.world.agree_on_root(
+        [&] { result = inspect_checkpoint(is_run ? list_checkpoints(path_).front() : Path(path_)); });
+    return result;
+  }
+
+ private:
+  Result inspect_dataset(const Context& context) const {
+    DatasetInfo dataset;
+    std::vector<std::string> names;
+    context.world.agree([&] {
+      dataset = open_dataset(path_);
+      names = class_names(dataset);
+    });
+    names.resize(std::min(dataset.classes, kNamesShown));
+    const int64_t bytes = dataset.blocks.first_byte.back();
+    Result result{
+        {{"kind", "dataset"},
+         {"images", dataset.images},
+         {"classes", dataset.classes},
+         {"shards", dataset.blocks.shards()},
+         {"bytes", bytes},
+         {"fingerprint", dataset.fingerprint}},
+        fmt::format("{}: {} images of {} classes ({}{}), {} in {} shards, fingerprint {}\n", path_, dataset.images,
+                    dataset.classes, fmt::join(names, ", "), dataset.classes > kNamesShown ? ", ..." : "",
+                    format_bytes(bytes), dataset.blocks.shards(), dataset.fingerprint)};
+    const std::vector<std::string> faults = verify_ ? find_damage(dataset, context.world) : shard_faults(dataset);
+    if (!faults.empty()) {
+      throw AgreedError(fmt::format("{} is damaged:\n  {}\n{}", path_, fmt::join(faults, "\n  "), kRepackAdvice),
+                        ExitStatus::kBadInput);
+    }
+    result.json["verified"] = verify_;
+    if (verify_) result.text += "Every image matches its checksum.\n";
+    if (!preview_.empty()) {
+      draw_preview(dataset, context);
+      result.text += fmt::format("Wrote {}\n", preview_);
+    }
+    return result;
+  }
+
+  void draw_preview(const DatasetInfo& dataset, const Context& context) const {
+    if (lower_case(Path(preview_).extension().string()) != ".png") {
+      throw InputError("--preview {} would be a PNG file. End its name in .png.", preview_);
+    }
+    std::vector<std::string> keys{"data.train=" + path_};
+    keys.insert(keys.end(), overrides_.begin(), overrides_.end());
+    Deck deck;
+    context.world.agree([&] { deck = deck_.empty() ? parse_deck("", "the defaults", keys) : load_deck(deck_, keys); });
+    context.world.agree_on_root([&] { require_new_file(preview_, force_); });
+    if (!context.world.is_root()) return;
+    // An image's place decides what it meets, so the first of a short batch are those of the deck's own.
+    deck.train.batch = std::min({deck.train.batch, dataset.images, kMostPreviewed});
+    const Communicator alone = Communicator::self();
+    Loader loader(deck, dataset, alone, context.io, context.device, {0, deck.train.batch}, 0);
+    write_file(preview_, encode_png(contact_sheet(loader.next().images, static_cast<int>(deck.data.size))));
+  }
+
+  Result inspect_checkpoint(const Path& path) const {
+    if (!is_checkpoint(path) && checkpoint_step(path) < 0) {
+      throw InputError(
+          "{} is neither a checkpoint nor a packed data set. `throng pack` reads images, and "
+          "`throng export` weights files.",
+          path.string());
+    }
+    const CheckpointReader checkpoint(path);
+    const nlohmann::json& header = checkpoint.header();
+    const Deck deck = parse_deck(header.at("deck"), path.string());
+    if (verify_) {
+      for (const std::string& name : checkpoint.names()) {
+        const std::vector<int64_t> shape = checkpoint.shape(name);
+        checkpoint.verify(name, checkpoint.read(name, {0, shape.empty() ? 1 : shape[0]}, [](Range, Buffer) {}));
+      }
+    }
+    const auto bytes = static_cast<int64_t>(std::filesystem::file_size(path));
+    Result result{{{"kind", "checkpoint"},
+                   {"path", path.string()},
+                   {"arch", deck.backbone.arch},
+                   {"bytes", bytes},
+                   {"verified", verify_}}};
+    for (const char* key : {"step", "cursor", "loss", "best", "deck"})
+      result.json[key] = header.value(key, nlohmann::json());
+    result.json.update(header.at("data"));
+    result.text = fmt::format(
+        "{}: step {}, loss {}, {}\n{} from {} pixels to {} dimensions, trained on {} images of {} classes (fingerprint "
+        "{})\n{}",
+        path.string(), header.at("step").dump(), result.json["loss"].dump(), format_bytes(bytes), deck.backbone.arch,
+        deck.data.size, deck.backbone.embedding, result.json["images"].dump(), result.json["classes"].dump(),
+        result.json["fingerprint"].get<std::string>(), verify_ ? "Every array matches its checksum.\n" : "");
+    return result;
+  }
+
+  std::string path_;
+  std::vector<std::string> overrides_;
+  bool verify_ = false;
+  std::string preview_;
+  std::string deck_;
+  bool force_ = false;
+};
+
+const Registration<Inspect> kRegistration({"inspect", "Describe or check a packed data set or a checkpoint",
+                                           "throng inspect data/faces --verify --preview batch.png --deck my.toml",
+                                           false});
+
+}  // namespace
+}  // namespace throng
