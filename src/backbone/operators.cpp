@@ -60,10 +60,6 @@ void add_backward(const Call& call, at::Tensor& gradient) {
   call.give(call.node().other, gradient);
 }
 
-at::Tensor strided(const at::Tensor& map, int64_t stride) {
-  return map.slice(1, 0, std::nullopt, stride).slice(2, 0, std::nullopt, stride);
-}
-
 std::tuple<at::Tensor, at::Tensor> maxima_and_places(const Call& call) {
   const Layer& layer = call.layer();
   return at::max_pool2d_with_indices(as_planes(call.input()), layer.kernel, layer.stride, layer.padding);

@@ -65,6 +65,11 @@ inline bool is_unshared(const at::Tensor& tensor) {
 /// The same memory as LibTorch's (images, channels, height, width), channels-last; and back.
 inline at::Tensor as_planes(const at::Tensor& tensor) { return tensor.permute({0, 3, 1, 2}); }
 inline at::Tensor from_planes(const at::Tensor& planes) { return planes.permute({0, 2, 3, 1}).contiguous(); }
+/// Every `stride`-th pixel of every `stride`-th row.
+inline at::Tensor strided(const at::Tensor& map, int64_t stride) {
+  return map.slice(1, 0, std::nullopt, stride).slice(2, 0, std::nullopt, stride);
+}
+
 /// With a row for each pixel or token.
 inline at::Tensor as_rows(const at::Tensor& tensor) { return tensor.view({-1, tensor.size(-1)}); }
 

@@ -59,13 +59,34 @@ at::Tensor as_filters(const Layer& layer, const at::Tensor& weights) {
   return as_planes(weights.view({layer.shape.channels, layer.kernel, layer.kernel, -1}));
 }
 
+/// oneDNN's strided 1 x 1 convolution writes beyond its scratch memory when the input has fewer channels than a vector
+/// (LibTorch 2.10 with AVX2). So a narrow layer picks its pixels first, and convolves those with a stride of 1.
+struct Stride {
+  explicit Stride(const Call& call)
+      : picks(call.layer().kernel == 1 && call.input_layer().shape.channels < 32 ? call.layer().stride : 1),
+        left(call.layer().stride / picks) {}
+
+  at::Tensor picked(const at::Tensor& input) const { return as_planes(strided(input, picks).contiguous()); }
+
+  at::Tensor spread(const at::Tensor& of_picked, const Shape& input) const {
+    if (picks == 1) return of_picked;
+    const at::Tensor all = of_picked.new_zeros({of_picked.size(0), input.height, input.width, input.channels});
+    strided(all, picks).copy_(of_picked);
+    return all;
+  }
+
+  int64_t picks;
+  int64_t left;
+};
+
 at::Tensor convolve(const Call& call) {
   const Layer& layer = call.layer();
+  const Stride stride(call);
   const at::Tensor filters = as_filters(layer, factor(call, layer.weight));
   const at::Tensor bias = layer.bias == kNone ? at::Tensor() : factor(call, layer.bias).view(-1);
   return by_groups(call, call.output_type(), [&](Range images) {
-    return from_planes(at::convolution(as_planes(operand(call, call.input(), images)), filters, bias,
-                                       {layer.stride, layer.stride}, {layer.padding, layer.padding}, {1, 1},
+    return from_planes(at::convolution(stride.picked(operand(call, call.input(), images)), filters, bias,
+                                       {stride.left, stride.left}, {layer.padding, layer.padding}, {1, 1},
                                        /*transposed=*/false, {0, 0}, layer.groups));
   });
 }
@@ -73,15 +94,16 @@ at::Tensor convolve(const Call& call) {
 void convolve_backward(const Call& call, at::Tensor& gradient) {
   const Layer& layer = call.layer();
   const at::Tensor filters = as_filters(layer, factor(call, layer.weight));
+  const Stride stride(call);
   const at::Tensor total = as_filters(layer, call.total(layer.weight));
   add_bias_gradient(call, gradient);
   at::Tensor of_input = by_groups(call, call.input_type(), [&](Range images) {
     const auto [of_images, of_filters, of_bias] = at::convolution_backward(
-        as_planes(operand(call, gradient, images)), as_planes(operand(call, call.input(), images)), filters,
-        std::nullopt, {layer.stride, layer.stride}, {layer.padding, layer.padding}, {1, 1}, /*transposed=*/false,
-        {0, 0}, layer.groups, {call.wants_input_gradient(), true, false});
+        as_planes(operand(call, gradient, images)), stride.picked(operand(call, call.input(), images)), filters,
+        std::nullopt, {stride.left, stride.left}, {layer.padding, layer.padding}, {1, 1}, /*transposed=*/false, {0, 0},
+        layer.groups, {call.wants_input_gradient(), true, false});
     total.add_(of_filters);
-    return call.wants_input_gradient() ? from_planes(of_images) : at::Tensor();
+    return call.wants_input_gradient() ? stride.spread(from_planes(of_images), call.input_layer().shape) : at::Tensor();
   });
   if (of_input.defined()) call.give(call.node().input, std::move(of_input));
 }

@@ -1,9 +1,12 @@
 #include "comm/failure.hpp"
 
+#include <execinfo.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <exception>
 #include <thread>
@@ -26,6 +29,7 @@ MPI_Comm failing_ranks = MPI_COMM_NULL;
 std::thread::id main_thread;
 int world_rank = 0;
 int world_size = 1;
+std::array<char, 256> own_host{};
 
 struct Failure {
   std::string message = "stopped for an unknown reason. Please report this.";
@@ -71,6 +75,29 @@ std::string whereabouts() {
   return fmt::format("rank {} ({}){}, {}: ", world_rank, host_name(), step, activity.phase);
 }
 
+/// Stands in for MPI's handler, which allocates, and so can wait for ever on the lock of a heap that is corrupt.
+void report_crash(int number) {
+  const Activity activity = current_activity();
+  std::array<char, 512> line{};
+  const auto written = fmt::format_to_n(
+      line.data(), line.size(), "error: rank {} ({}), step {}, {}: crashed with signal {}. Please report this.\n",
+      world_rank, own_host.data(), activity.step, activity.phase, number);
+  [[maybe_unused]] const auto ignored = write(STDERR_FILENO, line.data(), written.out - line.data());
+  std::array<void*, 32> frames{};
+  backtrace_symbols_fd(frames.data(), backtrace(frames.data(), frames.size()), STDERR_FILENO);
+  std::raise(number);  // the handler has been reset
+}
+
+void catch_crashes() {
+  host_name().copy(own_host.data(), own_host.size() - 1);
+  void* frame = nullptr;
+  backtrace(&frame, 1);  // the first call loads a library
+  struct sigaction action{};
+  action.sa_handler = report_crash;
+  action.sa_flags = SA_RESETHAND;
+  for (const int number : {SIGABRT, SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigaction(number, &action, nullptr);
+}
+
 [[noreturn]] void end_job() {
   static std::atomic_flag ending;
   while (ending.test_and_set()) pause();  // another thread is already ending the process
@@ -103,6 +130,7 @@ void install_failure_handler() {
   MPI_Comm_size(MPI_COMM_WORLD, &world_size);
   check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &failing_ranks), "MPI_Comm_dup");
   std::set_terminate(end_job);
+  catch_crashes();
 }
 
 }  // namespace throng

@@ -177,7 +177,8 @@ void resolve_backbone_keys(Deck& deck) {
 
   if (family == Family::kVit) {
     check_vit(deck);
-  } else if (backbone.drop_path > 0 || backbone.mask_ratio > 0) {
+  } else if (const bool is_settled = backbone.init.empty() || deck.has("backbone.arch");
+             is_settled && (backbone.drop_path > 0 || backbone.mask_ratio > 0)) {
     deck.refuse(backbone.drop_path > 0 ? "backbone.drop_path" : "backbone.mask_ratio", "is for a ViT. Remove the key.");
   }
   if (family == Family::kResNet || family == Family::kBottleneckResNet) {

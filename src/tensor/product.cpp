@@ -28,10 +28,19 @@ at::Tensor tensor_of(const Factor& factor) {
   return factor.is_transposed ? as_tensor(factor.matrix).t() : as_tensor(factor.matrix);
 }
 
+/// LibTorch refuses it, in fp32 too, on a processor without AVX-512. There MKL is as fast.
+bool has_onednn_product() {
+#ifdef __x86_64__
+  return &at::native::mkldnn_matmul != nullptr && at::Context::hasMKLDNN() && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
+#else
+  return false;
+#endif
+}
+
 void multiply_fp32(const at::Tensor& left, const at::Tensor& right, at::Tensor result, bool accumulate,
                    HostProducts host) {
-  const bool has_onednn = &at::native::mkldnn_matmul != nullptr && at::Context::hasMKLDNN();
-  if (host.onednn_fp32 && has_onednn && result.numel() * left.size(1) >= kSmallProduct) {
+  if (host.onednn_fp32 && has_onednn_product() && result.numel() * left.size(1) >= kSmallProduct) {
     at::native::mkldnn_matmul(left, right, result, accumulate ? 1 : 0, 1);
   } else if (accumulate) {
     at::addmm_out(result, result, left, right);

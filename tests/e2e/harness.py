@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
+PATIENCE_S = float(os.environ.get("THRONG_TEST_PATIENCE_S", "600"))  # only a hang should reach it
 
 
 def shared(relative):
@@ -24,7 +25,7 @@ def command(*args, ranks=1):
     return [*launcher, "throng", *map(str, args)]
 
 
-def run(*args, ranks=1, status=0, env=None, cwd=None, timeout=900):
+def run(*args, ranks=1, status=0, env=None, cwd=None, timeout=PATIENCE_S):
     """Runs `throng ARGS`, checks the exit status and returns the finished process."""
     done = subprocess.run(
         command(*args, ranks=ranks),

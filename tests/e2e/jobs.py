@@ -10,10 +10,9 @@ import time
 from pathlib import Path
 
 import h5py
-from harness import ROOT, command, throng
+from harness import PATIENCE_S, ROOT, command, throng
 
 DECK = ROOT / "tests/fixtures/small.toml"
-PATIENCE_S = 600
 
 
 def small_data(folder, *options):

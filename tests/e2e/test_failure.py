@@ -29,6 +29,7 @@ def fail(way, ranks, folder):
         ("agreed", 3, 2, r"rank 2 \(.+\): the data set is missing"),
         ("one", 3, 1, r"rank 2 \(.+\), step 12, head: the disk is on fire"),
         ("thread", 2, 2, r"rank 1 \(.+\), step 12, reading: image 5 is damaged"),
+        ("crash", 2, 128 + 6, r"rank 1 \(.+\), step 12, head: crashed with signal 6.*"),
         ("memory", 1, 1, r"rank 0 \(.+\), step 12, head: .*memory.*"),
         ("unknown", 1, 1, r"rank 0 \(.+\), step 12, head: stopped for an unknown reason.*"),
     ],

@@ -1,5 +1,6 @@
 // Fails in the way that its argument names, for tests/e2e/test_failure.py. The other ranks wait in a collective call.
 #include <cstdio>
+#include <cstdlib>
 #include <new>
 #include <string>
 #include <thread>
@@ -21,6 +22,7 @@ struct CollectiveDestructor {
 };
 
 void fail_alone(const std::string& way, const Path& file) {
+  if (way == "crash") std::abort();
   const PendingFile pending(file);
   write_file(pending.path(), "half");
   if (way == "memory") throw std::bad_alloc();

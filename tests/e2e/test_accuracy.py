@@ -1,0 +1,45 @@
+"""Whole runs: the two reference decks on real data, and the demo."""
+
+import re
+import subprocess
+
+from harness import PATIENCE_S, ROOT, shared, throng
+
+
+def test_faces_of_unseen_people_are_verified(lfw, tmp_path):
+    throng("train", shared("decks/lfw_small.toml"), f"data.train={lfw}", f"output={tmp_path}", ranks=2)
+    pairs = ["--pairs", shared("data/lfw/pairs_test_10fold.txt"), "--images", shared("data/lfw/test.zip")]
+    assert throng("verify", "--model", tmp_path, *pairs, ranks=2)["accuracy"] >= 0.825
+
+
+def test_unseen_characters_are_retrieved(tmp_path):
+    for name in "background", "evaluation":
+        throng("pack", shared(f"data/omniglot/{name}.tar.gz"), "--out", tmp_path / name, ranks=2)
+    keys = [f"data.train={tmp_path / 'background'}", f"output={tmp_path / 'run'}"]
+    throng("train", shared("decks/omniglot_small.toml"), *keys, ranks=2)
+    throng("embed", "--model", tmp_path / "run", "--data", tmp_path / "evaluation", "--out", tmp_path / "e.h5", ranks=2)
+    assert throng("retrieve", "--queries", tmp_path / "e.h5", ranks=2)["query_to_gallery"]["R@1"] >= 0.77
+
+
+def demo(folder, *arguments):
+    """The scores before and after. The page that it names must be there."""
+    done = subprocess.run(
+        [ROOT / "run", "demo", *arguments], cwd=folder, capture_output=True, text=True, timeout=PATIENCE_S
+    )
+    assert done.returncode == 0, done.stderr
+    assert "<svg" in (folder / done.stdout.split()[-1]).read_text()
+    return map(float, re.search(r"([\d.]+) before training, ([\d.]+) after", done.stdout).groups())
+
+
+def test_the_demo_learns(tmp_path):
+    before, after = demo(tmp_path)
+    assert before < 0.3
+    assert after > 0.7
+
+
+def test_the_demo_takes_a_users_folders(tmp_path):
+    throng("synth", "--classes", 20, "--images", 120, "--size", 40, "--folders", "--out", tmp_path / "my faces")
+    (tmp_path / "my faces/broken").mkdir()
+    (tmp_path / "my faces/broken/0.jpg").write_bytes(b"no picture")
+    assert all(0 <= score <= 1 for score in demo(tmp_path, "my faces"))
+    assert throng("inspect", tmp_path / "runs/demo/unseen")["classes"] == 4
