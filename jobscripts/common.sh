@@ -39,14 +39,14 @@ read_paths() {
   local value=${!1:-} index
   if [ -e "$value" ]; then paths=("$value"); else IFS=: read -ra paths <<<"$value"; fi
   for index in "${!paths[@]}"; do
-    paths[index]=${paths[index]/#\~\//$HOME/}
+    paths[index]=${paths[index]/#\~\//${HOME:-\~}/}
     [ -e "${paths[index]}" ] || die "$1 names ${paths[index]}, which does not exist on $(hostname). Check the path."
   done
 }
 
 # Makes $OUTPUT, and proves that it can be written.
 prepare_output() {
-  OUTPUT=${OUTPUT/#\~\//$HOME/}
+  OUTPUT=${OUTPUT/#\~\//${HOME:-\~}/}
   { mkdir -p -- "$OUTPUT" && rm "$(mktemp -p "$OUTPUT")"; } ||
     die "OUTPUT=$OUTPUT cannot be written. Choose another folder, or mend its permissions."
 }

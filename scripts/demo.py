@@ -88,14 +88,17 @@ def main() -> None:
 
     throng(*job, f"output={folder / 'untrained'}", "optimizer.lr=0", "train.max_steps=1")
     before = score(folder / "untrained", unseen)
-    throng(*job, f"output={folder / 'run'}")
+    watched = [] if before is None else [f"validation.retrieval=[{json.dumps(str(unseen))}]"]
+    throng(*job, f"output={folder / 'run'}", *watched)
     after = score(folder / "run", unseen)
 
     if before is None or after is None:
         print("\nNo unseen identity has two images, so there is no score. Give more images of each identity.")
     else:
         print(f"\nR@1 on unseen identities: {before:.3f} before training, {after:.3f} after.")
-    print(f"The model is in {folder / 'run'}.")
+    report = ["throng-report", str(folder / "run"), "--out", str(folder / "report")]
+    subprocess.run(report, check=True, stdout=subprocess.DEVNULL)
+    print(f"The model is in {folder / 'run'}. Its report is {folder / 'report' / 'index.html'}")
 
 
 if __name__ == "__main__":

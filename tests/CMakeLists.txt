@@ -28,10 +28,15 @@ foreach(name failing decoding)
   set_target_properties(${name}_program PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 
+# Links only in a build with -fsanitize=fuzzer-no-link.
+add_executable(fuzzing_program EXCLUDE_FROM_ALL support/fuzzing_main.cpp)
+target_include_directories(fuzzing_program PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(fuzzing_program PRIVATE throng_formats -fsanitize=fuzzer)
+
 add_test(NAME kernels COMMAND kernel_tests)
 add_test(NAME unit COMMAND unit_tests)
 foreach(ranks 1 2 3 4 5)
   add_test(NAME mpi_${ranks} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:mpi_tests>)
 endforeach()
 get_property(all_tests DIRECTORY PROPERTY TESTS)
-set_tests_properties(${all_tests} PROPERTIES TIMEOUT 300 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(${all_tests} PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "core/files.hpp"
+#include "core/host.hpp"
 #include "core/text.hpp"
 
 namespace throng {
@@ -98,7 +99,7 @@ void Arguments::flag(const std::string& name, bool& value, const std::string& he
 
 Invocation parse_command_line(int argc, const char* const* argv) {
   CLI::App program("Throng trains embedding models over millions of identities, and evaluates them.", "throng");
-  program.set_version_flag("--version", "throng " THRONG_VERSION);
+  program.set_version_flag("--version", "throng " + program_version());
   program.require_subcommand(1);
   program.footer("Example:\n  mpirun -n 2 throng train inputs/demo.toml data.train=data/mine");
 

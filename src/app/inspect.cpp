@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "app/command.hpp"
+#include "app/home.hpp"
 #include "config/deck.hpp"
 #include "core/text.hpp"
 #include "data/dataset.hpp"
@@ -100,7 +101,8 @@ class Inspect final : public Command {
     std::vector<std::string> keys{"data.train=" + path_};
     keys.insert(keys.end(), overrides_.begin(), overrides_.end());
     Deck deck;
-    context.world.agree([&] { deck = deck_.empty() ? parse_deck("", "the defaults", keys) : load_deck(deck_, keys); });
+    context.world.agree(
+        [&] { deck = deck_.empty() ? parse_deck("", "the defaults", keys) : load_deck(find_deck(deck_), keys); });
     context.world.agree_on_root([&] { require_new_file(preview_, force_); });
     if (!context.world.is_root()) return;
     // An image's place decides what it meets, so the first of a short batch are those of the deck's own.

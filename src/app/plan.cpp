@@ -1,4 +1,5 @@
 #include "app/command.hpp"
+#include "app/home.hpp"
 #include "backbone/initial_weights.hpp"
 #include "core/host.hpp"
 #include "core/units.hpp"
@@ -51,7 +52,7 @@ class Plan final : public Command {
   }
 
   Result run(const Context& /*context*/) override {
-    const Deck deck = load_training_deck(deck_, overrides_);
+    const Deck deck = load_training_deck(find_deck(deck_), overrides_);
     const Space space = device_.empty() ? space_of_build() : (device_ == "gpu" ? Space::kCuda : Space::kHost);
     const std::optional<DatasetInfo> dataset = dataset_if_packed(deck);
     const Job job = describe_job(deck, dataset, nodes_of_ranks(ranks_, ranks_per_node(deck, space)), space);

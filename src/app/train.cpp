@@ -1,4 +1,5 @@
 #include "app/command.hpp"
+#include "app/home.hpp"
 #include "backbone/initial_weights.hpp"
 #include "train/training_run.hpp"
 
@@ -16,7 +17,7 @@ class Train final : public Command {
 
   Result run(const Context& context) override {
     Deck deck;
-    context.world.agree([&] { deck = load_training_deck(deck_, overrides_); });
+    context.world.agree([&] { deck = load_training_deck(find_deck(deck_), overrides_); });
     const auto [summary, stopped] = train(deck, options_, context.world, context.device, context.io);
     const bool trained = summary.at("step") != summary.at("resumed_from");
     const nlohmann::json& loss = summary.at("loss");

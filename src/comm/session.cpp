@@ -51,6 +51,13 @@ Session::Session() {
 
 Session::~Session() { MPI_Finalize(); }
 
+std::string describe_mpi() {
+  std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
+  int length = 0;
+  check_mpi(MPI_Get_library_version(text.data(), &length), "MPI_Get_library_version");
+  return text.substr(0, text.find_first_of(std::string_view(",\n\0", 3)));
+}
+
 bool mpi_allows_threads() {
   int provided = 0;
   check_mpi(MPI_Query_thread(&provided), "MPI_Query_thread");

@@ -15,6 +15,9 @@ class Session {
   ~Session();
 };
 
+/// The library's name and version.
+std::string describe_mpi();
+
 /// Whether threads other than the main one may call MPI.
 bool mpi_allows_threads();
 

@@ -38,6 +38,8 @@ int64_t tightest_limit(const Path& mount, Path group, const char* file, int64_t 
 
 }  // namespace
 
+std::string program_version() { return THRONG_VERSION; }
+
 std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);

@@ -6,6 +6,7 @@
 
 namespace throng {
 
+std::string program_version();
 std::string host_name();
 std::string processor_name();
 

@@ -49,7 +49,8 @@ uint64_t step_of(std::string_view event) {
   return step;
 }
 
-/// Where the last whole record of a step from 1 to `last_step` ends.
+/// Where the last whole record of a step up to `last_step` ends. A file keeps its first record even if all its steps
+/// go, since a TensorBoard that is reading a file never gets past its removal.
 uint64_t bytes_through_step(const Path& path, uint64_t last_step) {
   const MappedFile file(path, "the event file");
   ByteReader in(file.bytes(), path.string());
@@ -60,7 +61,7 @@ uint64_t bytes_through_step(const Path& path, uint64_t last_step) {
     if (size > in.rest().size() - 4) break;
     const std::string_view event = in.take(size);
     if (in.read<uint32_t>() != masked_crc(event) || step_of(event) > last_step) break;
-    if (step_of(event) > 0) kept = in.position();
+    kept = in.position();
   }
   return kept;
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "core/log.hpp"
 #include "head/head_checkpoint.hpp"
 #include "plan/memory_plan.hpp"
 
@@ -105,6 +106,10 @@ void Trainer::restore(const CheckpointReader& checkpoint) {
     loss_scale_.value = checkpoint.header().at("loss_scale").at("value");
     loss_scale_.good_steps = checkpoint.header().at("loss_scale").at("good_steps");
   });
+  // Only a resume with accepted changes gets here with other classes.
+  if (checkpoint.header().at("data").at("classes") != head_shape_.classes) {
+    return log_warning("the classes have changed, so the head starts afresh.");
+  }
   restore_head(checkpoint, world_, head());
 }
 

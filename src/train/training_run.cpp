@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "backbone/initial_weights.hpp"
+#include "comm/session.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "kernels/runtime.hpp"
@@ -178,6 +179,7 @@ class TrainingRun {
                     {"checkpoint_seconds", checkpoint_s_},
                     {"checkpoint_bytes", unreadable ? 0 : checkpoint_bytes},
                     {"images", dataset_.images},
+                    {"data_bytes", dataset_.blocks.first_byte.back()},
                     {"classes", dataset_.classes},
                     {"batch", deck_.train.batch},
                     {"parameters", plan_.costs.parameters},
@@ -187,6 +189,8 @@ class TrainingRun {
                      {{"gpu", device_.space == Space::kCuda},
                       {"threads", device_.threads},
                       {"device", describe(device_)},
+                      {"throng", "Throng " + program_version()},
+                      {"mpi", describe_mpi()},
                       {"kernels", kernels::describe()}}}});
     if (!scores_.is_null()) summary["validation"] = scores_;
     for (const RankMemory& rank : plan_.ranks) summary["planned_bytes"].push_back(rank.peak_bytes());

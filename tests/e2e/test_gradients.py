@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 from harness import ROOT, throng
-from PIL import Image
 from pictures import encoded, write_files
+from PIL import Image
 
 sys.path.append(str(ROOT / "tests" / "peers"))
 from torch_networks import build, normalised  # noqa: E402
@@ -24,7 +24,9 @@ def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gradients")
     random = np.random.default_rng(1)
     pixels = (random.random((IMAGES, SIZE, SIZE, 3)) * random.random((IMAGES, 1, 1, 3)) * 255).astype(np.uint8)
-    files = {f"{index % CLASSES}/{index}.png": encoded(Image.fromarray(pixels[index]), "PNG") for index in range(IMAGES)}
+    files = {
+        f"{index % CLASSES}/{index}.png": encoded(Image.fromarray(pixels[index]), "PNG") for index in range(IMAGES)
+    }
     throng("pack", write_files(folder / "source", files), "--out", folder / "packed")
     return folder / "packed", torch.tensor(pixels)
 

@@ -16,7 +16,9 @@ from pictures import pixels
 sys.path.append(str(ROOT / "tests" / "peers"))
 from torch_networks import build, normalised  # noqa: E402
 
-STANDARD = np.array([38.2946 + 51.6963j, 73.5318 + 51.5014j, 56.0252 + 71.7366j, 41.5493 + 92.3655j, 70.7299 + 92.2041j])
+STANDARD = np.array(
+    [38.2946 + 51.6963j, 73.5318 + 51.5014j, 56.0252 + 71.7366j, 41.5493 + 92.3655j, 70.7299 + 92.2041j]
+)
 TEMPLATES = 24
 
 

@@ -1,8 +1,8 @@
 """Pictures decode as Pillow decodes them. `inspect --preview` of a one-image batch shows what the network gets."""
 
 import io
-import subprocess
 import shutil
+import subprocess
 import tarfile
 import zipfile
 from pathlib import Path
@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import refused, shared, throng
-from PIL import Image, ImageOps
 from pictures import encoded, picture, pixels, samples, write_files
+from PIL import Image, ImageOps
 
 
 def decoded_by_throng(folder):

@@ -63,14 +63,18 @@ def test_nothing_in_a_pickle_is_executed(folder, tmp_path):
 
 def test_a_missing_image_is_an_error(folder, tmp_path):
     (tmp_path / "pairs.txt").write_text("1 1\np0 1 2\np0 1 nobody 1\n")
-    said = refused("verify", "--model", folder / "run", "--pairs", tmp_path / "pairs.txt", "--images", folder / "images")
+    said = refused(
+        "verify", "--model", folder / "run", "--pairs", tmp_path / "pairs.txt", "--images", folder / "images"
+    )
     assert "line 3: nobody/nobody_0001.jpg" in said
 
 
 @pytest.mark.parametrize(("ranks", "head_ranks"), [(2, 0), (4, 2)])
 def test_validation_scores_as_the_commands_do_and_changes_nothing(folder, tmp_path, ranks, head_ranks):
     data, run = folder / "data", tmp_path / "run"
-    some = write_files(tmp_path / "some", {f"{each.label}/{at}.jpg": each.image for at, each in enumerate(samples(data)[90:])})
+    some = write_files(
+        tmp_path / "some", {f"{each.label}/{at}.jpg": each.image for at, each in enumerate(samples(data)[90:])}
+    )
     throng("pack", some, "--out", tmp_path / "known")
     common = ["train.max_steps=30", f"layout.head_ranks={head_ranks}", "checkpoint.keep=1"]
     sets = [

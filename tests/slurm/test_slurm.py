@@ -1,5 +1,6 @@
 """The shipped job scripts on a real Slurm of two nodes. .ci/slurm installs it and runs these."""
 
+import csv
 import json
 import os
 import pickle
@@ -174,3 +175,28 @@ def test_the_scripts_for_selftest_packing_and_evaluation(cluster, folders, pairs
     cluster.finish(job)
     score = json.loads(next((tmp_path / f"scores-{job}").glob("verify-*.json")).read_text())
     assert score["accuracy"] == throng("verify", "--model", tmp_path / "run", "--pairs", pairs)["accuracy"]
+
+
+def test_the_scaling_series_are_submitted_and_drawn(cluster, packed, tmp_path):
+    sizes = {"STEPS": 6, "MICRO_BATCH": 4, "SIZE": 16, "CLASSES_PER_RANK": 50, "RANKS": "1 2", "TASKS_PER_NODE": 1}
+    submitted = cluster.run("jobscripts/scaling.sh", MACHINE="local", DECK=DECK, DATA=packed, OUTPUT=tmp_path, **sizes)
+    wait_until(lambda: cluster.has_ended(submitted.stdout.strip()), every_s=0.5)
+    logs = "".join(path.read_text() for path in tmp_path.glob("*.log"))
+    assert "error" not in logs, logs
+    with open(tmp_path / "report/table.csv") as table:
+        points = {row["run"]: row for row in csv.DictReader(table) if row["basis"] != "projection"}
+    sizes = {name: (int(row["batch"]), int(row["classes"]), int(row["nodes"])) for name, row in points.items()}
+    assert sizes == {
+        "strong-shared-1": (24, 41, 1),
+        "strong-shared-2": (24, 41, 2),
+        "strong-split-2": (24, 41, 2),
+        "weak-shared-1": (8, 41, 1),
+        "weak-shared-2": (16, 41, 2),
+        "weak-split-2": (8, 41, 2),
+        "classes-shared-1": (8, 50, 1),
+        "classes-shared-2": (16, 100, 2),
+        "classes-split-2": (8, 100, 2),
+    }
+    assert all(float(row["step s"]) > 0 for row in points.values())
+    assert "projections, not measurements" in (tmp_path / "report/index.html").read_text()
+    assert (packed / "dataset.h5").exists()

@@ -9,9 +9,8 @@ int main(int argc, char** argv) {
   for (const std::string file : std::span(argv + 1, argc - 1)) {
     try {
       const Image image = decode_image(as_bytes(read_file(file, "the image")));
-      std::ofstream(file + ".ppm", std::ios::binary)
-          << "P6 " << image.width << ' ' << image.height << " 255\n"
-          << as_text(std::as_bytes(std::span(image.pixels)));
+      std::ofstream(file + ".ppm", std::ios::binary) << "P6 " << image.width << ' ' << image.height << " 255\n"
+                                                     << as_text(std::as_bytes(std::span(image.pixels)));
     } catch (const InputError& reason) {
       std::ofstream(file + ".refused") << reason.what();
     }

@@ -36,8 +36,8 @@ class Throng(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("libpng")
     depends_on("libwebp +libwebpdemux")
     depends_on("zlib-api")
-    depends_on("python@3.10:", type="run")
-    depends_on("py-matplotlib", type="run")
+    depends_on("python@3.11:", type="run")
+    depends_on("py-matplotlib@3.7:", type="run")
 
     depends_on("py-torch ~cuda", when="~cuda")
     depends_on("kokkos ~cuda", when="~cuda")

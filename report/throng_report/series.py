@@ -1,0 +1,106 @@
+"""Runs as scaling series, and their projection to larger machines."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .runs import InputError, Json, Run, read_json
+
+KINDS = {"strong": "Strong scaling", "weak": "Weak scaling", "classes": "Classes grow with the ranks"}
+
+
+@dataclass
+class Link:
+    """From `throng bench comm`."""
+
+    latency_s: float
+    bytes_per_s: float
+    ranks: int
+    hosts: int
+
+    def ring_pass_s(self, size_bytes: float, ranks: float, messages: float = 1) -> float:
+        """An all-gather or a reduce-scatter. An all-reduce is one of each."""
+        return (ranks - 1) * (messages * self.latency_s + size_bytes / ranks / self.bytes_per_s)
+
+
+@dataclass
+class Series:
+    kind: str
+    layout: str
+    points: list[Run]  # by rising rank count
+    projected: dict[int, float] = field(default_factory=dict)  # images/s by rank count
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}, {self.layout}"
+
+    def speed_up(self, images_per_s: float) -> float:
+        return images_per_s / self.points[0].images_per_s
+
+    def efficiency(self, ranks: int, images_per_s: float) -> float:
+        return self.speed_up(images_per_s) * self.points[0].ranks / ranks
+
+
+def read_link(path: Path) -> Link:
+    found = read_json(path)
+    if not found.get("latency_s") or not found.get("bandwidth_bytes_per_s"):
+        raise InputError(f"{path} has no latency and bandwidth. Write it with `mpirun -n 2 throng bench comm --json`.")
+    return Link(found["latency_s"], found["bandwidth_bytes_per_s"], found["ranks"], found["hosts"])
+
+
+def kind_of(runs: list[Run]) -> str | None:
+    """The series that unmarked runs form, if any."""
+
+    def is_constant(values: list[object]) -> bool:
+        return all(value == values[0] for value in values)
+
+    if len({run.ranks for run in runs}) < 2 or not is_constant([run.deck["backbone"] for run in runs]):
+        return None
+    same_classes = is_constant([run.summary["classes"] for run in runs])
+    if same_classes and is_constant([(run.summary["batch"], run.summary["micro_batch"]) for run in runs]):
+        return "strong"
+    if is_constant([run.summary["batch"] / run.summary["backbone_ranks"] for run in runs]):
+        return "weak" if same_classes else "classes"
+    return None
+
+
+def group_series(runs: list[Run]) -> list[Series]:
+    found = []
+    for kind in KINDS:
+        for layout in "shared", "split":
+            timed = [run for run in runs if run.is_timed and run.layout == layout]
+            unmarked = [run for run in timed if run.series is None]
+            points = [run for run in timed if run.series == kind] or (unmarked if kind_of(unmarked) == kind else [])
+            if points:
+                found.append(Series(kind, layout, sorted(points, key=lambda run: run.ranks)))
+    return found
+
+
+def projected_images_per_s(base: Run, kind: str, ranks: int, link: Link) -> float | None:
+    """The base's compute, scaled, plus ring collectives of which none is hidden. None if the batch is too small."""
+    summary: Json = base.summary
+    growth = ranks / base.ranks
+    backbones = summary["backbone_ranks"] * growth
+    batch = summary["batch"] * (1 if kind == "strong" else growth)
+    micro_batches = batch / backbones / summary["micro_batch"]
+    if micro_batches < 1:
+        return None
+    images_of_rank = batch / growth / summary["batch"]  # relative to the base's
+    phases = base.phases()
+    backbone_s = (phases["reading"] + phases["forward"] + phases["backward"]) * images_of_rank + phases["update"]
+    head_s = base.phases(-1)["head"] * images_of_rank * (growth if kind == "classes" else 1)
+    gradient_bytes = summary["parameters"] * (2 if base.deck["train"]["bf16_gradients"] else 4)
+    embedding_bytes = batch * base.deck["backbone"]["embedding"] * 4
+    backbone_s += 2 * link.ring_pass_s(gradient_bytes, backbones)
+    head_s += 2 * link.ring_pass_s(embedding_bytes, ranks, micro_batches)
+    return float(batch / (backbone_s + head_s if base.layout == "shared" else max(backbone_s, head_s)))
+
+
+def project(series: Series, link: Link, rank_counts: list[int]) -> None:
+    """From the largest point that is evidence."""
+    evidence = [run for run in series.points if run.is_evidence]
+    if not evidence:
+        return
+    base = evidence[-1]
+    for ranks in sorted(rank_counts) or [base.ranks * 2**power for power in range(1, 6)]:
+        if ranks > base.ranks and (rate := projected_images_per_s(base, series.kind, ranks, link)):
+            series.projected[ranks] = rate

@@ -1,0 +1,47 @@
+// Throng's own parsers on arbitrary bytes, for the seeded tests and the fuzzer. They may throw only an InputError.
+#pragma once
+
+#include <fstream>
+
+#include "formats/archive.hpp"
+#include "formats/pair_list.hpp"
+#include "formats/record_io.hpp"
+#include "formats/table.hpp"
+
+namespace throng::test {
+
+/// How many of the parsers took `bytes`, which are written to `scratch`.
+inline int parse_as_everything(std::string_view bytes, const Path& scratch) {
+  std::ofstream(scratch, std::ios::binary) << bytes;
+  int taken = 0;
+  const auto attempt = [&](const auto& parse) {
+    try {
+      parse();
+      ++taken;
+    } catch (const InputError&) {
+      return;
+    }
+  };
+  attempt([&] {
+    Image image;
+    decode_image(as_bytes(bytes), image, 1 << 20);
+  });
+  attempt([&] {
+    const PlainFile file(scratch);
+    RecordIoReader reader(file, {0, file.size()});
+    while (const std::optional<ImageRecord> record = reader.next()) {
+      if (!record->problem.empty()) throw InputError("{}", record->problem);
+    }
+  });
+  attempt([&] {
+    for (TableReader table(scratch, "the table"); table.next();) table.joined(0, table.fields().size());
+  });
+  attempt([&] { read_pair_list(scratch); });
+  attempt([&] {
+    std::string member;
+    for (ArchiveReader archive(scratch); archive.next(); member.clear()) archive.read(member, kMiB);
+  });
+  return taken;
+}
+
+}  // namespace throng::test

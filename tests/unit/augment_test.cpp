@@ -1,0 +1,68 @@
+#include "data/augment.hpp"
+
+#include "config/data_keys.hpp"
+#include "data/synth.hpp"
+#include "support/fixture.hpp"
+
+namespace throng::test {
+namespace {
+
+using testing::ElementsAre;
+
+TEST(Augment, RectanglesKeepToTheirAreaAndAspect) {
+  double least = 1;
+  double most = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    const auto [x, y, width, height] = random_rectangle(112, 112, 0.2, Random(1, "test", trial));
+    ASSERT_TRUE(x >= 0 && y >= 0 && x + width <= 112 && y + height <= 112);
+    ASSERT_NEAR(std::log(1.0 * width / height), 0, std::log(4.0 / 3) + 0.03);
+    least = std::min(least, width * height / (112.0 * 112));
+    most = std::max(most, width * height / (112.0 * 112));
+  }
+  EXPECT_NEAR(least, 0.2, 0.01);
+  EXPECT_GT(most, 0.95);
+}
+
+TEST(Augment, ColoursChangeAsInPillow) {
+  const auto changed = [](ColourChange change) {
+    Image image{2, 1, {200, 100, 0, 20, 40, 60}};  // greys of 119 and 36
+    change_colour(image, change, 0.5F);
+    return image.pixels;
+  };
+  EXPECT_THAT(changed(ColourChange::kBrightness), ElementsAre(100, 50, 0, 10, 20, 30));
+  EXPECT_THAT(changed(ColourChange::kContrast), ElementsAre(139, 89, 39, 49, 59, 69));
+  EXPECT_THAT(changed(ColourChange::kSaturation), ElementsAre(159, 109, 59, 28, 38, 48));
+}
+
+TEST(Augment, EachHappensAsOftenAsTheDeckSays) {
+  const std::string encoded = encode_png(draw_face(1, 2, 3, 16));
+  InputMaker maker;
+  const Image plain = maker.plain(as_bytes(encoded), {16});
+  for (const auto chance : {&AugmentSettings::crop, &AugmentSettings::low_res, &AugmentSettings::colour,
+                            &AugmentSettings::flip, &AugmentSettings::resized_crop}) {
+    AugmentSettings chances{.flip = 0};
+    chances.*chance = 0.2;
+    int changed = 0;
+    for (int trial = 0; trial < 1000; ++trial) {
+      changed += maker.augmented(as_bytes(encoded), {16}, chances, Random(1, "test", trial)) == plain ? 0 : 1;
+    }
+    EXPECT_NEAR(changed, 200, 40);
+  }
+}
+
+TEST(Augment, TheCropBlackensAndMovesNothing) {
+  Image image{3, 1, {1, 2, 3, 4, 5, 6, 7, 8, 9}};
+  blacken_outside(image, {1, 0, 1, 1});
+  EXPECT_THAT(image.pixels, ElementsAre(0, 0, 0, 4, 5, 6, 0, 0, 0));
+}
+
+TEST(Framing, ACentreCropTakesTheMiddleSquare) {
+  Image wide;
+  wide.reshape(8, 4);
+  for (int i = 0; i < 8 * 4 * 3; ++i) wide.pixels[i] = i / 3;
+  const Image framed = frame(wide, {2, 0.5});
+  EXPECT_THAT(framed.pixels, ElementsAre(11, 11, 11, 12, 12, 12, 19, 19, 19, 20, 20, 20));
+}
+
+}  // namespace
+}  // namespace throng::test
