@@ -74,11 +74,7 @@ def notes_on(runs: list[Run], all_series: list[Series], link: Link | None) -> li
         notes.append(
             f"Dashed lines are projections, not measurements: measured compute plus ring collectives at a latency of "
             f"{link.latency_s * 1e6:.1f} microseconds and {link.bytes_per_s / 1e9:.2f} GB/s, as {link.ranks} ranks had "
-            + (
-                "within one host. A network between hosts will differ."
-                if link.hosts == 1
-                else f"on {link.hosts} hosts."
-            )
+            + ("within one host. A real network will differ." if link.hosts == 1 else f"on {link.hosts} hosts.")
         )
     return notes + [f"{run.name} has no timings until its first job ends." for run in runs if not run.is_timed]
 

@@ -78,9 +78,7 @@ def read_run(folder: Path, name: str) -> Run:
     try:
         deck = tomllib.loads((folder / "resolved.toml").read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"{folder / 'resolved.toml'} cannot be read: {error}. Resuming the run rewrites it."
-        ) from error
+        raise InputError(f"{folder / 'resolved.toml'} cannot be read: {error}. A resume rewrites it.") from error
     summary, series = folder / "summary.json", folder / "series"
     return Run(
         name,

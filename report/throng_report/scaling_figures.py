@@ -116,8 +116,6 @@ def memory(groups: dict[str, list[Run]]) -> Figure:
         places = range(len(runs))
         axes.bar([at - 0.15 for at in places], gib("peak_bytes", max), 0.3, label="largest rank")
         axes.bar([at + 0.15 for at in places], gib("peak_bytes", min), 0.3, label="smallest rank")
-        axes.plot(
-            [at - 0.15 for at in places], gib("planned_bytes", max), "k_", markersize=14, label="planned, largest"
-        )
+        axes.plot([at - 0.15 for at in places], gib("planned_bytes", max), "k_", markersize=14, label="its plan")
 
     return bar_panels(groups, "peak GiB a rank", draw)

@@ -1,5 +1,8 @@
 // From TOML text and overrides to a checked Deck.
 #include <fmt/ranges.h>
+// toml++ asserts, or with NDEBUG assumes, that a key follows "[", just before it reports that none does.
+#undef NDEBUG
+#define TOML_ASSERT(promise) static_cast<void>(0)
 #include <toml++/toml.h>
 
 #include <algorithm>

@@ -36,6 +36,17 @@ struct Bracket {
   }
 };
 
+/// The lowest score that the kernel puts at `level` or above. The quotient is within a few roundings of it.
+double least_score_at(int64_t level, double unit) {
+  constexpr int kRoundings = 4;
+  double score = std::ldexp(static_cast<double>(level), -kernels::kLevelBits) / unit;
+  for (int step = 0; step < kRoundings && level != 0; ++step) score = std::nextafter(score, -HUGE_VAL);
+  while (static_cast<int64_t>(std::floor(std::ldexp(score * unit, kernels::kLevelBits))) < level) {
+    score = std::nextafter(score, HUGE_VAL);
+  }
+  return score;
+}
+
 /// One pass over the product. Returns the histograms one after another.
 std::vector<int64_t> count_pairs(const Search& search, Sweep& sweep, const std::vector<int64_t>& starts, int shift,
                                  int64_t bins) {
@@ -83,12 +94,9 @@ AllPairs score_all_pairs(const Search& search, SweepOptions options) {
     }
   }
   for (size_t i = 0; i < brackets.size(); ++i) {
-    // A double has fewer bits than a level, and rounding down would let the bin's own pairs in.
-    auto end = static_cast<double>(brackets[i].end);
-    if (static_cast<int64_t>(end) < brackets[i].end) end = std::nextafter(end, HUGE_VAL);
     result.points.push_back({kReportedFars[i],
                              static_cast<double>(brackets[i].genuine_above) / static_cast<double>(result.genuine),
-                             std::ldexp(end, -kernels::kLevelBits) / sweep.unit()});
+                             least_score_at(brackets[i].end, sweep.unit())});
   }
   return result;
 }

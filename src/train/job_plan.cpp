@@ -32,10 +32,14 @@ const RankMemory& largest_of(const MemoryPlan& plan, Range ranks) {
 }  // namespace
 
 Job describe_job(const Deck& deck, const std::optional<DatasetInfo>& dataset, std::vector<int64_t> nodes, Space space) {
-  const auto costs = [dataset, space, validation = validation_bytes(deck)](const Deck& planned, const Layout& layout) {
+  // Advice tries hundreds of jobs, which differ for the backbone in these two settings alone.
+  const auto known = std::make_shared<std::map<std::pair<int64_t, bool>, BackboneCost>>();
+  const auto costs = [dataset, space, known, validation = validation_bytes(deck)](const Deck& planned,
+                                                                                  const Layout& layout) {
     Deck as_run = planned;
     as_run.train.micro_batch = layout.micro_batch();
-    const BackboneCost backbone = backbone_cost(as_run, space);
+    BackboneCost& backbone = (*known)[{layout.micro_batch(), planned.backbone.recompute}];
+    if (backbone.parameters == 0) backbone = backbone_cost(as_run, space);
     const int64_t images = layout.most_micro_batches() * layout.micro_batch();
     return LayerCosts{
         .parameters = backbone.parameters,

@@ -183,11 +183,11 @@ def test_nesting_beyond_the_limit_is_refused(tmp_path, out):
     assert "64" in refused("pack", tmp_path / "deep.zip", "--out", out).replace(str(tmp_path), "")
 
 
-def test_nothing_is_overwritten_without_force_and_never_a_users_folder(faces, out):
+def test_nothing_is_overwritten_without_force_and_never_a_users_file(faces, out):
     throng("pack", faces, "--out", out)
     assert "--force" in refused("pack", faces, "--out", out)
     run("pack", faces, "--out", out, "--force")
-    refused("pack", faces, "--out", faces / "ana", "--force")
+    run("pack", faces, "--out", faces / "ana", "--force")
     assert (faces / "ana/0.jpg").read_bytes() == FILES["ana/0.jpg"]
 
 

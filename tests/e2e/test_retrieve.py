@@ -111,7 +111,7 @@ def test_all_pairs_gives_the_rates_of_a_full_sort(tmp_path):
         (np.where(np.arange(700)[:, None] == 650, np.nan, GALLERY), "row 650 holds a NaN"),
         (np.where(np.arange(700)[:, None] == 3, 0, GALLERY), "row 3 is all zeros"),
         (GALLERY[:, :20], "20"),
-        (GALLERY[:0], "no "),
+        (GALLERY[:0], "is empty"),
     ],
 )
 def test_bad_rows_are_named_with_their_file(rows, complaint, tmp_path):

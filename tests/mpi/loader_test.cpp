@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "data/dataset.hpp"
+#include "core/random.hpp"
 #include "data/evaluation_reader.hpp"
 #include "data/pack/pack.hpp"
 #include "eval/gather.hpp"
@@ -18,25 +18,24 @@ namespace {
 
 constexpr int kImages = 251;
 constexpr int kClasses = 10;
-constexpr int kSide = 8;
+constexpr int kSide = 24;
 constexpr int64_t kBatch = 12;
 constexpr int64_t kSteps = kImages / kBatch;
 
-/// Image n has the red n and the label n mod 10. The shards and blocks are tiny, so that there are many.
+/// Image n has the red n and the label n mod 10. The shards are tiny, so that there are many.
 DatasetInfo numbered_images() {
   const Path folder = scratch_folder();
   world().agree_on_root([&] {
     Image image;
     image.reshape(kSide, kSide);
     for (int number = 0; number < kImages; ++number) {
-      for (int at = 0; at < 3 * kSide * kSide; ++at) image.pixels[at] = at % 3 == 0 ? number : at;
+      for (int at = 0; at < 3 * kSide * kSide; ++at) image.pixels[at] = at % 3 == 0 ? number : split_mix(at);
       std::filesystem::create_directories(folder / "source" / std::to_string(number % kClasses));
       std::ofstream(folder / fmt::format("source/{}/{}.png", number % kClasses, number)) << encode_png(image);
     }
   });
   pack::Options options{.sources = {folder / "source"}, .out = folder / "packed"};
-  options.sizes.shard_bytes = 8 * kKiB;
-  options.sizes.block_bytes = kKiB;
+  options.sizes.shard_bytes = 64 * kKiB;
   return pack::run(options, world(), 1).datasets[0];
 }
 
@@ -56,7 +55,7 @@ class LoaderTest : public testing::Test {
  protected:
   /// The global batches of `steps`.
   Seen load(const Communicator& ranks, Range steps, std::vector<std::string> keys = {}, bool threaded = true) const {
-    keys.insert(keys.begin(), {"data.size=8", "train.batch=12", "train.micro_batch=2", "data.window=5KiB"});
+    keys.insert(keys.begin(), {"data.size=24", "train.batch=12", "train.micro_batch=2", "data.window=40KiB"});
     IoQueue io(threaded);
     Loader loader(deck_with(keys), dataset_, ranks, io, device(), Partition(kBatch, ranks.size())[ranks.rank()],
                   steps.begin);

@@ -31,6 +31,7 @@ TEST(Deck, ListsEveryWrongKeyWithItsLineAndACure) {
       fails_with("a.toml, line 3", "a whole number", "line 5", "Did you mean head.m?", "line 7", "\"arcface\"",
                  "line 8", "(0, 1]"));
   EXPECT_THAT([] { parse_deck("seed = 1\nseed = \n", "a.toml"); }, fails_with("a.toml", "line 2"));
+  EXPECT_THAT([] { parse_deck("[=]", "a.toml"); }, fails_with("a.toml", "line 1"));
   EXPECT_THAT([] { parse_deck("", "a.toml"); }, fails_with("data.train"));
   EXPECT_THAT([] { deck_with({"optimizer.lr=nan"}); }, fails_with("optimizer.lr", "command line"));
   EXPECT_THAT([] { deck_with({"optimizer.lr"}); }, fails_with("key=value"));
