@@ -78,10 +78,10 @@ int64_t RecordIoReader::join_parts(int64_t offset, std::string& record) {
     // The writer dropped the magic where it split the record.
     if (!first) record += kMagicBytes;
     for (const Range piece : chunks({offset + 8, offset + 8 + length}, kBufferBytes)) {
-      const std::string_view data = view(piece.begin, piece.size());
+      const std::string_view data = view(piece.begin, 4 * ceil_div(piece.size(), 4));  // with its padding
       if (holds_magic(data)) throw InputError("the record's length is damaged");
       if (std::ssize(data) < piece.size()) throw InputError("the file is truncated in this record");
-      record += data;
+      record += data.substr(0, piece.size());
     }
     offset += 8 + 4 * ceil_div(length, 4);
     if (part == kWhole || part == kLast) return offset;

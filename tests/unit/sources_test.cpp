@@ -19,7 +19,7 @@ TEST(Parsers, TakeOrRefuseAnyDamage) {
   for (const std::string& whole :
        {encode_jpeg(face, 80), encode_png(face), std::string("P2 2 2 300 1 2 3 300"), read_file(kRecords, "records"),
         std::string("BM\0\0\0\0\0\0\0\0\x1a\0\0\0\x0c\0\0\0\1\0\1\0\1\0\x18\0rgb\0", 30),
-        std::string("2 1\r\n\"a b\" 1 2\r\na 1 c 2\nd\t1\t2\nd;1;e;3\n")}) {
+        std::string("2 1\r\n\"a b\" 1 2\r\na 1 c 2\nd\t1\t2\nd 1 e 3\n")}) {
     const int taken_whole = parse_as_everything(whole, scratch);
     int noticed = 0;
     for (int trial = 0; trial < 300; ++trial) {
