@@ -76,6 +76,7 @@ train() {
 # Sets `pair_sets`, `ijb_roots` and `retrieval_sets`. insightface ships its .bin sets beside the training data.
 locate_test_sets() {
   local path listed
+  ijb_roots=() retrieval_sets=()
   read_paths PAIRS listed
   read_paths IJB ijb_roots
   read_paths RETRIEVAL retrieval_sets

@@ -72,6 +72,7 @@ environment() {
 
 # activate PREFIX: what `conda activate` does, without needing conda.
 activate() {
+  [ "${CONDA_PREFIX:-}" != "$1" ] || return 0 # a second time would double the flags, and so rebuild everything
   export CONDA_PREFIX=$1 PATH=$1/bin:$PATH
   local script
   set +eu
