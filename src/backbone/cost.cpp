@@ -6,6 +6,7 @@
 #include "backbone/arena.hpp"
 #include "backbone/optimiser.hpp"
 #include "config/deck.hpp"
+#include "kernels/winograd.hpp"
 
 namespace throng {
 namespace {
@@ -78,6 +79,14 @@ class Rehearsal {
         widened ? ceil_div(images_, ceil_div(images_, images_widened_together(layer, input.shape))) : images_;
     flops_ += forward_flops(layer) * (is_backward && layer.input > 0 ? 2 : 1);
 
+    if (takes_winograd(method_, layer, input.shape, images_)) {
+      const int64_t tiles = winograd_groups(layer, input.shape, images_).largest();
+      const int64_t ins = input.shape.channels;
+      const int64_t outs = layer.shape.channels;
+      Block made = take(bytes(result));
+      const Block planes = take((ins * outs + tiles * (ins + outs)) * kernels::winograd::kPlanes * 4);
+      return made;
+    }
     std::vector<Block> copies;
     if (type != method_.type_of(input)) copies.push_back(take(bytes(input, images, type)));
     if (widened && is_backward) copies.push_back(take(bytes(layer, images, type)));

@@ -31,7 +31,7 @@ int64_t widest_norm(const Network& network) {
 
 void execute(const Workbench& bench, Pass& pass, const Instruction& instruction) {
   const Call call{bench, pass, instruction.node, instruction.action == Instruction::Action::kReplay};
-  const Operator& chosen = operator_for(call.layer().kind, bench.method);
+  const Operator& chosen = operator_for(call);
   if (instruction.action == Instruction::Action::kBackward) {
     chosen.backward(call, pass.gradients[call.index]);
     pass.gradients[call.index].reset();

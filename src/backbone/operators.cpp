@@ -175,7 +175,7 @@ void Call::give(int node, at::Tensor gradient) const {
   }
 }
 
-const Operator& operator_for(LayerKind kind, const Method& method) {
+const Operator& operator_for(const Call& call) {
   static const std::map<LayerKind, Operator> operators{
       {LayerKind::kConvolution, kConvolutionOperator},
       {LayerKind::kBatchNorm, kBatchNormOperator},
@@ -195,7 +195,13 @@ const Operator& operator_for(LayerKind kind, const Method& method) {
       {LayerKind::kMaskTokens, {mask_tokens, mask_tokens_backward}},
       {LayerKind::kRestoreTokens, {restore_tokens, restore_tokens_backward}},
   };
-  return kind == LayerKind::kBatchNorm && method.fused ? kFusedNormOperator : operators.at(kind);
+  const Method& method = call.bench.method;
+  const Layer& layer = call.layer();
+  if (layer.kind == LayerKind::kConvolution &&
+      takes_winograd(method, layer, call.input_layer().shape, call.input().size(0))) {
+    return kWinogradOperator;
+  }
+  return layer.kind == LayerKind::kBatchNorm && method.fused ? kFusedNormOperator : operators.at(layer.kind);
 }
 
 }  // namespace throng

@@ -80,12 +80,13 @@ struct Operator {
 };
 
 extern const Operator kConvolutionOperator;
+extern const Operator kWinogradOperator;
 extern const Operator kLinearOperator;
 extern const Operator kAttentionOperator;
 extern const Operator kFusedNormOperator;
 extern const Operator kBatchNormOperator;
 extern const Operator kLayerNormOperator;
 
-const Operator& operator_for(LayerKind kind, const Method& method);
+const Operator& operator_for(const Call& call);
 
 }  // namespace throng

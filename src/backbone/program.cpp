@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "core/units.hpp"
+#include "kernels/winograd.hpp"
 
 #ifdef __aarch64__
 #include <sys/auxv.h>
@@ -154,6 +155,25 @@ Method choose_method(const BackboneSettings& settings, Precision precision, Spac
 int64_t images_widened_together(const Layer& layer, const Shape& input) {
   constexpr int64_t kFloats = 2 * kMiB;
   return std::max<int64_t>(1, kFloats / (layer.shape.size() + input.size()));
+}
+
+bool takes_winograd(const Method& method, const Layer& layer, const Shape& input, int64_t images) {
+  // With few channels the tiles' transforms outweigh the products, and with many or with few tiles the filters' do.
+  constexpr int64_t kFewestChannels = 16;
+  constexpr int64_t kLargestPlane = int64_t{256} * 512;
+  constexpr int64_t kFewestTiles = 64;
+  return method.space == Space::kHost && method.fused && method.product_type_of(layer) == DType::kFloat32 &&
+         layer.kind == LayerKind::kConvolution && layer.kernel == 3 && layer.stride == 1 && layer.padding == 1 &&
+         layer.groups == 1 && layer.bias == kNone &&
+         std::min(input.channels, layer.shape.channels) >= kFewestChannels &&
+         input.channels * layer.shape.channels <= kLargestPlane && input.height >= kernels::winograd::kTile &&
+         winograd_groups(layer, input, images).total() >= kFewestTiles;
+}
+
+Partition winograd_groups(const Layer& layer, const Shape& input, int64_t images) {
+  const int64_t tiles = images * kernels::winograd::tiles_of_image(input.height, input.width);
+  const int64_t together = std::max<int64_t>(256, 32768 / (input.channels + layer.shape.channels));
+  return {tiles, ceil_div(tiles, together)};
 }
 
 Program compile(const Network& network, const Method& method) { return Scheduler(network, method).program(); }

@@ -27,6 +27,11 @@ Method choose_method(const BackboneSettings& settings, Precision precision, Spac
 /// Widened products take so many images at a time, that their fp32 copies stay small.
 int64_t images_widened_together(const Layer& layer, const Shape& input);
 
+/// Whether a convolution of so many images goes faster through Winograd's transforms.
+bool takes_winograd(const Method& method, const Layer& layer, const Shape& input, int64_t images);
+/// The images' tiles, in the groups that are transformed together.
+Partition winograd_groups(const Layer& layer, const Shape& input, int64_t images);
+
 /// A layer, with the next one if that is fused into it. Its output is known by the node's index.
 struct Node {
   int layer = 0;

@@ -151,8 +151,9 @@ void declare_backbone_keys(KeyTable& table, Deck& deck) {
       .operational();
   table
       .choice("backbone.operators", backbone.operators, {"auto", "fused", "stock"},
-              "BatchNorm, PReLU and the residual sum as Throng's fused kernels or as LibTorch's operators. `auto` is "
-              "fused on a CPU, and on a GPU whichever is faster at start-up.")
+              "Throng's kernels (BatchNorm fused with PReLU and the residual sum; on a CPU also Winograd's "
+              "convolution in fp32) or LibTorch's operators. `auto` is fused on a CPU, and on a GPU whichever is "
+              "faster at start-up.")
       .operational();
   table
       .choice("backbone.products", backbone.products, {"auto", "native", "widened"},

@@ -115,4 +115,8 @@ void multiply(const Factor& a, const Factor& b, const Buffer& out, HostProducts 
   }
 }
 
+void add_product(const Factor& a, const Factor& b, const Buffer& out) {
+  multiply_fp32(tensor_of(a), tensor_of(b), as_tensor(out), /*accumulate=*/true, host_products());
+}
+
 }  // namespace throng

@@ -39,4 +39,7 @@ inline bool has_fast_bf16(Space space) { return space == Space::kCuda || host_pr
 /// out = a b. `a` and `b` have one type, and `out` has that or its product_type().
 void multiply(const Factor& a, const Factor& b, const Buffer& out, HostProducts host = host_products());
 
+/// out += a b, all in fp32 on the host.
+void add_product(const Factor& a, const Factor& b, const Buffer& out);
+
 }  // namespace throng

@@ -79,7 +79,7 @@ TEST(Backbone, TheDeepNetworksHaveThePublishedParameterCounts) {
 Deck small_deck(const std::string& arch, const std::vector<std::string>& keys) {
   std::vector<std::string> all{"backbone.arch=" + arch, "data.size=27",   "backbone.embedding=16",
                                "train.batch=8",         "optimizer.lr=1", "optimizer.weight_decay=0"};
-  all.emplace_back(arch == "vit" ? "backbone.widths=[32]" : "backbone.widths=[5,24,40]");
+  all.emplace_back(arch == "vit" ? "backbone.widths=[32]" : "backbone.widths=[5,24,72]");
   all.emplace_back(arch == "vit" ? "backbone.depths=[3]" : "backbone.depths=[1,2,1]");
   all.insert(all.end(), keys.begin(), keys.end());
   return deck_with(all);

@@ -1,0 +1,64 @@
+"""The benchmarks that have a peer."""
+
+from measuring import GIB, MIB, generated, job, ours, peer
+
+
+def beside(name, theirs, mine):
+    seconds = theirs["seconds_per_step"]
+    return f"{name}: {seconds:.3g} s; Throng is {seconds / mine['seconds_per_step']:.2f} x as fast"
+
+
+def backbone(_):
+    """an IR-18 training step, 112 x 112, batch 16, one core"""
+    work = ["--arch", "iresnet18", "--batch", 16, "--steps", 5]
+    mine = ours("bench", "backbone", *work, "--precision", "bf16")
+    yield f"Throng: {mine['seconds_per_step']:.3g} s, {mine['images_per_s']:.1f} images/s"
+    for mode in "eager", "compile":
+        yield beside(f"PyTorch, {mode}", peer("backbone", *work, "--mode", mode, "--warmup", 1), mine)
+    lean = peer("backbone", *work, "--steps", 2, "--warmup", 0, "--allocator", "plain")["step_bytes"]
+    yield f"a step adds {mine['step_bytes'] / MIB:.0f} MiB to Throng, and {lean / MIB:.0f} MiB to eager PyTorch"
+
+
+def head(_):
+    """a head step, 257,488 classes, batch 1,024, rate 0.2, one core"""
+    work = ["--classes", 257488, "--batch", 1024, "--dim", 512, "--rate", 0.2, "--steps", 5]
+    mine = ours("bench", "head", *work, "--precision", "bf16")
+    yield f"Throng: {mine['seconds_per_step']:.3g} s in {mine['peak_bytes'] / GIB:.2f} GiB"
+    yield f"{mine['share_of_product']:.0%} of the plain product's {mine['product_gflops']:.0f} GFLOP/s"
+    theirs = peer("head", *work)
+    yield beside(f"Partial FC, in {theirs['peak_bytes'] / GIB:.2f} GiB", theirs, mine)
+
+
+def training(folder):
+    """whole training from shards: IR-18, 500,000 classes, rate 0.2, batch 128, two ranks"""
+    data = generated(folder, 500_000, 1024, 112)
+    keys = ["backbone.arch=iresnet18", "head.sample_rate=0.2", "train.batch=128", "train.micro_batch=64"]
+    result = ours("train", *job(folder, data, *keys, "train.max_steps=3"), ranks=2)
+    mine = {"seconds_per_step": result["step_seconds"]["median"]}
+    yield f"Throng: {mine['seconds_per_step']:.3g} s in {max(result['peak_bytes']) / GIB:.2f} GiB a rank"
+    theirs = peer("training", "--data", data, "--batch", 128, "--rate", 0.2, "--steps", 3, ranks=2)
+    yield beside(f"DDP and Partial FC, in {theirs['peak_bytes'] / GIB:.2f} GiB a rank", theirs, mine)
+
+
+def retrieval(_):
+    """exact search of 20,480 x 20,480 x 512, one core"""
+    for what, options, name in ("top 10", [], "faiss"), ("ranks in both directions", ["--paired"], "chunks"):
+        mine = ours("bench", "retrieve", "--queries", 20480, "--dim", 512, "--steps", 3, *options)
+        yield f"Throng, {what}: {mine['seconds_per_step']:.3g} s, {mine['gflops']:.0f} GFLOP/s"
+        yield beside(name, peer("retrieval", name, "--rows", 20480, "--dim", 512, "--steps", 3), mine)
+
+
+def two_ranks(folder):
+    """one rank to two with the same work on each: IR-18, 16 images and 50,000 classes a rank"""
+    seconds = []
+    for ranks in 1, 2:
+        keys = ["backbone.arch=iresnet18", "head.sample_rate=0.2", f"train.batch={16 * ranks}", "train.micro_batch=16"]
+        data = generated(folder, 50_000 * ranks, 512, 112)
+        result = ours("train", *job(folder, data, *keys, "train.max_steps=8"), ranks=ranks)
+        seconds.append(result["step_seconds"]["median"])
+        phases = ", ".join(f"{name} {value:.2f}" for name, value in result["ranks"][0]["seconds"].items() if value)
+        yield f"{ranks}: {seconds[-1]:.3g} s ({phases})"
+    yield f"efficiency {seconds[0] / seconds[1]:.0%}"
+
+
+BENCHMARKS = {function.__name__: function for function in (backbone, head, training, retrieval, two_ranks)}

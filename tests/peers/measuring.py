@@ -1,0 +1,52 @@
+"""Starting Throng and its peers for a benchmark."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import ROOT, command
+
+MIB, GIB = 2**20, 2**30
+HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+
+
+def on_cores(count, arguments):
+    """The JSON object that a program prints last, run with a thread a process on the first `count` cores."""
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:count]))
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    done = subprocess.run(
+        ["taskset", "-c", cores, *map(str, arguments)],
+        env=environment | {"OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode != 0:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def ours(*arguments, ranks=1):
+    return on_cores(ranks, command(*arguments, "--json", ranks=ranks))
+
+
+def peer(name, *arguments, ranks=1):
+    """In bf16 where the processor has it. Elsewhere PyTorch imitates bf16, and fp32 is its best."""
+    launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks > 1 else []
+    precision = ["--precision", "bf16" if HAS_BF16 else "fp32"]
+    return on_cores(ranks, [sys.executable, *launcher, ROOT / f"tests/peers/{name}_peer.py", *arguments, *precision])
+
+
+def generated(folder, classes, images, size):
+    data = folder / f"data-{classes}-{images}-{size}"
+    if not data.exists():
+        ours("synth", "--classes", classes, "--images", images, "--size", size, "--out", data, ranks=2)
+    return data
+
+
+def job(folder, data, *keys):
+    """A deck of the defaults and its overrides, with a new run folder."""
+    deck = folder / "deck.toml"
+    deck.write_text("[train]\nepochs = 1000\n")
+    return [deck, f"data.train={data}", f"output={folder / f'run-{len(list(folder.iterdir()))}'}", *keys]
