@@ -12,7 +12,7 @@ namespace throng {
 namespace {
 
 /// HDF5's caches and MPI-IO's buffers.
-constexpr int64_t kLibraryBytes = 16 * kMiB;
+constexpr int64_t kLibraryBytes = 8 * kMiB;
 
 int64_t weight_of(const DatasetInfo& dataset) {
   return dataset.blocks.first_byte.back() + kSampleOverheadBytes * dataset.images;

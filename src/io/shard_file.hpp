@@ -1,5 +1,5 @@
 // One shard of a packed data set: encoded images with their labels, source rows, names and checksums.
-// docs/shard-format.md describes it.
+// docs/formats.md describes it.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The index of a packed data set: the one small file that says what its shards hold. docs/shard-format.md describes it.
+// The index of a packed data set: the one small file that says what its shards hold. docs/formats.md describes it.
 #pragma once
 
 #include <cstdint>

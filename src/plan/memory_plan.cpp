@@ -9,8 +9,8 @@ namespace throng {
 namespace {
 
 // Measured: the libraries' code and tables in a process that has trained.
-constexpr int64_t kProgramBytes = 190 * kMiB;
-constexpr int64_t kBackboneCodeBytes = 40 * kMiB;
+constexpr int64_t kProgramBytes = 150 * kMiB;
+constexpr int64_t kBackboneCodeBytes = 15 * kMiB;
 
 // Allowances, not measurements.
 constexpr int64_t kGpuProgramHostBytes = 3 * kGiB;

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <sys/mman.h>
 
 #include <array>
 
@@ -18,6 +19,17 @@ constexpr std::array kScalarTypes{at::kByte, at::kInt, at::kLong, at::kBFloat16,
 void copy_elements(const Buffer& from, const Buffer& to, bool non_blocking) {
   require(from.size() == to.size(), "a copy's two sides have one size");
   if (to.size() > 0) as_tensor(to).copy_(as_tensor(from.reshaped(to.rows, to.columns)), non_blocking);
+}
+
+/// The head reads its rows all over a large array, and would miss the TLB for nearly each with small pages.
+at::Tensor with_huge_pages(at::Tensor tensor) {
+  constexpr size_t kHugePage = 2 << 20;
+  void* start = tensor.data_ptr();
+  size_t bytes = tensor.nbytes();
+  if (tensor.is_cpu() && std::align(kHugePage, 4 * kHugePage, start, bytes) != nullptr) {
+    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+  return tensor;
 }
 
 }  // namespace
@@ -48,7 +60,7 @@ Buffer as_buffer(const at::Tensor& tensor) {
 }
 
 Array::Array(const Device& device, DType type, int64_t rows, int64_t columns) {
-  auto tensor = std::make_shared<at::Tensor>(at::empty({rows, columns}, tensor_options(device.space, type)).zero_());
+  auto tensor = std::make_shared<at::Tensor>(with_huge_pages(at::empty({rows, columns}, tensor_options(device.space, type))).zero_());
   static_cast<Buffer&>(*this) = as_buffer(*tensor);
   owner_ = std::move(tensor);
 }

@@ -1,4 +1,4 @@
-"""Small pictures for sources, and a packed data set read back with h5py as docs/shard-format.md describes it."""
+"""Small pictures for sources, and a packed data set read back with h5py as docs/formats.md describes it."""
 
 import io
 from collections import namedtuple
