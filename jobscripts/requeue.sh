@@ -47,7 +47,8 @@ requeue() {
   say "Requeueing job $SLURM_JOB_ID"
   trap '' TERM # which the requeue sends to these very commands
   if scontrol requeue "$SLURM_JOB_ID"; then
-    scontrol update JobId="$SLURM_JOB_ID" StartTime=now || true # or Slurm holds it for two minutes
+    # Slurm adds two minutes to a start time that has passed by the time this attempt has ended.
+    scontrol update JobId="$SLURM_JOB_ID" StartTime=now+8 || true
   else
     say "This job cannot be requeued. The same sbatch command resumes it."
   fi

@@ -105,7 +105,9 @@ def as_markdown(rows: list[Row]) -> str:
 
 
 def as_latex(rows: list[Row]) -> str:
-    lines = [" & ".join("".join(LATEX.get(x, x) for x in cell) for cell in line) + r" \\" for line in cells(rows, BRIEF)]
+    lines = [
+        " & ".join("".join(LATEX.get(x, x) for x in cell) for cell in line) + r" \\" for line in cells(rows, BRIEF)
+    ]
     opening = rf"\begin{{tabular}}{{l{'r' * (len(BRIEF) - 2)}l}}"
     return "\n".join([opening, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""])
 

@@ -29,8 +29,8 @@ std::vector<Range> groups_of_images(const Call& call) {
   const int64_t images = call.input().size(0);
   if (call.product_type() == call.output_type()) return {{0, images}};
   const Partition parts(images, ceil_div(images, images_widened_together(call.layer(), call.input_layer().shape)));
-  std::vector<Range> groups;
-  for (int64_t part = 0; part < parts.parts(); ++part) groups.push_back(parts[part]);
+  std::vector<Range> groups(parts.parts());
+  for (int64_t part = 0; part < parts.parts(); ++part) groups[part] = parts[part];
   return groups;
 }
 

@@ -123,6 +123,7 @@ std::vector<int64_t> Communicator::all_to_all(std::span<const std::byte> send, s
   const Spread out(send_bytes, 1);
   require(std::ssize(send_bytes) == size_ && out.total <= std::ssize(send), "the parts of an exchange fit its buffer");
   std::vector<int64_t> receive_bytes(size_);
+  // NOLINTNEXTLINE(mpi-type-mismatch): the check sees through int64_t to long
   check_mpi(MPI_Alltoall(send_bytes.data(), 1, MPI_INT64_T, receive_bytes.data(), 1, MPI_INT64_T, mpi_handle(*this)),
             "MPI_Alltoall");
   const Spread in(receive_bytes, 1);

@@ -124,7 +124,7 @@ class DeckReader {
 
   void assign(const std::string& name, const std::optional<Value>& value, const std::string& origin) {
     const Key* key = table_.find(name);
-    if (key == nullptr) {
+    if (key == nullptr) {  // NOLINT(bugprone-branch-clone): the check cannot tell format strings apart
       problems_.push_back(fmt::format("{} ({}) is not a key. Did you mean {}?", name, origin, nearest_key(name)));
     } else if (!value) {
       problems_.push_back(fmt::format("{} ({}) must be {}.", name, origin, key->expects));

@@ -60,7 +60,8 @@ Buffer as_buffer(const at::Tensor& tensor) {
 }
 
 Array::Array(const Device& device, DType type, int64_t rows, int64_t columns) {
-  auto tensor = std::make_shared<at::Tensor>(with_huge_pages(at::empty({rows, columns}, tensor_options(device.space, type))).zero_());
+  auto tensor = std::make_shared<at::Tensor>(
+      with_huge_pages(at::empty({rows, columns}, tensor_options(device.space, type))).zero_());
   static_cast<Buffer&>(*this) = as_buffer(*tensor);
   owner_ = std::move(tensor);
 }
