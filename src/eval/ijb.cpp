@@ -37,8 +37,8 @@ std::vector<double> score_pairs(const kernels::Rows& rows, const std::vector<int
     std::vector<int64_t> bytes_for(ranks.size());
     bytes_for[0] = std::ssize(bytes);
     ranks.all_to_all(bytes, bytes_for, arrived);
-    const auto* scores = reinterpret_cast<const double*>(arrived.data());
-    all.insert(all.end(), scores, scores + arrived.size() / sizeof(double));
+    const std::span scores(reinterpret_cast<const double*>(arrived.data()), arrived.size() / sizeof(double));
+    all.insert(all.end(), scores.begin(), scores.end());
   }
   return all;
 }

@@ -86,7 +86,7 @@ std::optional<std::vector<int64_t>> elements(std::string_view bytes) {
   std::vector<int64_t> values;
   for (; bytes.size() >= sizeof(T); bytes.remove_prefix(sizeof(T))) {
     T element;
-    std::memcpy(&element, bytes.data(), sizeof(T));
+    bytes.copy(reinterpret_cast<char*>(&element), sizeof(T));
     const std::optional<int64_t> value = whole(element);
     if (!value) return std::nullopt;
     values.push_back(*value);

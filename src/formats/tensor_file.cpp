@@ -35,7 +35,10 @@ void gather(const char* first, const std::vector<int64_t>& shape, const std::vec
   for (To* out = to.data(); out != to.data() + to.size(); out += run) {
     const char* in = first + std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0}) * sizeof(From);
     for (int64_t i = 0; i < run; ++i) out[i] = converted<To, From>(in + i * step);
-    for (size_t axis = index.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = index.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 

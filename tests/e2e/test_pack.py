@@ -116,6 +116,14 @@ def test_a_list_names_its_ambiguity_and_runs_no_command(faces, out):
     assert not (faces / "ran").exists()
 
 
+def test_a_hole_among_numbered_labels_is_no_class(faces, out):
+    labels = ["1"] * 9 + ["1e0", "#N/A", "NaN"]
+    (faces / "list.csv").write_text("".join(f"{name},{label}\n" for name, label in zip(FILES, labels, strict=True)))
+    assert "(line 11: #N/A)" in refused("pack", faces / "list.csv", "--out", out)
+    result = throng("pack", faces / "list.csv", "--out", out, "--on-bad", "skip")
+    assert (result["images"], result["classes"], result["skipped"]) == (10, 1, 2)
+
+
 def test_sources_are_joined_and_rare_classes_dropped(faces, tmp_path):
     more = write_files(tmp_path / "more", {"ana/9.jpg": picture(90), "rare/0.jpg": picture(91)})
 

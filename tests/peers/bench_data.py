@@ -48,7 +48,7 @@ def loader(folder):
     share = cold["bytes_per_s"] / min(cached["bytes_per_s"], disk)
     yield f"20 windows, uncached: {cold['images_per_s']:.0f} images/s, {share:.0%} of the lower of the next two"
     yield f"cached {cached['bytes_per_s'] / MIB:.0f} MiB/s, the disk {disk / MIB:.0f} MiB/s"
-    yield f"peak {cached['peak_bytes'] / MIB:.0f} MiB; for a tenth of the data {epoch(small)['peak_bytes'] / MIB:.0f} MiB"
+    yield f"peak {cached['peak_bytes'] / MIB:.0f} MiB; with a tenth of it {epoch(small)['peak_bytes'] / MIB:.0f} MiB"
 
 
 def long_run(folder):

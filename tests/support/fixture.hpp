@@ -20,7 +20,7 @@ Path scratch_folder();
 
 /// Matches a callable that throws an `E` whose message holds every one of `parts`.
 template <class E = InputError, class... Parts>
-auto fails_with(Parts... parts) {
+auto fails_with(const Parts&... parts) {
   return testing::ThrowsMessage<E>(testing::AllOf(testing::HasSubstr(parts)...));
 }
 

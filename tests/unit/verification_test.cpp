@@ -14,10 +14,10 @@ using testing::ElementsAre;
 
 TEST(Verification, GivesTheGoldenAccuracy) {
   const auto golden = nlohmann::json::parse(read_file("tests/golden/verification.json", "the golden values"));
-  std::vector<double> distances;
-  for (size_t i = 0; i < golden["same"].size(); ++i) {
-    distances.push_back(
-        squared_distance(golden["first"][i].get<std::vector<float>>(), golden["second"][i].get<std::vector<float>>()));
+  std::vector<double> distances(golden["same"].size());
+  for (size_t i = 0; i < distances.size(); ++i) {
+    distances[i] =
+        squared_distance(golden["first"][i].get<std::vector<float>>(), golden["second"][i].get<std::vector<float>>());
   }
   const FoldAccuracy got = ten_fold_accuracy(distances, golden["same"]);
   EXPECT_EQ(nlohmann::json(got.folds), golden["fold_accuracy"]);

@@ -54,6 +54,7 @@ class ListReader {
       : path_(source.location), root_(options.root.empty() ? path_.parent_path() : Path(options.root)) {
     find_path_column();
     find_label_column(options.label_column);
+    has_numbered_labels_ = labels_are_mostly_numbers();
   }
 
   void read(Share share, const Sink& sink) const {
@@ -78,7 +79,7 @@ class ListReader {
 
   /// What lies on the disk decides where a path with spaces begins and ends; failing that, how it is named.
   Fields fields_of(const TableReader& table) const {
-    const Fields found = two_or_more(table, [this](const std::string& text) { return exists(text); });
+    Fields found = two_or_more(table, [this](const std::string& text) { return exists(text); });
     if (found != table.fields() || std::ranges::any_of(found, [this](const std::string& one) { return exists(one); })) {
       return found;
     }
@@ -159,9 +160,24 @@ class ListReader {
         wanted.empty() ? "it is unclear which is the label" : fmt::format("\"{}\" is none of the others", wanted));
   }
 
+  bool labels_are_mostly_numbers() const {
+    size_t rows = 0;
+    size_t numbers = 0;
+    for (TableReader table(path_, "the list"); rows < kRowsThatShowTheLayout && table.next();) {
+      if (table.line() < columns_.first_line) continue;
+      const Fields row = row_of(table);
+      ++rows;
+      numbers += columns_.label < row.size() && parse_integer(row[columns_.label]) ? 1 : 0;
+    }
+    return 5 * numbers >= 4 * rows;
+  }
+
+  Fields row_of(const TableReader& table) const {
+    return table.split_at_spaces() && table.fields().size() != columns_.count ? fields_of(table) : table.fields();
+  }
+
   RawSample read_row(const TableReader& table) const {
-    const Fields row =
-        table.split_at_spaces() && table.fields().size() != columns_.count ? fields_of(table) : table.fields();
+    const Fields row = row_of(table);
     if (row.size() > std::max(columns_.count, columns_.most) || row.size() <= std::max(columns_.path, columns_.label) ||
         row[columns_.path].empty() || row[columns_.label].empty()) {
       return {.name = fmt::format("line {} ({})", table.line(), table.joined(0, table.fields().size())),
@@ -170,6 +186,16 @@ class ListReader {
                              : "the row lacks its path or its label"};
     }
     RawSample sample{.name = normal_name(row[columns_.path]), .label = normal_label(row[columns_.label])};
+    // Among numbers, "NaN" or "#N/A" is a spreadsheet's hole, and would gather strangers in one class.
+    if (has_numbered_labels_ && sample.label.find_first_not_of("0123456789") != std::string::npos) {
+      const std::optional<int64_t> number = parse_integer(sample.label);
+      if (!number) {
+        sample.problem = fmt::format("its label is no whole number, as the list's others are (line {}: {})",
+                                     table.line(), sample.label);
+        return sample;
+      }
+      sample.label = std::to_string(*number);
+    }
     const Path file = locate(root_, row[columns_.path]);
     try {
       sample.bytes = read_image_file(file);
@@ -187,6 +213,7 @@ class ListReader {
   Path root_;
   Fields header_;
   Columns columns_;
+  bool has_numbered_labels_ = false;
 };
 
 }  // namespace
