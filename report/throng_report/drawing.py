@@ -28,6 +28,11 @@ def label(name: str) -> str:
     return f" {name}" if name.startswith("_") else name
 
 
+def one_legend(figure: Figure) -> None:
+    entries = {name: mark for axes in figure.axes for mark, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=len(figure.axes[:2]) + 2, fontsize=7)
+
+
 def finish(axes: Axes, title: str, x: str, y: str, legend: bool = True) -> None:
     axes.set(title=title, xlabel=x, ylabel=y, axisbelow=True)
     axes.grid(alpha=0.3)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .drawing import finish, panels, plain_log_axis
+from .drawing import finish, one_legend, panels, plain_log_axis
 from .runs import Run
 from .series import KINDS, Series
 from .tables import PHASES
@@ -35,7 +35,7 @@ def draw_series(axes: Axes, series: Series, measure: Measure) -> None:
     if series.projected:
         rates = {sound[-1].ranks: sound[-1].images_per_s, **series.projected}
         values = [measure(series, ranks, rate) for ranks, rate in rates.items()]
-        axes.plot(list(rates), values, "--", color=colour, linewidth=1, label="projection, not measured")
+        axes.plot(list(rates), values, "--", color=colour, linewidth=1, label=f"{name}: projected")
 
 
 def against_ranks(all_series: list[Series], y: str, measure: Measure, ideal: Callable[[int], float]) -> Figure:
@@ -48,16 +48,17 @@ def against_ranks(all_series: list[Series], y: str, measure: Measure, ideal: Cal
         for series in chosen:
             draw_series(axes, series, measure)
         plain_log_axis(axes, "x", 2)
-        finish(axes, KINDS[kind], "ranks", y)
+        finish(axes, KINDS[kind], "ranks", y, legend=False)
+    one_legend(figure)
     return figure
 
 
 def speed_up(all_series: list[Series]) -> Figure:
-    """A series' first point lies on the ideal line, so that series which start apart share it."""
+    """The baseline counts as its own number of ranks, and so lies on the ideal line."""
     figure = against_ranks(
         all_series,
-        "speed-up (first point = its ranks)",
-        lambda series, _, rate: series.speed_up(rate) * series.points[0].ranks,
+        "speed-up, in ranks",
+        lambda series, _, rate: series.speed_up(rate) * series.baseline.ranks,
         float,
     )
     for axes in figure.axes:
@@ -85,7 +86,7 @@ def bar_panels(groups: dict[str, list[Run]], y: str, draw: Callable[[Axes, list[
         axes.set_xlim(-0.8, len(runs) - 0.2)
         note = "" if all(run.is_evidence for run in runs) else f" (* {NO_EVIDENCE})"
         finish(axes, title, ("ranks" if by_ranks else "run") + note, y, legend=False)
-    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, fontsize=7)
+    one_legend(figure)
     return figure
 
 

@@ -27,6 +27,7 @@ class Series:
     kind: str
     layout: str
     points: list[Run]  # by rising rank count
+    baseline: Run  # the same for both layouts, so that they can be compared
     projected: dict[int, float] = field(default_factory=dict)  # images/s by rank count
 
     @property
@@ -34,10 +35,10 @@ class Series:
         return f"{self.kind}, {self.layout}"
 
     def speed_up(self, images_per_s: float) -> float:
-        return images_per_s / self.points[0].images_per_s
+        return images_per_s / self.baseline.images_per_s
 
     def efficiency(self, ranks: int, images_per_s: float) -> float:
-        return self.speed_up(images_per_s) * self.points[0].ranks / ranks
+        return self.speed_up(images_per_s) * self.baseline.ranks / ranks
 
 
 def read_link(path: Path) -> Link:
@@ -66,24 +67,25 @@ def kind_of(runs: list[Run]) -> str | None:
 def group_series(runs: list[Run]) -> list[Series]:
     found = []
     for kind in KINDS:
+        baseline = None
         for layout in "shared", "split":
             timed = [run for run in runs if run.is_timed and run.layout == layout]
             unmarked = [run for run in timed if run.series is None]
             points = [run for run in timed if run.series == kind] or (unmarked if kind_of(unmarked) == kind else [])
             if points:
-                found.append(Series(kind, layout, sorted(points, key=lambda run: run.ranks)))
+                points = sorted(points, key=lambda run: run.ranks)
+                baseline = baseline or points[0]
+                found.append(Series(kind, layout, points, baseline))
     return found
 
 
-def projected_images_per_s(base: Run, kind: str, ranks: int, link: Link) -> float | None:
-    """The base's compute, scaled, plus ring collectives of which none is hidden. None if the batch is too small."""
+def modelled_step_s(base: Run, kind: str, ranks: int, link: Link) -> float:
+    """The base's compute, scaled, plus ring collectives of which none is hidden."""
     summary: Json = base.summary
     growth = ranks / base.ranks
     backbones = summary["backbone_ranks"] * growth
     batch = summary["batch"] * (1 if kind == "strong" else growth)
     micro_batches = batch / backbones / summary["micro_batch"]
-    if micro_batches < 1:
-        return None
     images_of_rank = batch / growth / summary["batch"]  # relative to the base's
     phases = base.phases()
     backbone_s = (phases["reading"] + phases["forward"] + phases["backward"]) * images_of_rank + phases["update"]
@@ -92,7 +94,17 @@ def projected_images_per_s(base: Run, kind: str, ranks: int, link: Link) -> floa
     embedding_bytes = batch * base.deck["backbone"]["embedding"] * 4
     backbone_s += 2 * link.ring_pass_s(gradient_bytes, backbones)
     head_s += 2 * link.ring_pass_s(embedding_bytes, ranks, micro_batches)
-    return float(batch / (backbone_s + head_s if base.layout == "shared" else max(backbone_s, head_s)))
+    return float(backbone_s + head_s if base.layout == "shared" else max(backbone_s, head_s))
+
+
+def projected_images_per_s(base: Run, kind: str, ranks: int, link: Link) -> float | None:
+    """What the model leaves unexplained of the base's step stays in every step. None if the batch is too small."""
+    growth = ranks / base.ranks
+    batch = base.summary["batch"] * (1 if kind == "strong" else growth)
+    if batch < base.summary["backbone_ranks"] * growth * base.summary["micro_batch"]:
+        return None
+    unexplained_s = max(0, base.step_s - modelled_step_s(base, kind, base.ranks, link))
+    return float(batch / (modelled_step_s(base, kind, ranks, link) + unexplained_s))
 
 
 def project(series: Series, link: Link, rank_counts: list[int]) -> None:

@@ -102,6 +102,7 @@ void catch_crashes() {
   static std::atomic_flag ending;
   while (ending.test_and_set()) pause();  // another thread is already ending the process
 
+  std::signal(SIGTERM, SIG_IGN);  // which the launcher sends once one rank has gone, and which would hide the status
   const Failure failure = current_failure();
   const int status = static_cast<int>(failure.status);
   const bool may_call_mpi = std::this_thread::get_id() == main_thread || mpi_allows_threads();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 
 #include "comm/failure.hpp"
 #include "comm/mpi.hpp"
@@ -22,6 +23,7 @@ void refuse_world_of_one() {
     const char* value = std::getenv(variable);
     if (value == nullptr) continue;
     if (std::strtol(value, nullptr, 10) <= 1) return;
+    std::this_thread::sleep_for(std::chrono::seconds(3));  // for the others to get here, or they end as killed
     throw InputError(
         "the launcher started {0} tasks ({1}={0}), but MPI made this one a world of one, so each would do the whole "
         "job "

@@ -81,8 +81,8 @@ def test_a_series_is_recognised_projected_and_costed(run, tmp_path):
     first, second, crowded, projected = result["rows"]
     assert (first["series"], second["speed-up"], second["efficiency"]) == ("weak, shared", 1.6, 0.8)
     assert crowded["basis"].startswith("no evidence")
-    ring_s = 2 * 99 * (1e-3 + 1e8 / 100 / 1e9) + 2 * 99 * (1e-3 + 10_000 * 16 * 4 / 100 / 1e9)
-    assert (projected["basis"], projected["images/s"]) == ("projection", pytest.approx(10_000 / (1 + ring_s)))
+    ring_s = 2 * (99 - 7) * (2e-3 + 100 * 16 * 4 / 1e9) + 2 * (99 / 100 - 7 / 8) * 1e8 / 1e9  # beyond that of 8 ranks
+    assert (projected["basis"], projected["images/s"]) == ("projection", pytest.approx(10_000 / (1.25 + ring_s)))
     # 10 epochs at 640 images/s are 10 hours.
     assert result["campaign"] == {"node_hours": 60, "gpu_hours": 240, "storage_bytes": 2_304_000 * 5000 + 15 * 2**30}
     assert "3 runs x 10 hours x 8 GPUs = 240" in (tmp_path / "out/index.html").read_text()

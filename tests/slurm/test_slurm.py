@@ -129,8 +129,8 @@ def test_one_node_is_the_heads(cluster, packed, tmp_path, script, options, varia
 
 
 def machine_file(folder, train):
-    """A machine whose `throng train` is the shell command `train`, and whose other commands do nothing."""
-    (folder / "throng").write_text(f'#!/bin/sh\n[ "$1" != train ] || {{ {train}; }}\n')
+    """A machine whose `throng train` is the shell command `train` on the first task, and which does nothing else."""
+    (folder / "throng").write_text(f'#!/bin/sh\n[ "$1 $SLURM_PROCID" != "train 0" ] || {{ sleep 2; {train}; }}\n')
     (folder / "throng").chmod(0o755)
     (folder / "machine.sh").write_text(f"PATH={folder}:$PATH\n")
     return folder / "machine.sh"
