@@ -22,7 +22,7 @@ def positive(text: str) -> int:
 
 
 def parse_arguments() -> argparse.Namespace:
-    example = "Example: throng-report scaling --out report --runs 6 --images 42474557 --ranks 64"
+    example = "Example: throng-report scaling --out proposal --runs 6 --images 42474557 --ranks 64"
     parser = argparse.ArgumentParser(prog="throng-report", description=__doc__, epilog=example)
     parser.add_argument("folders", nargs="+", type=Path, help="run folders, or folders that hold some")
     parser.add_argument("--out", required=True, type=Path, help="the folder to write")

@@ -8,6 +8,8 @@ namespace {
 struct ChannelMap {
   float gain;
   float offset;
+
+  bool operator==(const ChannelMap&) const = default;
 };
 
 template <class Pixel, class T>
@@ -16,12 +18,33 @@ void normalise_pixels_as(const Buffer& images, const std::array<ChannelMap, 3>& 
   const ChannelMap first = maps[0];
   const ChannelMap middle = maps[1];
   const ChannelMap last = maps[2];
-  const int64_t swap = bgr ? 2 : 0;
-  for_each(
-      "backbone: input", images.size() / 3, KOKKOS_LAMBDA(int64_t i) {
-        out[3 * i] = narrow<T>(static_cast<float>(pixels[3 * i + swap]) * first.gain + first.offset);
-        out[3 * i + 1] = narrow<T>(static_cast<float>(pixels[3 * i + 1]) * middle.gain + middle.offset);
-        out[3 * i + 2] = narrow<T>(static_cast<float>(pixels[3 * i + 2 - swap]) * last.gain + last.offset);
+  if (bgr) {
+    return for_each(
+        "backbone: swapped input", images.size() / 3, KOKKOS_LAMBDA(int64_t i) {
+          out[3 * i] = narrow<T>(static_cast<float>(pixels[3 * i + 2]) * first.gain + first.offset);
+          out[3 * i + 1] = narrow<T>(static_cast<float>(pixels[3 * i + 1]) * middle.gain + middle.offset);
+          out[3 * i + 2] = narrow<T>(static_cast<float>(pixels[3 * i]) * last.gain + last.offset);
+        });
+  }
+  // Value by value, which needs no shuffles.
+  constexpr int64_t kStretch = 3 * 1024;
+  const int64_t total = images.size();
+  const bool alike = first == middle && first == last;
+  for_each_row(
+      "backbone: input", ceil_div(total, kStretch), KOKKOS_LAMBDA(const Lanes& lanes, int64_t piece) {
+        const Pixel* from = pixels + piece * kStretch;
+        T* to = out + piece * kStretch;
+        const int count = static_cast<int>(smaller(total - piece * kStretch, +kStretch));
+        const ChannelMap red = first, green = middle, blue = last;
+        if (alike)
+          return lanes.each(count,
+                            [&](int j) { to[j] = narrow<T>(static_cast<float>(from[j]) * red.gain + red.offset); });
+        lanes.each(count, [&](int j) {
+          const int channel = j % 3;
+          const float gain = channel == 0 ? +red.gain : (channel == 1 ? +green.gain : +blue.gain);
+          const float offset = channel == 0 ? +red.offset : (channel == 1 ? +green.offset : +blue.offset);
+          to[j] = narrow<T>(static_cast<float>(from[j]) * gain + offset);
+        });
       });
 }
 

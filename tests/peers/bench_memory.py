@@ -22,6 +22,7 @@ def many_classes(folder):
     """2,059,906 classes in fp32 and 8 million in bf16; 512 dimensions, rate 0.2, batch 1,024, two ranks"""
     for classes, state in (2_059_906, "fp32"), (8_000_000, "bf16"):
         keys = [*SMALL_BACKBONE, "head.margin=adaface", "head.sample_rate=0.2", f"head.state={state}"]
+        keys += ["head.recompute=true"] if state == "bf16" else []
         data = generated(folder, classes, 2048, 16)
         yield f"{classes:,}: {planned_and_measured(folder, data, *keys, 'train.batch=1024', 'train.micro_batch=512')}"
 
@@ -41,7 +42,7 @@ def plan(folder):
 def waiting(folder):
     """1 + 1 ranks, with a head that costs about a third of the backbone"""
     keys = ["data.size=56", "backbone.widths=[32,64,128,256]", "train.batch=128", "train.micro_batch=32"]
-    data = generated(folder, 125_000, 1024, 56)
+    data = generated(folder, 55_000, 1024, 56)
     result = ours("train", *job(folder, data, *keys, "layout.head_ranks=1", "train.max_steps=7"), ranks=2)
     backbone, head = (rank["seconds"] for rank in result["ranks"])
     yield f"the head costs {head['head'] / (backbone['forward'] + backbone['backward']):.0%} of the backbone"
