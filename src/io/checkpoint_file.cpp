@@ -26,9 +26,11 @@ uint64_t checksum(Range rows, const Buffer& slab) {
   return sum;
 }
 
-std::vector<Range> slabs(Range rows, const h5::Dataset& dataset, DType type) {
-  return chunks(rows,
-                std::max<int64_t>(1, kCheckpointSlabBytes / std::max<int64_t>(1, dataset.columns() * size_of(type))));
+/// Stays in the processor's cache while it is checked and copied.
+constexpr int64_t kReadSlabBytes = 4 * kMiB;
+
+std::vector<Range> slabs(Range rows, const h5::Dataset& dataset, DType type, int64_t bytes) {
+  return chunks(rows, std::max<int64_t>(1, bytes / std::max<int64_t>(1, dataset.columns() * size_of(type))));
 }
 
 Buffer staged(std::vector<std::byte>& memory, Range rows, const h5::Dataset& dataset, DType type) {
@@ -91,20 +93,29 @@ void CheckpointWriter::write(const std::string& name, DType type, const std::vec
                              const RowVisitor& fill) {
   const h5::Dataset dataset = file_->create_dataset(name, type, shape);
   if (ranks_.is_root()) require_space(file_->path(), dataset.rows() * dataset.columns() * size_of(type));
-  std::vector<Range> pieces = slabs(mine, dataset, type);
+  std::vector<Range> pieces = slabs(mine, dataset, type, kCheckpointSlabBytes);
   pieces.resize(ranks_.all_reduce<int64_t>(std::ssize(pieces), Reduction::kMax));
   uint64_t sum = 0;
   for (const Range rows : pieces) {
     const Buffer slab = staged(slab_, rows, dataset, type);
     if (!rows.empty()) fill(rows, slab);
     sum += checksum(rows, slab);
-    explain_failure([&] { dataset.write(rows, slab); });
+    explain_failure([&] {
+      dataset.write(rows, slab);
+      if (pieces.size() > 1) keep_disk_busy();
+    });
     beat();
   }
   if (!mine.empty()) parts_.push_back({name, mine, sum});
   uint64_t total = 0;
   for (const uint64_t part : ranks_.all_gather(sum)) total += part;
   checksums_[name] = {{"sum", total}, {"bf16", type == DType::kBFloat16}};
+}
+
+// Left alone, the system would start on the disk only when its cache is full or the file is whole.
+void CheckpointWriter::keep_disk_busy() {
+  if (syncing_.valid() && syncing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) syncing_.get();
+  if (!syncing_.valid()) syncing_ = std::async(std::launch::async, sync_to_disk, file_->path());
 }
 
 void CheckpointWriter::commit(nlohmann::json header) {
@@ -124,6 +135,7 @@ void CheckpointWriter::commit(nlohmann::json header) {
     // Each node has its own cache to sync, and the reading back costs little while the disk catches up.
     std::future<void> synced = std::async(std::launch::async, sync_to_disk, file_->path());
     if (!reads_back()) throw Error("{} does not read back as it was written. {}", file_->path().string(), kCure);
+    if (syncing_.valid()) syncing_.get();
     synced.get();
   });
   ranks_.agree_on_root([&] { pending_->commit(); });
@@ -170,7 +182,7 @@ uint64_t CheckpointReader::read(const std::string& name, Range rows, const RowVi
   const h5::Dataset dataset = file_.dataset(name);
   std::vector<std::byte> memory;
   uint64_t sum = 0;
-  for (const Range piece : slabs(rows, dataset, stored)) {
+  for (const Range piece : slabs(rows, dataset, stored, kReadSlabBytes)) {
     const Buffer slab = staged(memory, piece, dataset, stored);
     dataset.read(piece, slab);
     sum += checksum(piece, slab);

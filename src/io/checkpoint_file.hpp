@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -41,6 +42,7 @@ class CheckpointWriter {
     uint64_t sum;
   };
 
+  void keep_disk_busy();
   bool reads_back() const;
 
   const Communicator& ranks_;
@@ -49,6 +51,7 @@ class CheckpointWriter {
   nlohmann::json checksums_ = nlohmann::json::object();
   std::vector<Part> parts_;  ///< what this rank wrote
   std::vector<std::byte> slab_;
+  std::future<void> syncing_;
 };
 
 /// Reads on one rank and never communicates, so that a damaged file cannot leave ranks waiting for each other.
