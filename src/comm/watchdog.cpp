@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <future>
 #include <string_view>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/host.hpp"

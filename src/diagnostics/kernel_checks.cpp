@@ -1,5 +1,7 @@
 #include "diagnostics/kernel_checks.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 

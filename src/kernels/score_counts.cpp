@@ -59,8 +59,8 @@ void count_ahead_in_columns_as(const Tile& whole, const Buffer& matches, const B
       "count_ahead_in_columns", ceil_div(tile.gallery.count, kWidth), KOKKOS_LAMBDA(int64_t strip) {
         const int64_t left = strip * kWidth;
         const auto width = static_cast<int>(smaller<int64_t>(kWidth, tile.gallery.count - left));
-        float floor[kWidth];
-        float ceiling[kWidth];
+        float floor[kWidth] = {};
+        float ceiling[kWidth] = {};
         int32_t found[kWidth] = {};
         for (int j = 0; j < width; ++j) {
           floor[j] = tile.floor_of(entries[left + j].score, tile.gallery.screen_norm(left + j));

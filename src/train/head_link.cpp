@@ -1,6 +1,7 @@
 #include "train/head_link.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "comm/mpi_collectives.hpp"
 

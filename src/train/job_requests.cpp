@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "comm/signals.hpp"
 #include "config/deck.hpp"

@@ -1,6 +1,7 @@
 #include "train/training_run.hpp"
 
 #include <thread>
+#include <utility>
 
 #include "backbone/initial_weights.hpp"
 #include "comm/session.hpp"

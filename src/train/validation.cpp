@@ -1,5 +1,7 @@
 #include "train/validation.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
