@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from harness import ROOT, throng
+from harness import ROOT, run, throng
 
 BUILD = Path(shutil.which("throng") or "").resolve().parents[1]
 
@@ -75,3 +76,24 @@ def test_a_job_script_reports_what_is_missing_before_any_step(script, variables,
     assert done.returncode == 2, done.stderr
     for complaint in complaints:
         assert complaint in done.stderr
+
+
+def test_every_command_has_help_with_an_example_and_is_in_the_manual():
+    def listed(*words):
+        return re.findall(r"^  (\w+)  ", run(*words, "--help").stdout.partition("SUBCOMMANDS:")[2], re.MULTILINE)
+
+    commands = [[name] for name in listed() if name != "bench"] + [["bench", name] for name in listed("bench")]
+    assert len(commands) == 18
+    for words in commands:
+        assert "throng" in run(*words, "--help").stdout.partition("Example:")[2], words
+        assert f"| `{words[0]}" in (ROOT / "docs/commands.md").read_text()
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings], anchor

@@ -71,7 +71,7 @@ for action in "$@"; do
       spack -C "$scratch/cpu-only" -e "$environment" test run throng
       ;;
     cuda)
-      printf 'repos:\n  throng: %s\n' "$root/spack/spack_repo/throng" >>"$scratch/config/repos.yaml"
+      printf '  throng: %s\n' "$root/spack/spack_repo/throng" >>"$scratch/config/repos.yaml"
       spack spec throng +cuda cuda_arch=80
       ;;
     *) die "$action is not concretize, install or cuda." ;;
