@@ -72,6 +72,8 @@ for action in "$@"; do
       ;;
     cuda)
       printf '  throng: %s\n' "$root/spack/spack_repo/throng" >>"$scratch/config/repos.yaml"
+      fortran=$(command -v gfortran) || die "PyTorch's BLAS needs a Fortran compiler. Put gfortran on PATH."
+      sed -i "s/'c,c++'/'c,c++,fortran'/; s|^\( *\)cxx: .*|&\n\1fortran: $fortran|" "$scratch/config/packages.yaml"
       spack spec throng +cuda cuda_arch=80
       ;;
     *) die "$action is not concretize, install or cuda." ;;
