@@ -56,7 +56,7 @@ void Screen::scan(const kernels::Rows& columns, bool same_set, const Collect& co
   gallery_.set(columns);
   for (const Range rows : chunks({0, queries_.rows.size()}, tile_rows_)) {
     collect(form(rows, same_set), rows);
-    adapt(rows.size() * columns.size());
+    adapt(rows.size(), columns.size());
   }
 }
 
@@ -79,12 +79,13 @@ kernels::Tile Screen::form(Range rows, bool same_set) {
   return tile;
 }
 
-void Screen::adapt(int64_t pairs) {
+void Screen::adapt(int64_t rows, int64_t columns) {
   const int64_t doubts = to_vector<int64_t>(doubts_)[0] - doubts_so_far_;
   doubts_so_far_ += doubts;
+  const int64_t matches = 2 * std::min(rows, columns);  // a match ties with itself, in both directions, on any screen
   const size_t index = index_of(kind_);
-  if (kind_ != ScreenKind::kExact &&
-      static_cast<double>(doubts) > bearable_doubts(kind_, doubts_.space) * static_cast<double>(pairs)) {
+  if (kind_ != ScreenKind::kExact && static_cast<double>(doubts - matches) >
+                                         bearable_doubts(kind_, doubts_.space) * static_cast<double>(rows * columns)) {
     // A screen that fails at its first tile is left alone for longer each time.
     patience_.at(index + 1) = tiles_of_kind_ == 0 ? 4 * patience_.at(index + 1) : 1;
     kind_ = static_cast<ScreenKind>(index + 1);

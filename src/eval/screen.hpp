@@ -46,7 +46,7 @@ class Screen {
   };
 
   kernels::Tile form(Range rows, bool same_set);
-  void adapt(int64_t pairs);
+  void adapt(int64_t rows, int64_t columns);
 
   ScreenKind cheapest_;
   ScreenKind kind_;
