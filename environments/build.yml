@@ -5,7 +5,7 @@ dependencies:
   - hdf5=1.14.6=mpi_openmpi*
   - openmpi=5
   - gxx_linux-64=14
-  - clangxx=22
+  - clangxx=22.1.0 # as libclang-cpp in lint.yml
   - lld=22
   - sysroot_linux-64=2.34
   - _openmp_mutex=*=*_llvm

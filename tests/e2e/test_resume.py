@@ -52,6 +52,16 @@ def test_a_run_saved_on_four_ranks_goes_on_with_others(data, saved_on_four, copy
     np.testing.assert_allclose(losses(copy_of_run), losses(saved_on_four), rtol=1e-4)
 
 
+def test_the_state_is_restored_identically_on_other_ranks(data, tmp_path):
+    """After one step at this rate every other is skipped, so a job writes back exactly what it read."""
+    job = training(data, tmp_path, "optimizer.lr=1e30", "optimizer.clip=0")
+    saved = arrays(throng(*job, "train.max_steps=1", ranks=4)["checkpoint"])
+    for step, (ranks, head_ranks) in enumerate([(3, 0), (1, 0), (3, 1)], 2):
+        result = throng(*job, f"train.max_steps={step}", f"layout.head_ranks={head_ranks}", ranks=ranks)
+        assert (result["resumed_from"], result["step"]) == (step - 1, step)
+        assert arrays(result["checkpoint"]) == saved
+
+
 def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(data, copy_of_run):
     newest = checkpoints(copy_of_run)[-1]
     content = bytearray(newest.read_bytes())
