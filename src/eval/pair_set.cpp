@@ -4,10 +4,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "comm/gather.hpp"
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
-#include "eval/gather.hpp"
 #include "eval/verification.hpp"
 #include "formats/image_store.hpp"
 

@@ -2,9 +2,9 @@
 
 #include <unordered_map>
 
+#include "comm/gather.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
-#include "eval/gather.hpp"
 
 namespace throng {
 namespace {

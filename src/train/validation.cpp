@@ -6,13 +6,13 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "comm/gather.hpp"
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "data/dataset.hpp"
 #include "data/evaluation_reader.hpp"
 #include "eval/dataset_embedding.hpp"
-#include "eval/gather.hpp"
 #include "eval/retrieval.hpp"
 #include "eval/retrieval_metrics.hpp"
 

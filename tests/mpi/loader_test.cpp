@@ -4,10 +4,10 @@
 #include <numeric>
 #include <set>
 
+#include "comm/gather.hpp"
 #include "core/random.hpp"
 #include "data/evaluation_reader.hpp"
 #include "data/pack/pack.hpp"
-#include "eval/gather.hpp"
 #include "formats/image.hpp"
 #include "support/decks.hpp"
 #include "support/fixture.hpp"

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "comm/gather.hpp"
 #include "eval/all_pairs.hpp"
-#include "eval/gather.hpp"
 #include "eval/retrieval_metrics.hpp"
 #include "eval/roc.hpp"
 #include "support/fixture.hpp"

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "comm/gather.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 
@@ -36,7 +37,7 @@ void BadSamples::add(Piece piece, std::string_view name, std::string_view reason
 
 BadSamples::Summary BadSamples::report(int64_t most_shown, const Path& copy) {
   file_.close();
-  std::vector<Extent> extents = gather_lists(ranks_, extents_);
+  std::vector<Extent> extents = gather_rows(ranks_, extents_);
   Summary summary{ranks_.all_reduce(count_, Reduction::kSum)};
   if (!ranks_.is_root() || summary.count == 0) return summary;
 

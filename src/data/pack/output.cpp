@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <utility>
 
+#include "comm/gather.hpp"
 #include "core/error.hpp"
 #include "formats/names.hpp"
 
@@ -156,7 +157,7 @@ std::vector<DatasetInfo> write_datasets(Spool& spool, const std::vector<Destinat
 
   std::vector<DatasetInfo> written;
   for (size_t output = 0; output < outputs.size(); ++output) {
-    DatasetInfo& info = written.emplace_back(describe(gather_lists(ranks, blocks[output])));
+    DatasetInfo& info = written.emplace_back(describe(gather_rows(ranks, blocks[output])));
     info.folder = outputs[output].folder.folder();
     info.classes = outputs[output].class_names.size();
     info.most_pixels = most_pixels;

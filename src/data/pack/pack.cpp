@@ -6,6 +6,7 @@
 #include <limits>
 #include <numeric>
 
+#include "comm/gather.hpp"
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
@@ -36,7 +37,7 @@ std::vector<Source> agree_on_sources(const Options& options, const Communicator&
   texts = ranks.broadcast(std::move(texts));
   sources.clear();
   size_t at = 0;
-  for (const Shape& shape : gather_lists(ranks, shapes)) {
+  for (const Shape& shape : gather_rows(ranks, shapes)) {
     sources.push_back({shape.kind, texts.substr(at, shape.location_bytes), shape.argument,
                        texts.substr(at + shape.location_bytes, shape.parts_bytes)});
     at += shape.location_bytes + shape.parts_bytes;

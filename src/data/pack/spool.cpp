@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "comm/gather.hpp"
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
@@ -111,7 +112,7 @@ std::deque<int64_t> Spool::number_rows(const std::vector<Destination>& destinati
       mine.push_back({piece, std::count_if(first, first + samples, kept)});
       first += samples;
     }
-    std::vector<PieceSize> all = gather_lists(ranks_, mine);
+    std::vector<PieceSize> all = gather_rows(ranks_, mine);
     std::ranges::sort(all, {}, &PieceSize::piece);
 
     int64_t row = 0;
@@ -150,7 +151,7 @@ void Spool::assign(const std::vector<Destination>& destinations, int outputs) {
   file.close();
   classes_.clear();
   order_.clear();
-  runs_ = gather_lists(ranks_, runs_);
+  runs_ = gather_rows(ranks_, runs_);
   bytes_ = ranks_.all_reduce(bytes_, Reduction::kSum);
 }
 

@@ -34,18 +34,6 @@ struct SpoolSizes {
   int64_t shard_bytes = 256 * kMiB;
 };
 
-/// Every rank's `mine`, in rank order.
-template <class T>
-std::vector<T> gather_lists(const Communicator& ranks, const std::vector<T>& mine) {
-  const std::vector<int64_t> counts = ranks.all_gather(static_cast<int64_t>(mine.size()));
-  size_t total = 0;
-  for (const int64_t count : counts) total += count;
-  std::vector<T> all(total);
-  ranks.all_gather(host_buffer(std::as_bytes(std::span(mine)), sizeof(T)),
-                   host_buffer(std::as_writable_bytes(std::span(all)), sizeof(T)), counts);
-  return all;
-}
-
 /// Holds a run or a shard in memory, and 16 bytes for each of this rank's samples.
 class Spool {
  public:
