@@ -6,7 +6,7 @@
 #include "core/units.hpp"
 #include "head/sharded_head.hpp"
 #include "tensor/device.hpp"
-#include "tensor/product.hpp"
+#include "tensor/int16_product.hpp"
 
 namespace throng {
 namespace {
@@ -30,14 +30,14 @@ class PlainProducts {
     cases_.push_back({random_matrix(device, shape.compute, shape.rows(), shape.width),
                       random_matrix(device, shape.compute, 2 * side, shape.width),
                       Array(device, shape.compute, shape.rows(), 2 * side)});
-    for (const Case& product : cases_) multiply(product.a, transposed(product.b), product.out);
+    for (const Case& product : cases_) multiply_for_training(product.a, transposed(product.b), product.out);
     ranks_.synchronise();
   }
 
   void time_once() {
     for (Case& product : cases_) {
       const Stopwatch clock;
-      multiply(product.a, transposed(product.b), product.out);
+      multiply_for_training(product.a, transposed(product.b), product.out);
       ranks_.synchronise();
       product.rates.push_back(2.0 * static_cast<double>(product.out.size() * product.a.columns) / clock.seconds());
     }

@@ -47,12 +47,24 @@ class Partition {
   int64_t parts_;
 };
 
-/// `range` in pieces of `size`, of which the last may be shorter.
+/// [0, total) in pieces of `size`, of which the last may be shorter.
+class Chunks {
+ public:
+  Chunks(int64_t total, int64_t size) : total_(total), size_(size) {}
+
+  int64_t count() const { return total_ > 0 ? (total_ - 1) / size_ + 1 : 0; }
+  Range operator[](int64_t index) const { return Range{0, size_}.shifted(index * size_).intersect({0, total_}); }
+
+ private:
+  int64_t total_;
+  int64_t size_;
+};
+
+/// The same of any range, as a list.
 inline std::vector<Range> chunks(Range range, int64_t size) {
-  std::vector<Range> pieces;
-  for (int64_t begin = range.begin; begin < range.end; begin += size) {
-    pieces.push_back(range.intersect({begin, begin + size}));
-  }
+  const Chunks all(range.size(), size);
+  std::vector<Range> pieces(all.count());
+  for (int64_t index = 0; index < all.count(); ++index) pieces[index] = all[index].shifted(range.begin);
   return pieces;
 }
 

@@ -5,7 +5,7 @@
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "kernels/class_sampling.hpp"
-#include "tensor/product.hpp"
+#include "tensor/int16_product.hpp"
 
 namespace throng {
 namespace {
@@ -99,14 +99,14 @@ void ShardedHead::sum_centres() {
   for (int64_t index = 0; index < shape_.tiles; ++index) {
     const Tile part = tile(index, {});
     if (!shape_.keeps_tiles) kernels::gather_centres(store_.centres(), part.rows, part.centres);
-    multiply(ones_, part.centres, embedding_product_.first(1));
+    multiply_for_training(ones_, part.centres, embedding_product_.first(1));
     kernels::accumulate({}, embedding_product_.first(1), centre_sum_);
   }
 }
 
 void ShardedHead::exponentiate(const Tile& tile, Range rows) {
   if (!shape_.keeps_tiles) kernels::gather_centres(store_.centres(), tile.rows, tile.centres);
-  multiply(compact_units_.slice(rows), transposed(tile.centres), tile.cosines);
+  multiply_for_training(compact_units_.slice(rows), transposed(tile.centres), tile.cosines);
   kernels::exponentiate_tile(softmax_, samples(rows), tile.slots, tile.cosines, tile.exponentials, tile.maxima);
 }
 
@@ -118,7 +118,7 @@ void ShardedHead::score(int64_t round, Buffer embeddings, Buffer gradient) {
   for (int64_t index = 0; index < shape_.tiles; ++index) {
     const Tile part = tile(index, rows);
     exponentiate(part, rows);
-    multiply(part.exponentials, part.centres, embedding_product_);
+    multiply_for_training(part.exponentials, part.centres, embedding_product_);
     kernels::accumulate(these.partials, embedding_product_, weighted_);
     beat();
   }
@@ -150,7 +150,7 @@ void ShardedHead::update(double lr) {
     const Tile part = tile(index, rows);
     if (!shape_.keeps_tiles) exponentiate(part, rows);
     kernels::weigh_tile(softmax_, samples(rows), part.slots, part.maxima, boost, part.exponentials);
-    multiply(transposed(part.exponentials), compact_units_, centre_gradient_);
+    multiply_for_training(transposed(part.exponentials), compact_units_, centre_gradient_);
     kernels::update_centres(store_.centres(), part.rows, centre_gradient_, step);
     beat();
   }
@@ -191,7 +191,7 @@ std::vector<float> ShardedHead::count_better_classes(Buffer embeddings, std::spa
     for (const Range classes : chunks({0, shape_.mine.size()}, shape_.tile)) {
       kernels::list_rows(classes, part.rows);
       kernels::gather_centres(store_.centres(), part.rows, part.centres);
-      multiply(compact_units_.slice(rows), transposed(part.centres), part.cosines);
+      multiply_for_training(compact_units_.slice(rows), transposed(part.centres), part.cosines);
       kernels::count_better(targets, these.partials, classes, part.cosines, counts);
       beat();
     }

@@ -11,6 +11,9 @@ struct Factor {
   bool is_transposed = false;
 
   Factor(const Buffer& buffer) : matrix(buffer) {}  // NOLINT(google-explicit-constructor): a plain matrix is a factor
+
+  int64_t rows() const { return is_transposed ? matrix.columns : matrix.rows; }
+  int64_t columns() const { return is_transposed ? matrix.rows : matrix.columns; }
 };
 
 inline Factor transposed(const Buffer& matrix) {

@@ -1,8 +1,11 @@
 #include "tensor/product.hpp"
 
+#include <functional>
+
 #include "core/random.hpp"
 #include "support/fixture.hpp"
 #include "tensor/array.hpp"
+#include "tensor/int16_product.hpp"
 
 namespace throng {
 namespace {
@@ -25,7 +28,9 @@ Array as_type(const std::vector<float>& values, int64_t columns, DType type) {
   return array;
 }
 
-void check_product(Shape shape, DType type, bool turn_left, bool turn_right, HostProducts host) {
+using Product = std::function<void(const Factor&, const Factor&, const Buffer&)>;
+
+void check_product(Shape shape, DType type, bool turn_left, bool turn_right, const Product& product) {
   const auto [rows, inner, columns] = shape;
   const std::vector<float> left = small_integers(rows * inner, "left");
   const std::vector<float> right = small_integers(inner * columns, "right");
@@ -33,7 +38,7 @@ void check_product(Shape shape, DType type, bool turn_left, bool turn_right, Hos
   const Array b = as_type(right, turn_right ? inner : columns, type);
   const Array out(test::device(), product_type(a.space, type), rows, columns);
   fill(out, NAN);
-  multiply(turn_left ? transposed(a) : a, turn_right ? transposed(b) : b, out, host);
+  product(turn_left ? transposed(a) : a, turn_right ? transposed(b) : b, out);
 
   const std::vector<float> got = to_vector<float>(out);
   std::vector<float> sampled;
@@ -49,6 +54,22 @@ void check_product(Shape shape, DType type, bool turn_left, bool turn_right, Hos
     sampled.push_back(got[at]);
   }
   EXPECT_EQ(sampled, to_vector<float>(as_type(expected, 1, out.type))) << rows << " x " << inner << " x " << columns;
+}
+
+void check_product(Shape shape, DType type, bool turn_left, bool turn_right, HostProducts host) {
+  check_product(shape, type, turn_left, turn_right,
+                [&](const Factor& a, const Factor& b, const Buffer& out) { multiply(a, b, out, host); });
+}
+
+TEST(Product, InInt16IsExactForSmallIntegers) {
+  for (const Shape shape :
+       {Shape{1, 1, 1}, Shape{3, 701, 1}, Shape{1030, 71, 65}, Shape{65, 2100, 270}, Shape{7, 515, 2070}}) {
+    for (const DType type : {DType::kFloat32, DType::kBFloat16}) {
+      for (int turns = 0; turns < 4; ++turns) {
+        check_product(shape, type, (turns & 1) != 0, (turns & 2) != 0, Product(multiply_in_int16));
+      }
+    }
+  }
 }
 
 TEST(Product, EveryPathSumsInFp32AndRoundsOnce) {
