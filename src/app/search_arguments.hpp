@@ -6,6 +6,7 @@
 #include "app/command.hpp"
 #include "core/units.hpp"
 #include "eval/retrieval.hpp"
+#include "tensor/device.hpp"
 
 namespace throng {
 
@@ -22,19 +23,25 @@ struct SearchArguments {
     arguments.add("--metric", metric, "What a pair scores").one_of({"cosine", "dot"});
     arguments.add("--memory", memory, "The most that a rank may hold, as 2GiB; a larger gallery streams from disk");
     arguments.add("--screen", screen, "The precision of the matrix product, which changes the speed and no result")
-        .one_of({"auto", "bf16", "fp32"});
+        .one_of({"auto", "bf16", "int16", "fp32"});
   }
 
   SweepOptions sweep() const {
     SweepOptions options{.cosine = metric == "cosine"};
     if (!memory.empty()) options.memory_bytes = std::max<int64_t>(parse_bytes(memory, "--memory"), 1);
-    if (screen != "auto") options.screen = screen == "bf16" ? ScreenKind::kBFloat16 : ScreenKind::kFloat32;
+    if (screen == "int16" && space_of_build() != Space::kHost) {
+      throw InputError("--screen int16 is for CPUs, and this build computes on GPUs. Leave it out, or use bf16.");
+    }
+    if (screen == "bf16") options.screen = ScreenKind::kBFloat16;
+    if (screen == "int16") options.screen = ScreenKind::kInt16;
+    if (screen == "fp32") options.screen = ScreenKind::kFloat32;
     return options;
   }
 };
 
 inline nlohmann::json tiles_by_screen(const Retrieval& retrieval) {
-  return {{"bf16", retrieval.tiles[0]}, {"fp32", retrieval.tiles[1]}, {"fp64", retrieval.tiles[2]}};
+  const auto [bf16, int16, fp32, fp64] = retrieval.tiles;
+  return {{"bf16", bf16}, {"int16", int16}, {"fp32", fp32}, {"fp64", fp64}};
 }
 
 }  // namespace throng

@@ -45,7 +45,7 @@ struct Retrieval {
   std::vector<double> r_precision;
   std::vector<double> average_precision;
   bool streamed = false;
-  std::array<int64_t, 3> tiles{};  ///< over all ranks, for each ScreenKind
+  ScreenCounts tiles{};  ///< over all ranks
 };
 
 /// `k`, or the number of rows that can be a query's neighbours if that is less.

@@ -1,25 +1,33 @@
 #include "eval/screen.hpp"
 
-#include "tensor/product.hpp"
-
 namespace throng {
 namespace {
+
+/// A low tile is still in the cache when it is collected. The other products would pack the gallery anew for each.
+constexpr int64_t kInt16TileRows = 256;
 
 /// The share of a tile's pairs above which settling them one by one costs more than the next finer screen does.
 double bearable_doubts(ScreenKind kind, Space space) {
   if (space == Space::kCuda) return kind == ScreenKind::kBFloat16 ? 1e-4 : 1e-2;
-  return kind == ScreenKind::kBFloat16 ? 0.03 : 0.15;
+  return kind == ScreenKind::kFloat32 ? 0.15 : 0.03;
 }
 
 size_t index_of(ScreenKind kind) { return static_cast<size_t>(kind); }
 
 }  // namespace
 
+ScreenKind fastest_screen(Space space) {
+  if (has_fast_bf16(space)) return ScreenKind::kBFloat16;
+  return has_fast_int16() ? ScreenKind::kInt16 : ScreenKind::kFloat32;
+}
+
 double screen_error(ScreenKind kind, int64_t dimensions) {
   if (kind == ScreenKind::kExact) return 0;
-  // Rounding both rows moves each product by 2u + u^2 of its size, and Cauchy-Schwarz bounds the sizes' sum by 1. A sum
-  // in fp32, in any order, adds an ulp for each term, which also covers hardware that truncates.
-  const double rounding = (kind == ScreenKind::kBFloat16 ? 0x1p-8 : 0) + 0x1p-23;
+  // Rounding moves each row by u of its norm, and so by Cauchy-Schwarz their product by 2u + u^2. A sum in fp32, in any
+  // order, adds an ulp for each term, which also covers hardware that truncates.
+  double rounding = 0x1p-23;
+  if (kind == ScreenKind::kBFloat16) rounding += 0x1p-8;
+  if (kind == ScreenKind::kInt16) rounding += int16_rounding(dimensions);
   const double summing = static_cast<double>(dimensions + 1) * 0x1p-23;
   return (1 + rounding) * (1 + rounding) / (1 - summing) - 1;
 }
@@ -34,26 +42,28 @@ void Screen::Operand::set(const kernels::Rows& new_rows) {
 }
 
 Buffer Screen::Operand::as(ScreenKind kind) {
-  const Buffer copy = copies.at(index_of(kind)).first(rows.size());
-  if (!made.at(index_of(kind))) kernels::make_screen_rows(rows, copy);
-  made.at(index_of(kind)) = true;
+  const size_t index = kind == ScreenKind::kBFloat16 ? 0 : 1;
+  const Buffer copy = copies.at(index).first(rows.size());
+  if (!made.at(index)) kernels::make_screen_rows(rows, copy);
+  made.at(index) = true;
   return copy;
 }
 
 Screen::Screen(ScreenKind cheapest, const SweepPlan& plan, int64_t dimensions, const Device& device)
     : cheapest_(cheapest),
       kind_(cheapest),
-      tile_rows_(plan.tile_rows),
+      tile_rows_(cheapest == ScreenKind::kInt16 ? std::min(plan.tile_rows, kInt16TileRows) : plan.tile_rows),
       queries_(plan.block_rows, dimensions, cheapest, device),
       gallery_(plan.tile_columns, dimensions, cheapest, device),
-      screened_(device, DType::kFloat32, plan.tile_rows, plan.tile_columns),
-      exact_(device, DType::kFloat64, plan.tile_rows, plan.tile_columns),
+      screened_(device, DType::kFloat32, tile_rows_, plan.tile_columns),
+      exact_(device, DType::kFloat64, tile_rows_, plan.tile_columns),
       doubts_(device, DType::kInt64, 1) {}
 
 void Screen::set_queries(const kernels::Rows& block) { queries_.set(block); }
 
 void Screen::scan(const kernels::Rows& columns, bool same_set, const Collect& collect) {
   gallery_.set(columns);
+  if (cheapest_ == ScreenKind::kInt16) rounded_gallery_.set(transposed(gallery_.as(cheapest_)));
   for (const Range rows : chunks({0, queries_.rows.size()}, tile_rows_)) {
     collect(form(rows, same_set), rows);
     adapt(rows.size(), columns.size());
@@ -70,6 +80,8 @@ kernels::Tile Screen::form(Range rows, bool same_set) {
   if (kind_ == ScreenKind::kExact) {
     tile.exact = exact_.reshaped(rows.size(), gallery_.rows.size());
     kernels::score_tile(tile);
+  } else if (kind_ == ScreenKind::kInt16) {
+    rounded_gallery_.multiply(queries_.as(kind_).slice(rows), tile.screened);
   } else {
     const Buffer queries = queries_.as(kind_).slice(rows);
     tile.screened.type = product_type(queries.space, queries.type);
@@ -83,15 +95,15 @@ void Screen::adapt(int64_t rows, int64_t columns) {
   const int64_t doubts = to_vector<int64_t>(doubts_)[0] - doubts_so_far_;
   doubts_so_far_ += doubts;
   const int64_t matches = 2 * std::min(rows, columns);  // a match ties with itself, in both directions, on any screen
-  const size_t index = index_of(kind_);
   if (kind_ != ScreenKind::kExact && static_cast<double>(doubts - matches) >
                                          bearable_doubts(kind_, doubts_.space) * static_cast<double>(rows * columns)) {
+    kind_ = kind_ == ScreenKind::kFloat32 ? ScreenKind::kExact : ScreenKind::kFloat32;
     // A screen that fails at its first tile is left alone for longer each time.
-    patience_.at(index + 1) = tiles_of_kind_ == 0 ? 4 * patience_.at(index + 1) : 1;
-    kind_ = static_cast<ScreenKind>(index + 1);
+    int64_t& patience = patience_.at(index_of(kind_));
+    patience = tiles_of_kind_ == 0 ? 4 * patience : 1;
     tiles_of_kind_ = 0;
-  } else if (++tiles_of_kind_ >= patience_.at(index) && kind_ != cheapest_) {
-    kind_ = static_cast<ScreenKind>(index - 1);
+  } else if (++tiles_of_kind_ >= patience_.at(index_of(kind_)) && kind_ != cheapest_) {
+    kind_ = kind_ == ScreenKind::kExact ? ScreenKind::kFloat32 : cheapest_;
     tiles_of_kind_ = 0;
   }
 }

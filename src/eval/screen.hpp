@@ -7,11 +7,18 @@
 #include "eval/sweep_plan.hpp"
 #include "kernels/retrieval.hpp"
 #include "tensor/array.hpp"
+#include "tensor/int16_product.hpp"
 
 namespace throng {
 
-/// From the cheapest to the finest. kExact computes every pair by the definition.
-enum class ScreenKind { kBFloat16, kFloat32, kExact };
+/// From the coarsest to the finest. A search uses at most one of the first two, and kInt16 only on a CPU. kExact
+/// computes every pair by the definition.
+enum class ScreenKind { kBFloat16, kInt16, kFloat32, kExact };
+
+/// A number for each ScreenKind.
+using ScreenCounts = std::array<int64_t, 4>;
+
+ScreenKind fastest_screen(Space space);
 
 /// How far the product of two unit rows may lie from their score, before it is rounded to its own type.
 double screen_error(ScreenKind kind, int64_t dimensions);
@@ -31,7 +38,7 @@ class Screen {
   void scan(const kernels::Rows& columns, bool same_set, const Collect& collect);
 
   /// How many tiles each ScreenKind has formed.
-  const std::array<int64_t, 3>& tiles() const { return tiles_; }
+  const ScreenCounts& tiles() const { return tiles_; }
 
  private:
   /// Rows in the two types that a product takes, each made when first wanted.
@@ -53,14 +60,15 @@ class Screen {
   int64_t tile_rows_;
   Operand queries_;
   Operand gallery_;
+  Int16Factor rounded_gallery_;
   Array screened_;
   Array exact_;
   Array doubts_;
   int64_t doubts_so_far_ = 0;
   /// For each kind: how many tiles it forms before the cheaper one is tried.
-  std::array<int64_t, 3> patience_{1, 1, 1};
+  ScreenCounts patience_{1, 1, 1, 1};
   int64_t tiles_of_kind_ = 0;
-  std::array<int64_t, 3> tiles_{};
+  ScreenCounts tiles_{};
 };
 
 }  // namespace throng

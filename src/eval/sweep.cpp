@@ -8,7 +8,6 @@
 #include "core/log.hpp"
 #include "core/units.hpp"
 #include "tensor/device.hpp"
-#include "tensor/product.hpp"
 
 namespace throng {
 namespace {
@@ -79,9 +78,8 @@ Sweep::Sweep(const Search& search, const SweepOptions& options, int64_t bytes_pe
       share_(plan_.block_rows / search.ranks.size(), staged_values_.columns, type_, search.device),
       block_(plan_.block_rows, staged_values_.columns, type_, search.device),
       segment_(plan_.segment_rows, staged_values_.columns, type_, search.device),
-      screen_(
-          options.screen.value_or(has_fast_bf16(search.device.space) ? ScreenKind::kBFloat16 : ScreenKind::kFloat32),
-          plan_, staged_values_.columns, search.device) {
+      screen_(options.screen.value_or(fastest_screen(search.device.space)), plan_, staged_values_.columns,
+              search.device) {
   require(search.queries.dimensions() == search.gallery.dimensions(), "both sides have the same dimensions");
   require(plan_.block_rows % search.ranks.size() == 0, "a block has equal shares");
   block_.rows.cosine = segment_.rows.cosine = options.cosine;

@@ -14,7 +14,7 @@ namespace throng {
 struct SweepOptions {
   bool cosine = true;
   int64_t memory_bytes = 0;          ///< the most that a rank may hold in all; 0 takes what the device has to spare
-  std::optional<ScreenKind> screen;  ///< the cheapest to use; by default bf16 where that is fast
+  std::optional<ScreenKind> screen;  ///< the cheapest to use; by default the device's fastest
   std::optional<SweepPlan> plan;     ///< instead of the one that suits the memory
 };
 

@@ -37,14 +37,14 @@ SweepPlan plan_sweep(const SweepShape& shape, Space space, int64_t budget_bytes)
     segment = std::min(segment, shard);
     return SweepPlan{block, segment, std::min(tile_rows, block), std::min(tile_columns, segment)};
   };
-  int64_t tile_rows = gpu ? 8192 : 2048;
-  int64_t tile_columns = gpu ? 8192 : 1024;
-  const SweepPlan resident = sized(4 * tile_rows, shard, tile_rows, tile_columns);
+  int64_t tile_rows = gpu ? 8192 : 1024;
+  int64_t tile_columns = gpu ? 8192 : 2048;
+  const SweepPlan resident = sized(4 * tile_columns, shard, tile_rows, tile_columns);
   if (sweep_bytes(shape, resident) <= budget_bytes) return resident;
 
   // A streamed shard is read once for each block, so the memory goes to the queries. A GPU needs far more of them than
   // a core does to hide the reading.
-  for (int64_t block = gpu ? int64_t{1} << 20 : 4 * tile_rows;; block /= 2) {
+  for (int64_t block = gpu ? int64_t{1} << 20 : 4 * tile_columns;; block /= 2) {
     tile_rows = std::min(tile_rows, block);
     tile_columns = std::min(tile_columns, block);
     const SweepPlan streamed = sized(block, tile_columns, tile_rows, tile_columns);

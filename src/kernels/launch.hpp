@@ -72,7 +72,9 @@ void for_each(const char* label, int64_t count, const Body& body) {
 //   sum(n, f)    the sum of the floats f(j), on every lane; f may also write element j
 //   scalar_sum   the same, for an f that a CPU cannot vectorise
 //   max(n, f)    likewise their maximum
+//   count(n, f)  how many of the f(j) are true
 //   once(f)      calls f() on one lane, after all lanes' earlier reads and before their later ones
+// An f should not test j: Clang then loads 16-bit values one at a time, under that test.
 #ifdef THRONG_TEAM_KERNELS
 
 class Lanes {
@@ -105,6 +107,14 @@ class Lanes {
         Kokkos::Max<float>(most));
     team_.team_barrier();
     return most;
+  }
+  template <class F>
+  KOKKOS_INLINE_FUNCTION int count(int size, const F& f) const {
+    int total = 0;
+    Kokkos::parallel_reduce(
+        Kokkos::TeamVectorRange(team_, size), [&](int j, int& part) { part += f(j) ? 1 : 0; }, total);
+    team_.team_barrier();
+    return total;
   }
   template <class F>
   KOKKOS_INLINE_FUNCTION void once(const F& f) const {
@@ -168,6 +178,13 @@ class Lanes {
 #pragma omp simd reduction(max : most)
     for (int j = 0; j < count; ++j) most = larger(ordered(reinterpret_bits<int32_t>(f(j))), most);
     return reinterpret_bits<float>(ordered(most));
+  }
+  template <class F>
+  [[gnu::always_inline]] int count(int size, const F& f) const {
+    int total = 0;
+#pragma omp simd reduction(+ : total)
+    for (int j = 0; j < size; ++j) total += f(j) ? 1 : 0;
+    return total;
   }
   template <class F>
   void once(const F& f) const {

@@ -6,6 +6,8 @@
 namespace throng::kernels {
 namespace {
 
+constexpr float kAboveAll = 3e38F;
+
 /// Puts `entry` in the root's place, and lets it sink.
 KOKKOS_INLINE_FUNCTION void replace_worst(Neighbour* heap, int64_t size, Neighbour entry) {
   int64_t at = 0;
@@ -16,6 +18,21 @@ KOKKOS_INLINE_FUNCTION void replace_worst(Neighbour* heap, int64_t size, Neighbo
     at = child;
   }
   heap[at] = entry;
+}
+
+/// A screened score that a few more than `wanted` of a row's reach, or kAboveAll if the row is hardly longer than that.
+template <class Screened>
+KOKKOS_INLINE_FUNCTION float level_of_best(const Lanes& lanes, const Screened* screened, int columns, int64_t wanted) {
+  if (columns < 2 * wanted) return kAboveAll;
+  float low = -lanes.max(columns, [&](int j) { return -widen(screened[j]); });
+  float high = lanes.max(columns, [&](int j) { return widen(screened[j]); });
+  for (int halving = 0; halving < 12; ++halving) {
+    const float middle = (low + high) / 2;
+    const int reaching = lanes.count(columns, [&](int j) { return widen(screened[j]) >= middle; });
+    (reaching >= wanted ? low : high) = middle;
+    if (wanted <= reaching && reaching <= wanted + wanted / 4) break;
+  }
+  return low;
 }
 
 template <class Screened>
@@ -29,27 +46,36 @@ void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
         const Screened* screened = tile.row(i);
         const double norm = tile.queries.screen_norm(i);
         const int64_t own = tile.same_set ? tile.own_column(i) : -1;
-        float floor = tile.floor_of(heap[0].score, norm);
-        for (int base = 0; base < tile.gallery.count; base += kStrip) {
-          const int width = smaller(kStrip, tile.gallery.count - base);
-          if (lanes.max(width, [&](int j) { return widen(screened[base + j]); }) < floor) continue;
-          lanes.once([&] {
-            int64_t in_vain = 0;
-            for (int j = base; j < base + width; ++j) {
-              if (widen(screened[j]) < floor || j == own) continue;
-              const Neighbour entry{tile.exact_score(i, j),
-                                    2 * (tile.gallery.first + j) + (tile.matches(i, j) ? 1 : 0)};
-              if (entry.beats(heap[0])) {
-                replace_worst(heap, size, entry);
-                floor = tile.floor_of(heap[0].score, norm);
-              } else {
-                ++in_vain;
+        // Offers the list those columns that are screened from `lowest` up to, and without, `limit`.
+        const auto offer = [&](float lowest, float limit) {
+          const auto find_floor = [&] { return larger(tile.floor_of(heap[0].score, norm), lowest); };
+          float floor = find_floor();
+          for (int base = 0; base < tile.gallery.count; base += kStrip) {
+            const int width = smaller(kStrip, tile.gallery.count - base);
+            if (!any_of(lanes, width, [&](int j) { return widen(screened[base + j]) >= floor; })) continue;
+            lanes.once([&] {
+              int64_t in_vain = 0;
+              for (int j = base; j < base + width; ++j) {
+                if (widen(screened[j]) < floor || widen(screened[j]) >= limit || j == own) continue;
+                const Neighbour entry{tile.exact_score(i, j),
+                                      2 * (tile.gallery.first + j) + (tile.matches(i, j) ? 1 : 0)};
+                if (entry.beats(heap[0])) {
+                  replace_worst(heap, size, entry);
+                  floor = find_floor();
+                } else {
+                  ++in_vain;
+                }
               }
-            }
-            tile.add_doubts(in_vain);
-          });
-          floor = tile.floor_of(heap[0].score, norm);  // on every lane
-        }
+              tile.add_doubts(in_vain);
+            });
+            floor = find_floor();  // on every lane
+          }
+        };
+        // An empty list would take most of what comes first, only to drop it again. So the likely best go in first.
+        const bool is_full = heap[0].key != Neighbour::kNobody;
+        const float level = is_full ? kAboveAll : level_of_best(lanes, screened, tile.gallery.count, size + 1);
+        if (level < kAboveAll) offer(level, kAboveAll);
+        offer(-kAboveAll, level);
       });
 }
 

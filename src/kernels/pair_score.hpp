@@ -151,10 +151,16 @@ struct TileView : PairsView {
   }
 };
 
+/// Without a branch, so that loops over it vectorise.
+KOKKOS_FORCEINLINE_FUNCTION bool is_between(float score, float low, float high) {
+  return (static_cast<int>(score >= low) & static_cast<int>(score <= high)) != 0;
+}
+
 /// Whether test(j) holds for any j in [0, count).
 template <class Test>
 KOKKOS_FORCEINLINE_FUNCTION bool any_of(const Lanes& lanes, int count, const Test& test) {
-  return lanes.max(count, [&](int j) { return test(j) ? 1.0F : 0.0F; }) > 0;
+  // A length that the compiler knows needs no loop.
+  return (count == kStrip ? lanes.count(kStrip, test) : lanes.count(count, test)) > 0;
 }
 
 /// Calls visit(j), on one lane and in order, for each j in [0, count) that passes `test`, which few should.

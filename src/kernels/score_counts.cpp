@@ -1,13 +1,12 @@
 // The collectors that count pairs: those ahead of a match, which give its exact rank, and histograms of all of them.
+#include "core/prefetch.hpp"
 #include "kernels/pair_score.hpp"
 
 namespace throng::kernels {
 namespace {
 
-/// Without a branch, so that loops over it vectorise.
-KOKKOS_FORCEINLINE_FUNCTION bool is_between(float score, float low, float high) {
-  return (static_cast<int>(score >= low) & static_cast<int>(score <= high)) != 0;
-}
+/// How many rows ahead a walk down a tile's columns asks for its scores.
+constexpr int kRowsAhead = 8;
 
 template <class Screened>
 void count_ahead_in_rows_as(const Tile& whole, const Buffer& matches, const Buffer& counts) {
@@ -28,9 +27,12 @@ void count_ahead_in_rows_as(const Tile& whole, const Buffer& matches, const Buff
         // These two are touched only under `once`, which always picks the same lane.
         int64_t found = 0;
         int64_t doubts = 0;
-        const float clearly = lanes.sum(columns, [&](int j) { return widen(screened[j]) > ceiling ? 1.0F : 0.0F; });
+        const int perhaps = lanes.count(columns, [&](int j) { return widen(screened[j]) >= floor; });
+        if (perhaps == 0) return;
+        const int clearly = lanes.count(columns, [&](int j) { return widen(screened[j]) > ceiling; });
         for_each_passing(
-            lanes, columns, [&](int j) { return is_between(widen(screened[j]), floor, ceiling); },
+            lanes, perhaps > clearly ? columns : 0,
+            [&](int j) { return is_between(widen(screened[j]), floor, ceiling); },
             [&](int j) {
               found += is_ahead(j) ? 1 : 0;
               ++doubts;
@@ -38,7 +40,7 @@ void count_ahead_in_rows_as(const Tile& whole, const Buffer& matches, const Buff
         lanes.once([&] {
           const int64_t own = tile.own_column(i);
           if (tile.same_set && 0 <= own && own < columns && is_ahead(own)) --found;
-          ahead[i] += static_cast<int64_t>(clearly) + found;
+          ahead[i] += clearly + found;
           tile.add_doubts(doubts);
         });
       });
@@ -69,6 +71,7 @@ void count_ahead_in_columns_as(const Tile& whole, const Buffer& matches, const B
         int64_t doubts = 0;
         for (int64_t i = 0; i < tile.queries.count; ++i) {
           const Screened* screened = tile.row(i) + left;
+          if (i + kRowsAhead < tile.queries.count) prefetch(tile.row(i + kRowsAhead) + left, width);
           int32_t open = 0;
           for (int j = 0; j < width; ++j) {
             const float score = widen(screened[j]);

@@ -73,35 +73,36 @@ void begin(const Softmax& softmax, const Samples& samples, Buffer embeddings, Bu
       });
 }
 
-template <class Cosine, class Exponential>
+template <class Cosine, class Exponential, bool kFilters>
 void exponentiate(const Softmax& softmax, const Samples& samples, Range slots, Buffer cosines, Buffer exponentials,
                   Buffer maxima) {
   const auto targets = matrix<const int32_t>(samples.targets);
   const auto partials = matrix<float>(samples.partials);
-  const auto ins = matrix<const Cosine>(cosines);
+  const auto ins = matrix<Cosine>(cosines);
   const auto outs = matrix<Exponential>(exponentials);
   const auto noted = matrix<float>(maxima);
   const int columns = static_cast<int>(cosines.columns);
-  const float filter = softmax.filter > 0 ? softmax.filter : -kLowest;
   for_each_row(
       "exponentiate_tile", cosines.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
-        const Cosine* in = &ins(row, 0);
+        Cosine* in = &ins(row, 0);
         Exponential* out = &outs(row, 0);
         const int used = static_cast<int>(slots.size());
         const int target = column_of(targets(row, 0), slots);
+        if (target >= 0) lanes.once([&] { in[target] = narrow<Cosine>(-INFINITY); });
         const float scale = softmax.scale;
-        const float threshold = filter;
+        const float filter = softmax.filter;
+        const auto filtered = [&](float cosine, float otherwise) {
+          return kFilters && cosine > filter ? 0 : otherwise;
+        };
+        const auto cosine_of = [&](int j) { return filtered(widen(in[j]), widen(in[j])); };
         const float before = partials(row, kRunningMax);
-        const float most = larger(before, lanes.max(used, [&](int j) {
-          const float cosine = widen(in[j]);
-          return j == target ? kLowest : (cosine > threshold ? 0 : cosine) * scale;
-        }));
+        const float most = larger(before, lanes.max(used, cosine_of) * scale);
         const float sum = lanes.sum(used, [&](int j) {
-          const float cosine = widen(in[j]);
-          const float exponential = j == target ? 0 : exp_of_negative((cosine > threshold ? 0 : cosine) * scale - most);
-          out[j] = narrow<Exponential>(cosine > threshold ? 0 : exponential);
+          const float exponential = exp_of_negative(cosine_of(j) * scale - most);
+          out[j] = narrow<Exponential>(filtered(widen(in[j]), exponential));
           return exponential;
         });
+        if (target >= 0) lanes.once([&] { out[target] = Exponential{}; });
         lanes.each(columns - used, [&](int j) { out[used + j] = Exponential{}; });
         lanes.once([&] {
           const float rescale = expf(before - most);
@@ -188,9 +189,9 @@ void count(Buffer target_slots, Buffer target_scores, Range slots, Buffer cosine
         const int target = column_of(targets(row, 0), slots);
         const float score = scores(row, kTargetCosine);
         // Ties and NaNs count against the sample, so that a collapsed model does not look perfect.
-        const float better = lanes.sum(static_cast<int>(slots.size()),
-                                       [&](int j) { return j == target || widen(in[j]) < score ? 0.0F : 1.0F; });
-        lanes.once([&] { outs(row, 0) += better; });
+        const auto reaches = [&](int j) { return !(widen(in[j]) < score); };
+        const int reaching = lanes.count(static_cast<int>(slots.size()), reaches);
+        lanes.once([&] { outs(row, 0) += static_cast<float>(reaching - (target >= 0 && reaches(target) ? 1 : 0)); });
       });
 }
 
@@ -206,9 +207,10 @@ void exponentiate_tile(const Softmax& softmax, const Samples& samples, Range slo
                        Buffer maxima) {
   with_float_type(exponentials.type, [&](auto value) {
     using Exponential = decltype(value);
-    (cosines.type == DType::kFloat32
-         ? exponentiate<float, Exponential>
-         : exponentiate<Exponential, Exponential>)(softmax, samples, slots, cosines, exponentials, maxima);
+    const bool wide = cosines.type == DType::kFloat32;
+    const auto filtering = wide ? exponentiate<float, Exponential, true> : exponentiate<Exponential, Exponential, true>;
+    const auto plain = wide ? exponentiate<float, Exponential, false> : exponentiate<Exponential, Exponential, false>;
+    (softmax.filter > 0 ? filtering : plain)(softmax, samples, slots, cosines, exponentials, maxima);
   });
 }
 

@@ -55,7 +55,8 @@ void begin_softmax(const Softmax& softmax, const Samples& samples, Buffer embedd
                    Buffer compact);
 
 /// exponentials = exp(logit - running maximum), with the maximum raised first and noted in `maxima`. `slots` are the
-/// tile's columns that hold a class; the rest, the target and what the filter takes become 0. It may work in place.
+/// tile's columns that hold a class; the rest, the target and what the filter takes become 0. It spoils `cosines`, and
+/// may work in place.
 void exponentiate_tile(const Softmax& softmax, const Samples& samples, Range slots, Buffer cosines, Buffer exponentials,
                        Buffer maxima);
 

@@ -40,7 +40,7 @@ struct Case {
     queries = test::hard_set(hardness, rows, dimensions, classes, random.fork(4));
     other = test::hard_set(hardness, matching == Matching::kPaired ? rows : 1 + random.below(5, 2 * most), dimensions,
                            classes, random.fork(6));
-    sweep = {.cosine = random.below(7, 2) == 0, .screen = static_cast<ScreenKind>(random.below(8, 3))};
+    sweep = {.cosine = random.below(7, 2) == 0, .screen = static_cast<ScreenKind>(random.below(8, 4))};
     if (random.below(9, 4) == 0) return;
     sweep.plan = {.block_rows = world().size() * (5 + random.below(10, 20)),
                   .segment_rows = 7 + random.below(11, 80),
@@ -142,7 +142,7 @@ TEST(Retrieval, GivesTheGoldenRanksAndMetrics) {
     for (const auto& row : golden[name]) values.insert(values.end(), row.begin(), row.end());
     return HostEmbeddings(name, values, std::ssize(golden[name][0]));
   };
-  for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kFloat32}) {
+  for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kInt16, ScreenKind::kFloat32}) {
     const Retrieval got = retrieve({side("queries"), side("gallery"), world(), test::device()},
                                    {.sweep = {.cosine = false, .screen = screen}, .matching = Matching::kPaired});
     for (const auto& [direction, ranks] :
@@ -156,15 +156,19 @@ TEST(Retrieval, GivesTheGoldenRanksAndMetrics) {
 }
 
 TEST(Retrieval, TheScreenIsOnlyAsFineAsTheScoresNeed) {
-  const auto tiles = [](Hardness hardness) {
+  const auto tiles = [](Hardness hardness, ScreenKind screen) {
     const HostEmbeddings set = embeddings_of(test::hard_set(hardness, 800, 16, 1, Random(1, "set")));
     const HostEmbeddings copy = set;  // NOLINT(performance-unnecessary-copy-initialization): one object is one set
-    const SweepOptions sweep{.screen = ScreenKind::kBFloat16, .plan = SweepPlan{120, 800, 20, 160}};
+    const SweepOptions sweep{.screen = screen, .plan = SweepPlan{120, 800, 20, 160}};
     return retrieve({set, copy, world(), test::device()}, {.sweep = sweep, .matching = Matching::kPaired}).tiles;
   };
-  EXPECT_THAT(tiles(Hardness::kRandom), testing::ElementsAre(testing::Ge(200), 0, 0));
-  const auto [bf16, fp32, exact] = tiles(Hardness::kCollapsed);
-  EXPECT_GT(exact, 5 * (bf16 + fp32));
+  EXPECT_THAT(tiles(Hardness::kRandom, ScreenKind::kBFloat16), testing::ElementsAre(testing::Ge(200), 0, 0, 0));
+  EXPECT_THAT(tiles(Hardness::kRandom, ScreenKind::kInt16), testing::ElementsAre(0, testing::Ge(200), 0, 0));
+  for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kInt16}) {
+    const auto [bf16, int16, fp32, exact] = tiles(Hardness::kCollapsed, screen);
+    EXPECT_GT(exact, 5 * (bf16 + int16 + fp32));
+    EXPECT_EQ(screen == ScreenKind::kInt16 ? bf16 : int16, 0);
+  }
 }
 
 TEST(Retrieval, AllRanksNameTheFirstRowThatHasNoScore) {

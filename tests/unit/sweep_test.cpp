@@ -5,7 +5,7 @@
 #include "formats/npy.hpp"
 #include "support/fixture.hpp"
 #include "support/plain_retrieval.hpp"
-#include "tensor/product.hpp"
+#include "tensor/int16_product.hpp"
 
 namespace throng {
 namespace {
@@ -19,7 +19,8 @@ RC_GTEST_PROP(Retrieval, ListsAreThoseOfASortOfAllScores, ()) {
                            std::vector<int64_t>(rows)};
   const HostEmbeddings embeddings("set", set.values, dimensions);
   NeighbourLists got;
-  const SweepOptions sweep{.cosine = false, .screen = *rc::gen::element(ScreenKind::kBFloat16, ScreenKind::kFloat32)};
+  const SweepOptions sweep{
+      .cosine = false, .screen = *rc::gen::element(ScreenKind::kBFloat16, ScreenKind::kInt16, ScreenKind::kFloat32)};
   retrieve({embeddings, embeddings, test::world(), test::device()},
            {.sweep = sweep, .k = k, .take = [&](const NeighbourLists& lists) { got = lists; }});
   std::vector<int64_t> expected;
@@ -41,6 +42,19 @@ TEST(Screen, TheBf16BoundHoldsAndIsNearlyReached) {
   const double share =
       (score - to_vector<double>(product)[0]) / score / screen_error(ScreenKind::kBFloat16, kDimensions);
   EXPECT_THAT(share, testing::AllOf(testing::Gt(0.95), testing::Lt(1)));
+}
+
+TEST(Screen, TheInt16BoundHoldsAndIsNearlyReached) {
+  for (const int64_t dimensions : {256, 512, 1536}) {
+    // Just long enough for the coarser of two scales, and each value rounds down by nearly half a step.
+    const auto run = static_cast<double>(std::min<int64_t>(dimensions, 512));
+    const std::vector<float> row(dimensions, static_cast<float>((std::ceil(16000 / std::sqrt(run)) + 0.499) / 16384));
+    const std::vector<float> product(1);
+    multiply_in_int16(host_buffer(row, dimensions), host_buffer(row), host_buffer(product));
+    const double score = test::plain_dot(row.data(), row.data(), dimensions);
+    const double share = (score - product[0]) / score / screen_error(ScreenKind::kInt16, dimensions);
+    EXPECT_THAT(share, testing::AllOf(testing::Gt(0.85), testing::Lt(1))) << dimensions;
+  }
 }
 
 TEST(SweepPlan, KeepsToItsBudgetHoweverLargeTheGallery) {
