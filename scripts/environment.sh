@@ -57,7 +57,8 @@ create_environment() {
 }
 
 create_environment_with_pip() {
-  create_environment "$1" "$2" && { [ -z "${3:-}" ] || "$1/bin/python" -m pip install --quiet --root-user-action=ignore -r "$3"; }
+  create_environment "$1" "$2" || return
+  [ -z "${3:-}" ] || (activate "$1" && python -m pip install --quiet --root-user-action=ignore -r "$3")
 }
 
 # environment NAME: installs environments/NAME.yml, with NAME-requirements.txt if there is one, and prints its prefix.

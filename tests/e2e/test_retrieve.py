@@ -70,7 +70,7 @@ def test_the_neighbours_are_faisss_in_memory_and_streamed(tmp_path):
 
 
 def test_paired_metrics_are_open_clips(tmp_path):
-    from open_clip_train.train import get_clip_metrics
+    from open_clip_train.metrics import get_clip_metrics
 
     theirs = get_clip_metrics(torch.tensor(unit(QUERIES)), torch.tensor(unit(GALLERY)), torch.tensor(1.0))
     files = ["--queries", saved(tmp_path / "q.npy", QUERIES), "--gallery", saved(tmp_path / "g.npy", GALLERY)]

@@ -1,6 +1,10 @@
 """The benchmarks that have a peer."""
 
-from measuring import GIB, MIB, generated, job, ours, peer
+from functools import partial
+
+from bench_data import faces
+from harness import ROOT
+from measuring import GIB, MIB, generated, in_turn, job, on_cores, ours, peer, python_of
 
 
 def beside(name, theirs, mine):
@@ -10,11 +14,14 @@ def beside(name, theirs, mine):
 
 def backbone(_):
     """an IR-18 training step, 112 x 112, batch 16, one core"""
-    work = ["--arch", "iresnet18", "--batch", 16, "--steps", 5]
-    mine = ours("bench", "backbone", *work, "--precision", "bf16")
+    work = ["--arch", "iresnet18", "--batch", 16, "--steps", 3]
+    mine, eager, compiled = in_turn(
+        partial(ours, "bench", "backbone", *work, "--precision", "bf16"),
+        *(partial(peer, "backbone", *work, "--mode", mode, "--warmup", 1) for mode in ("eager", "compile")),
+    )
     yield f"Throng: {mine['seconds_per_step']:.3g} s, {mine['images_per_s']:.1f} images/s"
-    for mode in "eager", "compile":
-        yield beside(f"PyTorch, {mode}", peer("backbone", *work, "--mode", mode, "--warmup", 1), mine)
+    yield beside("PyTorch, eager", eager, mine)
+    yield beside("PyTorch, compiled", compiled, mine)
     lean = peer("backbone", *work, "--steps", 2, "--warmup", 0, "--allocator", "plain")["step_bytes"]
     yield f"a step adds {mine['step_bytes'] / MIB:.0f} MiB to Throng, and {lean / MIB:.0f} MiB to eager PyTorch"
 
@@ -22,10 +29,9 @@ def backbone(_):
 def head(_):
     """a head step, 257,488 classes, batch 1,024, rate 0.2, one core"""
     work = ["--classes", 257488, "--batch", 1024, "--dim", 512, "--rate", 0.2, "--steps", 5]
-    mine = ours("bench", "head", *work, "--precision", "bf16")
+    mine, theirs = in_turn(partial(ours, "bench", "head", *work, "--precision", "bf16"), partial(peer, "head", *work))
     yield f"Throng: {mine['seconds_per_step']:.3g} s in {mine['peak_bytes'] / GIB:.2f} GiB"
     yield f"{mine['share_of_product']:.0%} of the plain product's {mine['product_gflops']:.0f} GFLOP/s"
-    theirs = peer("head", *work)
     yield beside(f"Partial FC, in {theirs['peak_bytes'] / GIB:.2f} GiB", theirs, mine)
 
 
@@ -42,10 +48,29 @@ def training(folder):
 
 def retrieval(_):
     """exact search of 20,480 x 20,480 x 512, one core"""
-    for what, options, name in ("top 10", [], "faiss"), ("ranks in both directions", ["--paired"], "chunks"):
-        mine = ours("bench", "retrieve", "--queries", 20480, "--dim", 512, "--steps", 3, *options)
+    for what, options, name in ("top 10", [], "faiss"), ("ranks in both directions", ["--paired"], "open_clip"):
+        mine, theirs = in_turn(
+            partial(ours, "bench", "retrieve", "--queries", 20480, "--dim", 512, "--steps", 1, *options),
+            partial(peer, "retrieval", name, "--rows", 20480, "--dim", 512, "--steps", 1),
+            rounds=5,
+        )
         yield f"Throng, {what}: {mine['seconds_per_step']:.3g} s, {mine['gflops']:.0f} GFLOP/s"
-        yield beside(name, peer("retrieval", name, "--rows", 20480, "--dim", 512, "--steps", 3), mine)
+        yield beside(name, theirs, mine)
+
+
+def ffcv(folder):
+    """112 x 112 JPEG faces from the page cache to a flipped and normalised batch of 128, one core"""
+    python = python_of("ffcv")
+    if python is None:
+        yield "not measured: FFCV did not install"
+        return
+    work = ["--data", faces(folder, 2), "--batch", 128, "--steps", 200]
+    mine, theirs = in_turn(
+        partial(ours, "bench", "loader", *work),
+        partial(on_cores, 1, [python, ROOT / "tests/peers/loader_peer.py", *work]),
+    )
+    yield f"Throng: {mine['seconds_per_step']:.3g} s, {mine['images_per_s']:.0f} images/s"
+    yield beside("FFCV", theirs, mine)
 
 
 def two_ranks(folder):
@@ -61,4 +86,4 @@ def two_ranks(folder):
     yield f"efficiency {seconds[0] / seconds[1]:.0%}"
 
 
-BENCHMARKS = {function.__name__: function for function in (backbone, head, training, retrieval, two_ranks)}
+BENCHMARKS = {function.__name__: function for function in (backbone, head, training, retrieval, ffcv, two_ranks)}

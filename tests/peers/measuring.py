@@ -38,6 +38,19 @@ def peer(name, *arguments, ranks=1):
     return on_cores(ranks, [sys.executable, *launcher, ROOT / f"tests/peers/{name}_peer.py", *arguments, *precision])
 
 
+def in_turn(*programs, rounds=3):
+    """Each program's median result. They alternate, so that a shared machine's slow minutes fall on all alike."""
+    results = zip(*([program() for program in programs] for _ in range(rounds)), strict=True)
+    return [sorted(runs, key=lambda run: run["seconds_per_step"])[rounds // 2] for runs in results]
+
+
+def python_of(environment):
+    """Installs environments/NAME.yml if need be. None if that fails."""
+    script = 'root=$0; . "$root/scripts/environment.sh"; environment "$1"'
+    done = subprocess.run(["bash", "-c", script, ROOT, environment], stdout=subprocess.PIPE, text=True)
+    return Path(done.stdout.strip()) / "bin/python" if done.returncode == 0 else None
+
+
 def generated(folder, classes, images, size):
     data = folder / f"data-{classes}-{images}-{size}"
     if not data.exists():
