@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "app/command_line.hpp"
+#include "comm/cores.hpp"
 #include "comm/session.hpp"
 #include "comm/signals.hpp"
 #include "core/text.hpp"

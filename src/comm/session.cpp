@@ -1,8 +1,5 @@
 #include "comm/session.hpp"
 
-#include <sched.h>
-
-#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
@@ -64,20 +61,6 @@ bool mpi_allows_threads() {
   int provided = 0;
   check_mpi(MPI_Query_thread(&provided), "MPI_Query_thread");
   return provided == MPI_THREAD_MULTIPLE;
-}
-
-int cores_of_rank(const Communicator& node) {
-  cpu_set_t mine;
-  CPU_ZERO(&mine);
-  sched_getaffinity(0, sizeof(mine), &mine);
-  int sharing = 0;
-  for (cpu_set_t other : node.all_gather(mine)) {
-    CPU_AND(&other, &other, &mine);
-    sharing += CPU_COUNT(&other) > 0 ? 1 : 0;
-  }
-  const char* chosen = std::getenv("OMP_NUM_THREADS");
-  const long cores = chosen != nullptr ? std::strtol(chosen, nullptr, 10) : CPU_COUNT(&mine) / std::max(1, sharing);
-  return static_cast<int>(std::max(1L, cores));
 }
 
 }  // namespace throng

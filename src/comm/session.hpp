@@ -21,8 +21,4 @@ std::string describe_mpi();
 /// Whether threads other than the main one may call MPI.
 bool mpi_allows_threads();
 
-/// How many cores are this rank's: OMP_NUM_THREADS if set, else those it may run on, shared fairly with the ranks of
-/// `node` that may run on them too. Collective.
-int cores_of_rank(const Communicator& node);
-
 }  // namespace throng

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 #include <map>
-#include <thread>
 
+#include "comm/cores.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "diagnostics/bandwidth.hpp"
@@ -72,8 +72,8 @@ std::vector<RankPlace> gather_places(const Communicator& world, const Device& de
   const auto hosts = world.all_gather(host_name());
   const auto devices = world.all_gather(describe(device));
   const auto buses = world.all_gather(gpu.bus_id);
-  const auto counts = world.all_gather(std::array{device.threads, static_cast<int>(std::thread::hardware_concurrency()),
-                                                  gpu.visible, gpu.reachable_peers});
+  const auto counts =
+      world.all_gather(std::array{device.threads, cores_of_node(world.node()), gpu.visible, gpu.reachable_peers});
   std::vector<RankPlace> places;
   for (int rank = 0; rank < world.size(); ++rank) {
     const auto [threads, cores, visible, peers] = counts[rank];

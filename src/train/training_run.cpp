@@ -1,9 +1,9 @@
 #include "train/training_run.hpp"
 
-#include <thread>
 #include <utility>
 
 #include "backbone/initial_weights.hpp"
+#include "comm/cores.hpp"
 #include "comm/session.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
@@ -168,8 +168,6 @@ class TrainingRun {
 
   nlohmann::json summarise() const {
     nlohmann::json summary = statistics_.gather(plan_.layout, world_, peak_bytes(device_));
-    const int ranks_on_host = world_.node().size();
-    const bool crowded = ranks_on_host > static_cast<int>(std::thread::hardware_concurrency());
     std::error_code unreadable;
     const auto checkpoint_bytes = std::filesystem::file_size(checkpoint_, unreadable);
     summary.update({{"step", step_},
@@ -185,7 +183,7 @@ class TrainingRun {
                     {"batch", deck_.train.batch},
                     {"parameters", plan_.costs.parameters},
                     {"nodes", plan_.node_host_bytes.size()},
-                    {"oversubscribed", world_.all_reduce(crowded ? 1 : 0, Reduction::kMax) > 0},
+                    {"oversubscribed", ranks_outnumber_cores(world_)},
                     {"machine",
                      {{"gpu", device_.space == Space::kCuda},
                       {"threads", device_.threads},

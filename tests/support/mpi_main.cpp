@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "comm/cores.hpp"
 #include "comm/mpi.hpp"
 #include "comm/session.hpp"
 #include "kernels/runtime.hpp"

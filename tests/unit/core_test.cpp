@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "core/files.hpp"
+#include "core/host.hpp"
 #include "core/partition.hpp"
 #include "core/random.hpp"
 #include "core/units.hpp"
@@ -9,6 +11,19 @@
 
 namespace throng::test {
 namespace {
+
+TEST(Host, ReadsACoreQuotaOfEitherCgroupVersion) {
+  const Path group = scratch_folder();
+  EXPECT_GT(core_quota_of(group), 1 << 20);
+  write_file(group / "cpu.cfs_period_us", "100000\n");
+  write_file(group / "cpu.cfs_quota_us", "-1\n");
+  write_file(group / "cpu.max", "max 100000\n");
+  EXPECT_GT(core_quota_of(group), 1 << 20);
+  write_file(group / "cpu.cfs_quota_us", "400000\n");
+  EXPECT_EQ(core_quota_of(group), 4);
+  write_file(group / "cpu.max", "150000 100000\n");
+  EXPECT_EQ(core_quota_of(group), 2);
+}
 
 RC_GTEST_PROP(Partition, CoversItsRangeEvenlyAndKnowsTheOwners, ()) {
   const Partition parts(*rc::gen::inRange(0, 200), *rc::gen::inRange(1, 40));
