@@ -21,6 +21,7 @@ struct Lines {
   int width;
   int channels;
   int64_t blocks;
+  int64_t folded;  ///< the first blocks, into which sum_blocks() adds the others
   float* centre;
   float* gain;
   float* offset;
@@ -40,6 +41,7 @@ Lines lines_of(const Norm& norm) {
           static_cast<int>(width),
           static_cast<int>(norm.x.columns),
           blocks,
+          static_cast<int64_t>(std::sqrt(blocks)),
           part(0),
           part(1),
           part(2),
@@ -101,11 +103,19 @@ void sum_blocks(const char* label, const Lines& lines, const Add& add) {
           lanes.each(lines.width, [&](int j) { add(line * width + j, j, first[j], second[j], third[j]); });
         }
       });
+  // A channel's total is one worker's, which would keep a GPU waiting if it had all blocks to add.
+  const int64_t stride = lines.folded * kSums * lines.width;
+  for_each(
+      "norm: fold", stride, KOKKOS_LAMBDA(int64_t first) {
+        double total = 0;
+        for (int64_t at = first; at < lines.blocks * kSums * lines.width; at += stride) total += lines.partial[at];
+        lines.partial[first] = static_cast<float>(total);
+      });
 }
 
 KOKKOS_INLINE_FUNCTION double channel_total(const Lines& lines, int64_t which, int64_t channel) {
   double total = 0;
-  for (int64_t block = 0; block < lines.blocks; ++block) {
+  for (int64_t block = 0; block < lines.folded; ++block) {
     const float* sums = lines.partial + (block * kSums + which) * lines.width;
     for (int64_t j = channel; j < lines.width; j += lines.channels) total += sums[j];
   }
