@@ -71,7 +71,7 @@ load_machine() {
 
 is_heterogeneous() { [ "${SLURM_HET_SIZE:-1}" -gt 1 ]; }
 
-# launch [SRUN_OPTION...] throng ARGUMENT...: one job step, whose status it returns. It runs in the background, since
+# launch [SRUN_OPTION...] COMMAND...: one job step, whose status it returns. It runs in the background, since
 # bash runs a trap only between foreground commands.
 launch() {
   local status

@@ -36,6 +36,12 @@ nodes_for() { echo $((($1 + TASKS_PER_NODE - 1) / TASKS_PER_NODE)); }
 
 on_ranks() { launch --nodes="$(nodes_for "$1")" --ntasks="$1" --ntasks-per-node="$(($1 < TASKS_PER_NODE ? $1 : TASKS_PER_NODE))" "${@:2}"; }
 
+# evict RANKS DATA: drops the shards from the nodes' page caches, where synth or an earlier point left them.
+evict() {
+  launch --nodes="$(nodes_for "$1")" --ntasks="$(nodes_for "$1")" --ntasks-per-node=1 \
+    find "$(realpath -- "$2")" -maxdepth 1 -name 'shard-*.h5' -exec dd if={} iflag=nocache count=0 status=none ';'
+}
+
 # measure_point SERIES LAYOUT RANKS OVERRIDE...
 measure_point() {
   local series=$1 layout=$2 ranks=$3 run=$OUTPUT/$1-$2-$3 heads=0 data=${DATA:-} classes=$CLASSES batch status=0
@@ -51,6 +57,7 @@ measure_point() {
     data=$run/generated
     on_ranks "$ranks" throng synth --classes "$classes" --images $((batch * STEPS)) --size "$SIZE" --out "$data" --force || return
   fi
+  evict "$ranks" "$data" || return
   on_ranks "$ranks" throng train "${DECK:-$root/inputs/webface42m.toml}" "$@" data.train="$data" output="$run" \
     train.batch="$batch" train.micro_batch="$MICRO_BATCH" train.max_steps="$STEPS" layout.head_nodes=0 \
     layout.head_ranks="$heads" 'validation.pairs=[]' 'validation.retrieval=[]' 'validation.classification=[]' || status=$?

@@ -23,13 +23,16 @@ def estimate(campaign: Campaign, runs: list[Run], link: Link | None) -> tuple[di
     if not usable:
         return {}, []
     ranks = campaign.ranks or max(run.ranks for run in usable)
-    measured = [run for run in usable if run.ranks == ranks]
-    base = max(measured or usable, key=lambda run: (run.ranks, run.images_per_s))
+    base = min(usable, key=lambda run: (abs(math.log(run.ranks / ranks)), -run.images_per_s))
     rate, source = base.images_per_s, f"measured by {base.name}"
-    if not measured:
+    if base.ranks != ranks:
+        if base.layout == "split" and base.summary["backbone_ranks"] * ranks < base.ranks:
+            raise InputError(f"{base.name}'s layout has no backbone on {ranks} ranks. Raise --ranks, or measure there.")
         projected = projected_images_per_s(base, "weak", ranks, link) if link else None
         if projected is None:
-            raise InputError(f"no run has {ranks} ranks. To project to them, give --comm, from `throng bench comm`.")
+            raise InputError(
+                f"no run is evidence for {ranks} ranks. To project, give --comm, from `throng bench comm`."
+            )
         rate, source = projected, f"PROJECTED from {base.name}, with the same batch on each rank"
 
     summary = base.summary

@@ -12,7 +12,7 @@ from . import scaling_figures, tables, training_figures
 from .campaign import Campaign, estimate
 from .page import page
 from .runs import InputError, Run, find_runs
-from .series import Link, Series, group_series, project, read_link
+from .series import Link, Series, group_series, outside_series, project, read_link
 
 
 def positive(text: str) -> int:
@@ -57,9 +57,10 @@ def draw(runs: list[Run], all_series: list[Series]) -> dict[str, Figure]:
         figures["learning-rate"] = training_figures.over_steps(trained, "lr", "Learning rate")
         figures["validation"] = training_figures.validation(trained)
         figures["roc"] = training_figures.roc(trained)
-    timed = [run for run in runs if run.is_timed]
-    by_layout = sorted(all_series, key=lambda series: series.layout)
-    if groups := {series.name: series.points for series in by_layout} or ({"": timed} if timed else {}):
+    groups = {series.name: series.points for series in sorted(all_series, key=lambda series: series.layout)}
+    if others := outside_series(runs, all_series):
+        groups["other runs" if groups else ""] = others
+    if groups:
         figures["phases"] = scaling_figures.time_by_phase(groups)
         figures["memory"] = scaling_figures.memory(groups)
     return {name: figure for name, figure in figures.items() if figure}
@@ -76,6 +77,14 @@ def notes_on(runs: list[Run], all_series: list[Series], link: Link | None) -> li
             f"{link.latency_s * 1e6:.1f} microseconds and {link.bytes_per_s / 1e9:.2f} GB/s, as {link.ranks} ranks had "
             + ("within one host. A real network will differ." if link.hosts == 1 else f"on {link.hosts} hosts.")
         )
+    others = outside_series(runs, all_series)
+    if others and len({run.ranks for run in runs if run.is_timed}) > 1:
+        notes.append(
+            f"In no scaling series: {', '.join(run.name for run in others)}. A series' runs share their network, image "
+            "size, precision and sample rate, and either the batch and the micro-batch or the batch of each rank."
+        )
+    cold = [run for run in runs if run.is_timed and not run.summary["warmed_up"]]
+    notes += [f"{run.name} was timed during warm-up, and looks too slow. Give it more steps." for run in cold]
     return notes + [f"{run.name} has no timings until its first job ends." for run in runs if not run.is_timed]
 
 

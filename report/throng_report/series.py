@@ -43,40 +43,49 @@ class Series:
 
 def read_link(path: Path) -> Link:
     found = read_json(path)
-    if not found.get("latency_s") or not found.get("bandwidth_bytes_per_s"):
+    keys = "latency_s", "bandwidth_bytes_per_s", "ranks", "hosts"
+    if not all(isinstance(found.get(key), int | float) and found[key] > 0 for key in keys):
         raise InputError(f"{path} has no latency and bandwidth. Write it with `mpirun -n 2 throng bench comm --json`.")
-    return Link(found["latency_s"], found["bandwidth_bytes_per_s"], found["ranks"], found["hosts"])
+    return Link(*(found[key] for key in keys))
 
 
-def kind_of(runs: list[Run]) -> str | None:
-    """The series that unmarked runs form, if any."""
+def held_constant(kind: str, run: Run) -> str:
+    """What the runs of one series have in common."""
+    deck, summary = run.deck, run.summary
+    work = [deck["backbone"], deck["data"]["size"], deck["train"]["precision"], deck["head"]["sample_rate"]]
+    batch = (
+        [summary["batch"], summary["micro_batch"]] if kind == "strong" else summary["batch"] / summary["backbone_ranks"]
+    )
+    return repr([work, batch, summary["classes"] if kind != "classes" else None])
 
-    def is_constant(values: list[object]) -> bool:
-        return all(value == values[0] for value in values)
 
-    if len({run.ranks for run in runs}) < 2 or not is_constant([run.deck["backbone"] for run in runs]):
-        return None
-    same_classes = is_constant([run.summary["classes"] for run in runs])
-    if same_classes and is_constant([(run.summary["batch"], run.summary["micro_batch"]) for run in runs]):
-        return "strong"
-    if is_constant([run.summary["batch"] / run.summary["backbone_ranks"] for run in runs]):
-        return "weak" if same_classes else "classes"
-    return None
+def recognise(kind: str, runs: list[Run]) -> list[Run]:
+    """The largest series of this kind among runs that are not marked as points."""
+    groups: dict[str, list[Run]] = {}
+    for run in sorted(runs, key=lambda run: run.ranks):
+        group = groups.setdefault(held_constant(kind, run), [])
+        if kind != "classes" or not group or run.summary["classes"] != group[0].summary["classes"]:
+            group.append(run)
+    return max((group for group in groups.values() if group[0].ranks < group[-1].ranks), key=len, default=[])
 
 
 def group_series(runs: list[Run]) -> list[Series]:
+    timed = sorted((run for run in runs if run.is_timed), key=lambda run: run.ranks)
+    unmarked = [run for run in timed if run.series is None]
     found = []
     for kind in KINDS:
+        members = [run for run in timed if run.series == kind] or recognise(kind, unmarked)
         baseline = None
         for layout in "shared", "split":
-            timed = [run for run in runs if run.is_timed and run.layout == layout]
-            unmarked = [run for run in timed if run.series is None]
-            points = [run for run in timed if run.series == kind] or (unmarked if kind_of(unmarked) == kind else [])
-            if points:
-                points = sorted(points, key=lambda run: run.ranks)
+            if points := [run for run in members if run.layout == layout]:
                 baseline = baseline or points[0]
                 found.append(Series(kind, layout, points, baseline))
     return found
+
+
+def outside_series(runs: list[Run], all_series: list[Series]) -> list[Run]:
+    placed = {run.folder for series in all_series for run in series.points}
+    return [run for run in runs if run.is_timed and run.folder not in placed]
 
 
 def modelled_step_s(base: Run, kind: str, ranks: int, link: Link) -> float:

@@ -6,7 +6,7 @@ import io
 import re
 
 from .runs import Run
-from .series import Series
+from .series import Series, outside_series
 
 Row = dict[str, str | int | float]
 
@@ -74,8 +74,7 @@ def rows_of(runs: list[Run], all_series: list[Series]) -> list[Row]:
             ranks, rate = int(row["ranks"]), float(row["images/s"])
             row |= {"series": series.name, "speed-up": series.speed_up(rate)}
             rows.append(row | {"efficiency": series.efficiency(ranks, rate)})
-    placed = {run.folder for series in all_series for run in series.points}
-    return rows + [row_of(run) for run in runs if run.is_timed and run.folder not in placed]
+    return rows + [row_of(run) for run in outside_series(runs, all_series)]
 
 
 def shown(value: str | int | float) -> str:

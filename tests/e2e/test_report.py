@@ -2,12 +2,13 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 import subprocess
 
 import pytest
-from harness import throng
+from harness import PATIENCE_S, command, throng
 from jobs import small_data, training
 
 HOSTILE = "=<b>$_a^|&%"
@@ -104,3 +105,46 @@ def test_what_is_no_run_is_refused(run, tmp_path):
     assert "holds no run" in report(tmp_path, "--out", tmp_path / "out", status=2)
     assert "--comm" in report(run, "--out", tmp_path / "out", "--ranks", 64, status=2)
     assert not (tmp_path / "out").exists()
+
+
+def test_runs_made_by_hand_are_sorted_into_their_series(run, tmp_path):
+    for ranks in 4, 8:
+        point(run, tmp_path / "runs", ranks, 1.0)
+    large = tmp_path / "runs/8"
+    copied(large, tmp_path / "runs/same batch", batch=400)
+    copied(large, tmp_path / "runs/more classes", classes=82)
+    other = copied(large, tmp_path / "runs/other precision", warmed_up=False) / "resolved.toml"
+    other.write_text(re.sub(r"precision = .*", 'precision = "bf16"', other.read_text()))
+    rows = report(tmp_path / "runs", "--out", tmp_path / "out")["rows"]
+
+    assert [(row.get("series"), row["run"]) for row in rows] == [
+        ("strong, shared", "4"),
+        ("strong, shared", "same batch"),
+        ("weak, shared", "4"),
+        ("weak, shared", "8"),
+        ("classes, shared", "4"),
+        ("classes, shared", "more classes"),
+        (None, "other precision"),
+    ]
+    page = (tmp_path / "out/index.html").read_text()
+    assert "In no scaling series: other precision." in page
+    assert "other precision was timed during warm-up" in page
+
+
+def test_a_campaign_is_projected_from_the_nearest_point(run, tmp_path):
+    for ranks in 4, 64:
+        point(run, tmp_path / "runs", ranks, 1.0)
+    comm = tmp_path / "comm.json"
+    comm.write_text(json.dumps({"latency_s": 1e-6, "bandwidth_bytes_per_s": 1e10, "ranks": 8, "hosts": 2}))
+    report(tmp_path / "runs", "--out", tmp_path / "out", "--comm", comm, "--ranks", 8)
+    assert "PROJECTED from 4," in (tmp_path / "out/campaign.txt").read_text()
+    comm.write_text(json.dumps({"latency_s": "low", "bandwidth_bytes_per_s": 1e10}))
+    assert "bench comm" in report(tmp_path / "runs", "--out", tmp_path / "again", "--comm", comm, status=2)
+
+
+def test_ranks_confined_to_one_core_are_no_evidence(run, tmp_path):
+    core = str(min(os.sched_getaffinity(0)))
+    job = training(run.parent / "data", tmp_path / "run", "train.max_steps=4")
+    subprocess.run(["mpirun", "-n", "2", "taskset", "-c", core, *command(*job)], check=True, timeout=PATIENCE_S)
+    rows = report(run, tmp_path / "run", "--out", tmp_path / "out")["rows"]
+    assert [row["basis"] for row in rows] == ["measured", "no evidence: more ranks than cores"]
