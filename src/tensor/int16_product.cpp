@@ -151,7 +151,11 @@ void multiply_in_int16(const Factor& a, const Factor& b, const Buffer& out) {
 
 void multiply_for_training(const Factor& a, const Factor& b, const Buffer& out) {
   const bool widens = out.type == DType::kBFloat16 && !has_fast_bf16(out.space) && b.rows() > 0;
-  widens&& has_fast_int16() ? multiply_in_int16(a, b, out) : multiply(a, b, out);
+  if (widens && has_fast_int16()) {
+    multiply_in_int16(a, b, out);
+  } else {
+    multiply(a, b, out);
+  }
 }
 
 struct Int16Factor::Parts {

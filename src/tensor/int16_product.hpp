@@ -15,8 +15,7 @@ namespace throng {
 /// Whether this build's instructions make it faster than fp32. It is correct in any build.
 bool has_fast_int16();
 
-/// out = a b, on the host. Each is fp32 or bf16. A row or column that is not
-/// finite spoils all of its results.
+/// out = a b, on the host. Each is fp32 or bf16. A row or column that is not finite spoils all of its results.
 void multiply_in_int16(const Factor& a, const Factor& b, const Buffer& out);
 
 /// As multiply(), but in int16 where a CPU would widen bf16. A result's typical error, 3e-5 of the norms of its row and
