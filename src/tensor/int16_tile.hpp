@@ -34,7 +34,7 @@ using Vector [[gnu::vector_size(4 * kLanes)]] = uint32_t;
 /// Adds the dot product of each lane's two pairs to its sum.
 [[gnu::always_inline]] inline void add_products(Vector& sums, const Vector& a, const Vector& b) {
 #if defined(__AVX512VNNI__)
-  sums = Vector(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));  // Clang splits the intrinsic in two, at half the rate
 #elif defined(__AVX2__)
   sums += Vector(_mm256_madd_epi16(__m256i(a), __m256i(b)));
   asm("" : "+x"(sums));  // or the compiler regroups an unrolled loop's sums, and runs out of registers
