@@ -4,7 +4,7 @@ namespace throng {
 namespace {
 
 /// A low tile is still in the cache when it is collected. The other products would pack the gallery anew for each.
-constexpr int64_t kInt16TileRows = 256;
+constexpr int64_t kInt16TileRows = 128;
 
 /// The share of a tile's pairs above which settling them one by one costs more than the next finer screen does.
 double bearable_doubts(ScreenKind kind, Space space) {

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "core/prefetch.hpp"
 #include "kernels/launch.hpp"
 #include "kernels/retrieval.hpp"
 
@@ -41,6 +42,9 @@ KOKKOS_INLINE_FUNCTION void dot_products(const T* const (&left)[kLeft], const T*
       }
     }
   }
+#ifndef __CUDA_ARCH__
+  asm("" : "+m"(sums));  // or Clang takes the vectors' width from the tree below, which ends in pairs
+#endif
   for (int a = 0; a < kLeft; ++a) {
     for (int b = 0; b < kRight; ++b) {
       double quarter[4];
@@ -55,6 +59,7 @@ KOKKOS_INLINE_FUNCTION void dot_products(const T* const (&left)[kLeft], const T*
 
 template <class T>
 KOKKOS_INLINE_FUNCTION double dot_product(const T* left, const T* right, int length) {
+  prefetch(right, length);
   double out[1][1];
   dot_products<1, 1, T>({left}, {right}, length, out);
   return out[0][0];

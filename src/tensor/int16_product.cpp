@@ -17,6 +17,8 @@ constexpr int64_t kBlockRows = 1024;
 constexpr int64_t kBlockColumns = 2048;
 /// The side of one task's results, whose factors stay in the second cache.
 constexpr int64_t kTaskSide = 256;
+/// One factor's panel stays in the first cache while the other's pass by: the right one, unless it would fill it.
+constexpr bool kKeepsRightPanel = kTileColumns * kRun * sizeof(int16_t) <= 16384;
 
 /// Kept between calls.
 struct Room {
@@ -63,21 +65,29 @@ struct Run {
     }
   }
 
+  [[gnu::always_inline]] void do_tile(Range down, Range across) const {
+    for (int64_t row = down.begin; row < down.end; ++row) {
+      prefetch(out.at(row, across.begin), kTileColumns);
+      if (earlier.first != nullptr) prefetch(earlier.at(row, across.begin), kTileColumns);
+    }
+    int16::TileSums sums;
+    int16::multiply_tile(rows.panel(down.begin), columns.panel(across.begin), pairs, sums);
+    if (across.size() == kTileColumns) {
+      store(sums, down.begin, across.begin, down.size(), kTileColumns);  // a width that the compiler knows
+    } else {
+      store(sums, down.begin, across.begin, down.size(), across.size());
+    }
+  }
+
   void do_task(Range down, Range across) const {
-    for (int64_t left = across.begin; left < across.end; left += kTileColumns) {
-      for (int64_t top = down.begin; top < down.end; top += kTileRows) {
-        const int64_t height = std::min<int64_t>(kTileRows, down.end - top);
-        for (int64_t i = 0; i < height; ++i) {
-          prefetch(out.at(top + i, left), kTileColumns);
-          if (earlier.first != nullptr) prefetch(earlier.at(top + i, left), kTileColumns);
-        }
-        int16::TileSums sums;
-        int16::multiply_tile(rows.panel(top), columns.panel(left), pairs, sums);
-        if (left + kTileColumns <= across.end) {
-          store(sums, top, left, height, kTileColumns);  // a width that the compiler knows
-        } else {
-          store(sums, top, left, height, across.end - left);
-        }
+    const Chunks high(down.size(), kTileRows);
+    const Chunks wide(across.size(), kTileColumns);
+    const int64_t kept_panels = kKeepsRightPanel ? wide.count() : high.count();
+    const int64_t passing_panels = kKeepsRightPanel ? high.count() : wide.count();
+    for (int64_t kept = 0; kept < kept_panels; ++kept) {
+      for (int64_t passing = 0; passing < passing_panels; ++passing) {
+        do_tile(high[kKeepsRightPanel ? passing : kept].shifted(down.begin),
+                wide[kKeepsRightPanel ? kept : passing].shifted(across.begin));
       }
     }
   }
