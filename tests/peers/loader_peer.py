@@ -4,8 +4,8 @@ FFCV gets the shards' own JPEG bytes, so both decode the same files. Its compila
 """
 
 import argparse
-import itertools
 import json
+import math
 import time
 from pathlib import Path
 
@@ -59,7 +59,8 @@ def main():
     )
     sum(1 for _ in loader)
     start = time.perf_counter()
-    steps = sum(1 for _ in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), options.steps))
+    # Whole epochs: Python hangs at its exit if FFCV's thread is still decoding.
+    steps = sum(1 for _ in range(math.ceil(options.steps / len(loader))) for _ in loader)
     print(json.dumps({"seconds_per_step": (time.perf_counter() - start) / steps}))
 
 

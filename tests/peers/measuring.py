@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from harness import ROOT, command
 
 MIB, GIB = 2**20, 2**30
+LONGEST_RUN = "20m"
 HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
@@ -17,13 +19,13 @@ def on_cores(count, arguments):
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:count]))
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     done = subprocess.run(
-        ["taskset", "-c", cores, *map(str, arguments)],
+        ["timeout", "--verbose", "--foreground", "--kill-after=10", LONGEST_RUN, "taskset", "-c", cores, *map(str, arguments)],
         env=environment | {"OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
     )
     if done.returncode != 0:
-        sys.exit(done.stderr)
+        sys.exit(f"{done.stderr}\nThis failed: {shlex.join(map(str, arguments))}")
     return json.loads(done.stdout.splitlines()[-1])
 
 
