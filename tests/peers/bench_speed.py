@@ -1,6 +1,7 @@
 """The benchmarks that have a peer."""
 
 from functools import partial
+from pathlib import Path
 
 from bench_data import faces
 from harness import ROOT
@@ -35,14 +36,21 @@ def head(_):
     yield beside(f"Partial FC, in {theirs['peak_bytes'] / GIB:.2f} GiB", theirs, mine)
 
 
+def trained(folder, data, *keys, ranks):
+    """IR-18 at a sample rate of 0.2. The run's checkpoint is removed."""
+    result = ours("train", *job(folder, data, "backbone.arch=iresnet18", "head.sample_rate=0.2", *keys), ranks=ranks)
+    Path(result["checkpoint"]).unlink()
+    return result | {"seconds_per_step": result["step_seconds"]["median"]}
+
+
 def training(folder):
     """whole training from shards: IR-18, 500,000 classes, rate 0.2, batch 128, two ranks"""
     data = generated(folder, 500_000, 1024, 112)
-    keys = ["backbone.arch=iresnet18", "head.sample_rate=0.2", "train.batch=128", "train.micro_batch=64"]
-    result = ours("train", *job(folder, data, *keys, "train.max_steps=3"), ranks=2)
-    mine = {"seconds_per_step": result["step_seconds"]["median"]}
-    yield f"Throng: {mine['seconds_per_step']:.3g} s in {max(result['peak_bytes']) / GIB:.2f} GiB a rank"
-    theirs = peer("training", "--data", data, "--batch", 128, "--rate", 0.2, "--steps", 3, ranks=2)
+    mine, theirs = in_turn(
+        partial(trained, folder, data, "train.batch=128", "train.micro_batch=64", "train.max_steps=3", ranks=2),
+        partial(peer, "training", "--data", data, "--batch", 128, "--rate", 0.2, "--steps", 3, ranks=2),
+    )
+    yield f"Throng: {mine['seconds_per_step']:.3g} s in {max(mine['peak_bytes']) / GIB:.2f} GiB a rank"
     yield beside(f"DDP and Partial FC, in {theirs['peak_bytes'] / GIB:.2f} GiB a rank", theirs, mine)
 
 
@@ -65,9 +73,10 @@ def ffcv(folder):
         yield "not measured: FFCV did not install"
         return
     work = ["--data", faces(folder, 2), "--batch", 128, "--steps", 200]
+    pool = "NUMBA_THREADING_LAYER=omp"  # on one core, the default of TBB can hang at Python's exit
     mine, theirs = in_turn(
         partial(ours, "bench", "loader", *work),
-        partial(on_cores, 1, [python, ROOT / "tests/peers/loader_peer.py", *work]),
+        partial(on_cores, 1, ["env", pool, python, ROOT / "tests/peers/loader_peer.py", *work]),
     )
     yield f"Throng: {mine['seconds_per_step']:.3g} s, {mine['images_per_s']:.0f} images/s"
     yield beside("FFCV", theirs, mine)
@@ -75,15 +84,16 @@ def ffcv(folder):
 
 def two_ranks(folder):
     """one rank to two with the same work on each: IR-18, 16 images and 50,000 classes a rank"""
-    seconds = []
-    for ranks in 1, 2:
-        keys = ["backbone.arch=iresnet18", "head.sample_rate=0.2", f"train.batch={16 * ranks}", "train.micro_batch=16"]
-        data = generated(folder, 50_000 * ranks, 512, 112)
-        result = ours("train", *job(folder, data, *keys, "train.max_steps=8"), ranks=ranks)
-        seconds.append(result["step_seconds"]["median"])
+
+    def on(ranks):
+        keys = [f"train.batch={16 * ranks}", "train.micro_batch=16", "train.max_steps=8"]
+        return trained(folder, generated(folder, 50_000 * ranks, 512, 112), *keys, ranks=ranks)
+
+    one, two = in_turn(partial(on, 1), partial(on, 2))
+    for result in one, two:
         phases = ", ".join(f"{name} {value:.2f}" for name, value in result["ranks"][0]["seconds"].items() if value)
-        yield f"{ranks}: {seconds[-1]:.3g} s ({phases})"
-    yield f"efficiency {seconds[0] / seconds[1]:.0%}"
+        yield f"{len(result['ranks'])}: {result['seconds_per_step']:.3g} s ({phases})"
+    yield f"efficiency {one['seconds_per_step'] / two['seconds_per_step']:.0%}"
 
 
 BENCHMARKS = {function.__name__: function for function in (backbone, head, training, retrieval, ffcv, two_ranks)}

@@ -59,7 +59,6 @@ def main():
     )
     sum(1 for _ in loader)
     start = time.perf_counter()
-    # Whole epochs: Python hangs at its exit if FFCV's thread is still decoding.
     steps = sum(1 for _ in range(math.ceil(options.steps / len(loader))) for _ in loader)
     print(json.dumps({"seconds_per_step": (time.perf_counter() - start) / steps}))
 

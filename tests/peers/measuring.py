@@ -19,7 +19,17 @@ def on_cores(count, arguments):
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:count]))
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     done = subprocess.run(
-        ["timeout", "--verbose", "--foreground", "--kill-after=10", LONGEST_RUN, "taskset", "-c", cores, *map(str, arguments)],
+        [
+            "timeout",
+            "--verbose",
+            "--foreground",
+            "--kill-after=10",
+            LONGEST_RUN,
+            "taskset",
+            "-c",
+            cores,
+            *map(str, arguments),
+        ],
         env=environment | {"OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
