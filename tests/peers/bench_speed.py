@@ -1,10 +1,12 @@
 """The benchmarks that have a peer."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 from bench_data import faces
-from harness import ROOT
+from harness import ROOT, command
 from measuring import GIB, MIB, generated, in_turn, job, on_cores, ours, peer, python_of
 
 
@@ -89,11 +91,18 @@ def two_ranks(folder):
         keys = [f"train.batch={16 * ranks}", "train.micro_batch=16", "train.max_steps=8"]
         return trained(folder, generated(folder, 50_000 * ranks, 512, 112), *keys, ranks=ranks)
 
-    one, two = in_turn(partial(on, 1), partial(on, 2))
+    def backbones(count):
+        """The slowest of so many that run at once, and share nothing but the machine."""
+        work = command("bench", "backbone", "--arch", "iresnet18", "--batch", 16, "--precision", "bf16", "--json")
+        with ThreadPoolExecutor(count) as pool:
+            return max(pool.map(on_cores, [count] * count, [work] * count), key=itemgetter("seconds_per_step"))
+
+    one, two, alone, together = in_turn(*(partial(work, count) for work in (on, backbones) for count in (1, 2)))
     for result in one, two:
         phases = ", ".join(f"{name} {value:.2f}" for name, value in result["ranks"][0]["seconds"].items() if value)
         yield f"{len(result['ranks'])}: {result['seconds_per_step']:.3g} s ({phases})"
     yield f"efficiency {one['seconds_per_step'] / two['seconds_per_step']:.0%}"
+    yield f"and of two backbones that never communicate: {alone['seconds_per_step'] / together['seconds_per_step']:.0%}"
 
 
 BENCHMARKS = {function.__name__: function for function in (backbone, head, training, retrieval, ffcv, two_ranks)}
