@@ -11,7 +11,7 @@ from .series import KINDS, Series
 from .tables import PHASES
 
 LAYOUTS = {"shared": ("C0", "head on every rank"), "split": ("C1", "head on its own ranks")}
-NO_EVIDENCE = "more ranks than cores: no evidence"
+NO_EVIDENCE = "more ranks or threads than cores: no evidence"
 PHASE_NAMES = {"communication": "exposed communication"}
 
 Measure = Callable[[Series, int, float], float]

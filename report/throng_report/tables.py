@@ -52,7 +52,7 @@ def row_of(run: Run) -> Row:
         "step s": run.step_s,
         "images/s": run.images_per_s,
         "peak GiB": max(summary["peak_bytes"]) / 2**30,
-        "basis": "measured" if run.is_evidence else "no evidence: more ranks than cores",
+        "basis": "measured" if run.is_evidence else "no evidence: more ranks or threads than cores",
         **{f"step {share} s": summary["step_seconds"][share] for share in ("p10", "p90")},
         **{f"{phase} s": run.phases()[phase] for phase in PHASES},
         "checkpoint s": summary["checkpoint_seconds"],

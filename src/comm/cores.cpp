@@ -41,13 +41,13 @@ int cores_of_node(const Communicator& node) {
   return static_cast<int>(std::min<int64_t>(cores_allowed_to_any(node), host_core_quota()));
 }
 
-bool ranks_outnumber_cores(const Communicator& world) {
+bool threads_outnumber_cores(const Communicator& world, int threads) {
   const std::vector<std::string> machines = world.all_gather(machine_id());
   const auto first_on_mine = std::ranges::find(machines, machines[world.rank()]) - machines.begin();
   const Communicator machine = world.split(static_cast<int>(first_on_mine));
   const Communicator node = world.node();
-  const int spare_on_node = cores_of_node(node) - node.size();
-  const int spare_on_machine = cores_allowed_to_any(machine) - machine.size();
+  const int spare_on_node = cores_of_node(node) - node.all_reduce(threads, Reduction::kSum);
+  const int spare_on_machine = cores_allowed_to_any(machine) - machine.all_reduce(threads, Reduction::kSum);
   return world.all_reduce(std::min(spare_on_node, spare_on_machine), Reduction::kMin) < 0;
 }
 

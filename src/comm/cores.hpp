@@ -12,7 +12,7 @@ int cores_of_rank(const Communicator& node);
 /// How many the ranks of `node` may use between them.
 int cores_of_node(const Communicator& node);
 
-/// Whether that is too few on any machine. Nodes that are containers on one machine count together.
-bool ranks_outnumber_cores(const Communicator& world);
+/// Whether that is too few anywhere for each rank's `threads`. Nodes that are containers on one machine count together.
+bool threads_outnumber_cores(const Communicator& world, int threads);
 
 }  // namespace throng

@@ -183,7 +183,7 @@ class TrainingRun {
                     {"batch", deck_.train.batch},
                     {"parameters", plan_.costs.parameters},
                     {"nodes", plan_.node_host_bytes.size()},
-                    {"oversubscribed", ranks_outnumber_cores(world_)},
+                    {"oversubscribed", threads_outnumber_cores(world_, device_.threads)},
                     {"machine",
                      {{"gpu", device_.space == Space::kCuda},
                       {"threads", device_.threads},

@@ -142,9 +142,11 @@ def test_a_campaign_is_projected_from_the_nearest_point(run, tmp_path):
     assert "bench comm" in report(tmp_path / "runs", "--out", tmp_path / "again", "--comm", comm, status=2)
 
 
-def test_ranks_confined_to_one_core_are_no_evidence(run, tmp_path):
+@pytest.mark.parametrize(("ranks", "threads"), [("2", "1"), ("1", "2")])
+def test_ranks_or_threads_confined_to_one_core_are_no_evidence(run, tmp_path, ranks, threads):
     core = str(min(os.sched_getaffinity(0)))
     job = training(run.parent / "data", tmp_path / "run", "train.max_steps=4")
-    subprocess.run(["mpirun", "-n", "2", "taskset", "-c", core, *command(*job)], check=True, timeout=PATIENCE_S)
+    confined = ["mpirun", "-n", ranks, "env", f"OMP_NUM_THREADS={threads}", "taskset", "-c", core]
+    subprocess.run([*confined, *command(*job)], check=True, timeout=PATIENCE_S)
     rows = report(run, tmp_path / "run", "--out", tmp_path / "out")["rows"]
-    assert [row["basis"] for row in rows] == ["measured", "no evidence: more ranks than cores"]
+    assert [row["basis"] for row in rows] == ["measured", "no evidence: more ranks or threads than cores"]
