@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import ROOT, command
 
 MIB, GIB = 2**20, 2**30
-LONGEST_RUN = "20m"
+TIME_LIMIT = ["timeout", "--verbose", "--foreground", "--kill-after=10", "20m"]
 HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
@@ -19,17 +19,7 @@ def on_cores(count, arguments):
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:count]))
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     done = subprocess.run(
-        [
-            "timeout",
-            "--verbose",
-            "--foreground",
-            "--kill-after=10",
-            LONGEST_RUN,
-            "taskset",
-            "-c",
-            cores,
-            *map(str, arguments),
-        ],
+        [*TIME_LIMIT, "taskset", "-c", cores, *map(str, arguments)],
         env=environment | {"OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
