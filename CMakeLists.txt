@@ -22,7 +22,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Layers.cmake)
 
-foreach(layer core config plan comm kernels tensor io formats data backbone head eval train diagnostics app)
+foreach(layer core config plan comm device kernels io formats data optim tower weights search objective eval
+    train run diagnostics app)
   add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Install.cmake)

@@ -2,9 +2,14 @@ add_library(throng_options INTERFACE)
 target_include_directories(throng_options INTERFACE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(throng_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
 
-# For code that only steers or checks: the time goes into compiling it, not into running it.
-add_library(throng_unoptimised INTERFACE)
-target_compile_options(throng_unoptimised INTERFACE -O0 -U_FORTIFY_SOURCE)
+# The C library then checks the sizes of buffers, which it can do only in optimised code. A level that the compiler or
+# the flags have set already stays.
+include(CheckCXXSourceCompiles)
+set(CMAKE_TRY_COMPILE_CONFIGURATION Release)
+check_cxx_source_compiles("#if !(_FORTIFY_SOURCE > 0)\n#error\n#endif\nint main() {}" THRONG_FLAGS_FORTIFY)
+if(NOT THRONG_FLAGS_FORTIFY)
+  target_compile_options(throng_options INTERFACE "$<$<NOT:$<CONFIG:Debug>>:SHELL:-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2>")
+endif()
 
 # For the loops that have to vectorise. Nothing here lets the compiler reorder a sum that no pragma marks.
 add_library(throng_vectorised INTERFACE)

@@ -26,5 +26,6 @@ dependencies:
   - libpng=1.6
   - libwebp-base=1
   - libarchive=3
+  - icu
   - python=3.12
   - matplotlib-base=3

@@ -1,6 +1,10 @@
 find_package(GTest 1.12 REQUIRED)
 find_package(rapidcheck REQUIRED)
 
+# The tests' own code takes far longer to optimise than to run. None of it is installed.
+add_library(throng_unoptimised INTERFACE)
+target_compile_options(throng_unoptimised INTERFACE "SHELL:-O0 -Wp,-U_FORTIFY_SOURCE")
+
 # throng_test_program(NAME FOLDER MAIN LIBRARIES...): every source in FOLDER as one GoogleTest program.
 function(throng_test_program name folder main)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)

@@ -1,5 +1,5 @@
 find_package(CLI11 2.3 REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(throng ${sources})
-target_link_libraries(throng PRIVATE throng_diagnostics throng_options throng_unoptimised CLI11::CLI11)
+target_link_libraries(throng PRIVATE throng_diagnostics throng_options CLI11::CLI11)
 throng_precompile(throng nlohmann/json.hpp)

@@ -1,14 +1,14 @@
 #include <cmath>
 
 #include "app/command.hpp"
-#include "backbone/cost.hpp"
-#include "backbone/replica.hpp"
 #include "comm/collectives.hpp"
 #include "config/deck.hpp"
 #include "core/random.hpp"
 #include "core/timer.hpp"
-#include "tensor/array.hpp"
-#include "tensor/device.hpp"
+#include "device/array.hpp"
+#include "device/device.hpp"
+#include "tower/native/cost.hpp"
+#include "tower/replica.hpp"
 
 namespace throng {
 namespace {

@@ -1,8 +1,8 @@
 #include "app/command.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
-#include "tensor/device.hpp"
-#include "train/bandwidth.hpp"
+#include "device/device.hpp"
+#include "run/logs/bandwidth.hpp"
 
 namespace throng {
 namespace {

@@ -5,10 +5,10 @@
 #include "core/random.hpp"
 #include "core/timer.hpp"
 #include "core/units.hpp"
-#include "head/sharded_head.hpp"
-#include "tensor/device.hpp"
-#include "tensor/device_timer.hpp"
-#include "tensor/int16_product.hpp"
+#include "device/cpu/int16_product.hpp"
+#include "device/device.hpp"
+#include "device/device_timer.hpp"
+#include "objective/classes/sharded_head.hpp"
 
 namespace throng {
 namespace {

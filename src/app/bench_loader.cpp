@@ -3,12 +3,12 @@
 #include "config/deck.hpp"
 #include "core/timer.hpp"
 #include "data/dataset.hpp"
-#include "data/loader.hpp"
-#include "formats/image.hpp"
+#include "data/load/loader.hpp"
+#include "device/array.hpp"
+#include "device/device.hpp"
+#include "formats/images/image.hpp"
 #include "io/shard_file.hpp"
-#include "kernels/activations.hpp"
-#include "tensor/array.hpp"
-#include "tensor/device.hpp"
+#include "kernels/network/activations.hpp"
 
 namespace throng {
 namespace {

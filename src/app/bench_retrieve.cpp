@@ -2,8 +2,8 @@
 #include "core/host.hpp"
 #include "core/random.hpp"
 #include "core/timer.hpp"
-#include "eval/retrieval_metrics.hpp"
-#include "tensor/device.hpp"
+#include "device/device.hpp"
+#include "eval/retrieval/retrieval_metrics.hpp"
 
 namespace throng {
 namespace {

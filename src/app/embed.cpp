@@ -1,7 +1,7 @@
 #include "app/embedding_arguments.hpp"
 #include "core/text.hpp"
-#include "eval/dataset_embedding.hpp"
-#include "tensor/device.hpp"
+#include "device/device.hpp"
+#include "eval/embed/dataset_embedding.hpp"
 
 namespace throng {
 namespace {

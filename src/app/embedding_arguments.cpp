@@ -1,7 +1,7 @@
 #include "app/embedding_arguments.hpp"
 
-#include "backbone/import.hpp"
 #include "core/activity.hpp"
+#include "weights/import.hpp"
 
 namespace throng {
 

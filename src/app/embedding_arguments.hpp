@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "app/model_arguments.hpp"
-#include "eval/image_embedder.hpp"
+#include "eval/embed/image_embedder.hpp"
 
 namespace throng {
 

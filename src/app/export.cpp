@@ -1,10 +1,10 @@
-#include "backbone/export.hpp"
+#include "weights/export.hpp"
 
 #include "app/model_arguments.hpp"
-#include "backbone/import.hpp"
-#include "backbone/recognise.hpp"
-#include "eval/dataset_embedding.hpp"
-#include "eval/trained_head.hpp"
+#include "eval/embed/dataset_embedding.hpp"
+#include "objective/classes/trained_head.hpp"
+#include "weights/import.hpp"
+#include "weights/recognise.hpp"
 
 namespace throng {
 namespace {

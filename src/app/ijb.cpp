@@ -1,10 +1,10 @@
-#include "eval/ijb.hpp"
+#include "eval/ijb/ijb.hpp"
 
 #include "app/embedding_arguments.hpp"
 #include "core/timer.hpp"
-#include "eval/open_set.hpp"
-#include "eval/roc.hpp"
-#include "tensor/device.hpp"
+#include "device/device.hpp"
+#include "eval/ijb/open_set.hpp"
+#include "eval/pairs/roc.hpp"
 
 namespace throng {
 namespace {

@@ -8,8 +8,8 @@
 #include "core/text.hpp"
 #include "data/dataset.hpp"
 #include "data/dataset_check.hpp"
-#include "data/loader.hpp"
-#include "formats/image.hpp"
+#include "data/load/loader.hpp"
+#include "formats/images/image.hpp"
 #include "io/checkpoint_file.hpp"
 
 namespace throng {

@@ -1,7 +1,7 @@
 #include "app/command.hpp"
 #include "app/home.hpp"
-#include "backbone/initial_weights.hpp"
 #include "config/deck.hpp"
+#include "weights/initial_weights.hpp"
 
 namespace throng {
 namespace {

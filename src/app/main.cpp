@@ -7,9 +7,9 @@
 #include "comm/session.hpp"
 #include "comm/signals.hpp"
 #include "core/text.hpp"
+#include "device/device.hpp"
 #include "diagnostics/placement.hpp"
 #include "kernels/runtime.hpp"
-#include "tensor/device.hpp"
 
 namespace throng {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "app/command.hpp"
-#include "backbone/embedder.hpp"
+#include "tower/embedder.hpp"
 
 namespace throng {
 

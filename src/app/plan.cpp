@@ -4,14 +4,14 @@
 #include "app/command.hpp"
 #include "app/home.hpp"
 #include "app/plan_hours.hpp"
-#include "backbone/initial_weights.hpp"
 #include "core/host.hpp"
 #include "core/units.hpp"
+#include "device/device.hpp"
 #include "plan/advice.hpp"
 #include "plan/traffic.hpp"
-#include "tensor/device.hpp"
-#include "train/checkpoint_choice.hpp"
-#include "train/job_plan.hpp"
+#include "run/planning/checkpoint_choice.hpp"
+#include "run/planning/job_plan.hpp"
+#include "weights/initial_weights.hpp"
 
 namespace throng {
 namespace {

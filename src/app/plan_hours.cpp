@@ -6,7 +6,7 @@
 #include <cmath>
 #include <vector>
 
-#include "train/job_plan.hpp"
+#include "run/planning/job_plan.hpp"
 
 namespace throng {
 namespace {

@@ -3,13 +3,13 @@
 #include "app/search_arguments.hpp"
 #include "core/activity.hpp"
 #include "core/log.hpp"
-#include "eval/all_pairs.hpp"
-#include "eval/dataset_embedding.hpp"
-#include "eval/neighbour_file.hpp"
-#include "eval/retrieval_metrics.hpp"
-#include "eval/roc.hpp"
-#include "eval/search_files.hpp"
-#include "tensor/device.hpp"
+#include "device/device.hpp"
+#include "eval/embed/dataset_embedding.hpp"
+#include "eval/pairs/all_pairs.hpp"
+#include "eval/pairs/roc.hpp"
+#include "eval/retrieval/neighbour_file.hpp"
+#include "eval/retrieval/retrieval_metrics.hpp"
+#include "eval/retrieval/search_files.hpp"
 
 namespace throng {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "app/command.hpp"
 #include "core/units.hpp"
-#include "eval/retrieval.hpp"
-#include "tensor/device.hpp"
+#include "device/device.hpp"
+#include "search/retrieval.hpp"
 
 namespace throng {
 

@@ -1,4 +1,4 @@
-#include "data/synth.hpp"
+#include "data/synth/synth.hpp"
 
 #include "app/command.hpp"
 

@@ -1,6 +1,6 @@
 #include "app/embedding_arguments.hpp"
-#include "eval/pair_set.hpp"
-#include "eval/roc.hpp"
+#include "eval/pairs/pair_set.hpp"
+#include "eval/pairs/roc.hpp"
 
 namespace throng {
 namespace {

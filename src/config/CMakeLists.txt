@@ -1,2 +1,2 @@
 find_package(tomlplusplus 3.3 REQUIRED)
-throng_layer(config PUBLIC throng_core PRIVATE throng_unoptimised tomlplusplus::tomlplusplus)
+throng_layer(config PUBLIC throng_core PRIVATE tomlplusplus::tomlplusplus)

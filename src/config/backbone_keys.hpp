@@ -25,7 +25,7 @@ struct BackboneSettings {
   bool recompute = false;
   Operators operators = Operators::kAuto;
   Products products = Products::kAuto;
-  std::string init;  ///< see backbone/initial_weights.hpp
+  std::string init;  ///< see weights/initial_weights.hpp
   bool init_partial = false;
   int64_t freeze_steps = 0;
 };

@@ -1,1 +1,1 @@
-throng_layer(diagnostics PUBLIC throng_train)
+throng_layer(diagnostics PUBLIC throng_run)

@@ -9,7 +9,7 @@
 #include <ranges>
 
 #include "core/activity.hpp"
-#include "tensor/array.hpp"
+#include "device/array.hpp"
 
 namespace throng {
 namespace {

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backbone/fusion_probe.hpp"
 #include "core/activity.hpp"
 #include "core/random.hpp"
-#include "eval/retrieval.hpp"
-#include "head/reference.hpp"
-#include "tensor/device.hpp"
+#include "device/device.hpp"
+#include "objective/classes/reference.hpp"
+#include "search/retrieval.hpp"
+#include "tower/native/fusion_probe.hpp"
 
 namespace throng {
 namespace {

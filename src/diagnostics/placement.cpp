@@ -8,7 +8,7 @@
 #include "comm/cores.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
-#include "train/bandwidth.hpp"
+#include "run/logs/bandwidth.hpp"
 
 namespace throng {
 namespace {

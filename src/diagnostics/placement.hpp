@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "comm/communicator.hpp"
-#include "tensor/device.hpp"
+#include "device/device.hpp"
 
 namespace throng {
 

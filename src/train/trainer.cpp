@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/log.hpp"
-#include "head/head_checkpoint.hpp"
+#include "objective/classes/head_checkpoint.hpp"
 #include "plan/memory_plan.hpp"
 
 namespace throng {

@@ -6,13 +6,17 @@
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 
-#include "backbone/replica.hpp"
-#include "data/loader.hpp"
-#include "train/head_link.hpp"
-#include "train/job_requests.hpp"
+#include "data/load/loader.hpp"
+#include "objective/classes/head_link.hpp"
+#include "tower/replica.hpp"
 #include "train/loss_scale.hpp"
 
 namespace throng {
+
+struct Requests {
+  bool checkpoint = false;
+  bool stop = false;  ///< implies a checkpoint; the job then exits with status 75
+};
 
 /// Equal on all ranks.
 struct StepStatus {

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <set>
 
-#include "kernels/centres.hpp"
-#include "kernels/class_sampling.hpp"
-#include "kernels/softmax.hpp"
+#include "kernels/head/centres.hpp"
+#include "kernels/head/class_sampling.hpp"
+#include "kernels/head/softmax.hpp"
 
 namespace throng::kernels {
 namespace {

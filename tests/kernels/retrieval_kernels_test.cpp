@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "kernels/retrieval.hpp"
+#include "kernels/search/retrieval.hpp"
 #include "support/plain_retrieval.hpp"
 
 namespace throng::kernels {

@@ -3,8 +3,8 @@
 #include <fstream>
 #include <numeric>
 
+#include "run/checkpoints/run_folder.hpp"
 #include "support/fixture.hpp"
-#include "train/run_folder.hpp"
 
 namespace throng {
 namespace {

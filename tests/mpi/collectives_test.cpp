@@ -4,9 +4,9 @@
 
 #include "comm/mpi_collectives.hpp"
 #include "diagnostics/conformance.hpp"
+#include "run/logs/bandwidth.hpp"
 #include "support/fixture.hpp"
 #include "support/stand_in/stand_in.hpp"
-#include "train/bandwidth.hpp"
 
 namespace throng::test {
 namespace {

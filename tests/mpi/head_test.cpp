@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "head/head_checkpoint.hpp"
-#include "head/reference.hpp"
+#include "objective/classes/head_checkpoint.hpp"
+#include "objective/classes/reference.hpp"
 #include "support/decks.hpp"
 #include "support/fixture.hpp"
 

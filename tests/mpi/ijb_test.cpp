@@ -2,8 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/units.hpp"
-#include "eval/ijb_set.hpp"
-#include "eval/open_set.hpp"
+#include "eval/ijb/ijb_set.hpp"
+#include "eval/ijb/open_set.hpp"
 #include "support/fixture.hpp"
 #include "support/io_counts.hpp"
 

@@ -1,4 +1,4 @@
-#include "data/loader.hpp"
+#include "data/load/loader.hpp"
 
 #include <fstream>
 #include <numeric>
@@ -6,12 +6,12 @@
 
 #include "comm/gather.hpp"
 #include "core/random.hpp"
-#include "data/evaluation_reader.hpp"
+#include "data/load/evaluation_reader.hpp"
 #include "data/pack/pack.hpp"
-#include "formats/image.hpp"
+#include "device/array.hpp"
+#include "formats/images/image.hpp"
 #include "support/decks.hpp"
 #include "support/fixture.hpp"
-#include "tensor/array.hpp"
 
 namespace throng::test {
 namespace {

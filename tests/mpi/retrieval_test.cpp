@@ -1,11 +1,11 @@
-#include "eval/retrieval.hpp"
+#include "search/retrieval.hpp"
 
 #include <nlohmann/json.hpp>
 
 #include "comm/gather.hpp"
-#include "eval/all_pairs.hpp"
-#include "eval/retrieval_metrics.hpp"
-#include "eval/roc.hpp"
+#include "eval/pairs/all_pairs.hpp"
+#include "eval/pairs/roc.hpp"
+#include "eval/retrieval/retrieval_metrics.hpp"
 #include "support/fixture.hpp"
 #include "support/plain_retrieval.hpp"
 

@@ -2,12 +2,12 @@
 
 #include "comm/gather.hpp"
 #include "comm/sparse_exchange.hpp"
-#include "data/loader.hpp"
+#include "data/load/loader.hpp"
+#include "device/array.hpp"
 #include "plan/sample_order.hpp"
 #include "support/decks.hpp"
 #include "support/fixture.hpp"
 #include "support/numbered_shards.hpp"
-#include "tensor/array.hpp"
 
 namespace throng::test {
 namespace {

@@ -2,7 +2,7 @@
 #include <fstream>
 
 #include "core/files.hpp"
-#include "formats/image.hpp"
+#include "formats/images/image.hpp"
 
 int main(int argc, char** argv) {
   using namespace throng;

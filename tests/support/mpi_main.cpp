@@ -5,9 +5,9 @@
 #include "comm/cores.hpp"
 #include "comm/mpi.hpp"
 #include "comm/session.hpp"
+#include "device/device.hpp"
 #include "kernels/runtime.hpp"
 #include "support/fixture.hpp"
-#include "tensor/device.hpp"
 
 namespace throng::test {
 namespace {

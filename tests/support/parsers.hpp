@@ -3,10 +3,10 @@
 
 #include <fstream>
 
-#include "formats/archive.hpp"
-#include "formats/pair_list.hpp"
-#include "formats/record_io.hpp"
-#include "formats/table.hpp"
+#include "formats/archives/archive.hpp"
+#include "formats/archives/record_io.hpp"
+#include "formats/tables/pair_list.hpp"
+#include "formats/tables/table.hpp"
 
 namespace throng::test {
 

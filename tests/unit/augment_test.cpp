@@ -1,7 +1,7 @@
-#include "data/augment.hpp"
+#include "data/augment/augment.hpp"
 
 #include "config/data_keys.hpp"
-#include "data/synth.hpp"
+#include "data/synth/synth.hpp"
 #include "support/fixture.hpp"
 
 namespace throng::test {

@@ -1,14 +1,14 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "backbone/cost.hpp"
-#include "backbone/model.hpp"
-#include "backbone/replica.hpp"
 #include "comm/mpi_collectives.hpp"
 #include "core/random.hpp"
+#include "device/array.hpp"
 #include "support/decks.hpp"
 #include "support/fixture.hpp"
-#include "tensor/array.hpp"
+#include "tower/model.hpp"
+#include "tower/native/cost.hpp"
+#include "tower/replica.hpp"
 
 namespace throng::test {
 namespace {

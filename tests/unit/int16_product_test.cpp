@@ -1,4 +1,4 @@
-#include "tensor/int16_product.hpp"
+#include "device/cpu/int16_product.hpp"
 
 #include "core/random.hpp"
 #include "support/fixture.hpp"

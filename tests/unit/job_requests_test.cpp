@@ -1,4 +1,4 @@
-#include "train/job_requests.hpp"
+#include "run/job_requests.hpp"
 
 #include <csignal>
 #include <cstdlib>

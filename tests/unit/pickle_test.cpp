@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "formats/pickle.hpp"
+#include "formats/tensors/pickle.hpp"
 #include "support/fixture.hpp"
 #include "support/mutate.hpp"
 

@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "core/timer.hpp"
+#include "device/device_timer.hpp"
 #include "support/fixture.hpp"
-#include "tensor/device_timer.hpp"
 
 namespace throng::test {
 namespace {

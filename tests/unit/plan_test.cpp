@@ -5,9 +5,9 @@
 #include <set>
 #include <sstream>
 
+#include "objective/classes/hand_over.hpp"
 #include "plan/advice.hpp"
 #include "plan/learning_rate.hpp"
-#include "plan/step_schedule.hpp"
 #include "support/decks.hpp"
 #include "support/fixture.hpp"
 

@@ -1,11 +1,11 @@
-#include "tensor/product.hpp"
+#include "device/product.hpp"
 
 #include <functional>
 
 #include "core/random.hpp"
+#include "device/array.hpp"
+#include "device/cpu/int16_product.hpp"
 #include "support/fixture.hpp"
-#include "tensor/array.hpp"
-#include "tensor/int16_product.hpp"
 
 namespace throng {
 namespace {

@@ -1,9 +1,9 @@
-#include "data/read_schedule.hpp"
+#include "data/load/read_schedule.hpp"
 
 #include <map>
 #include <set>
 
-#include "data/loader.hpp"
+#include "data/load/loader.hpp"
 #include "support/decks.hpp"
 #include "support/fixture.hpp"
 

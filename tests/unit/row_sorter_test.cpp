@@ -1,4 +1,4 @@
-#include "eval/row_sorter.hpp"
+#include "eval/embed/row_sorter.hpp"
 
 #include <malloc.h>
 

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/folder_lock.hpp"
+#include "run/logs/metrics_log.hpp"
 #include "support/fixture.hpp"
-#include "train/metrics_log.hpp"
 
 namespace throng {
 namespace {

@@ -1,7 +1,7 @@
 #include <rapidcheck/gtest.h>
 
-#include "data/pack/source.hpp"
-#include "data/synth.hpp"
+#include "data/pack/sources/source.hpp"
+#include "data/synth/synth.hpp"
 #include "support/fixture.hpp"
 #include "support/mutate.hpp"
 #include "support/parsers.hpp"

@@ -1,11 +1,11 @@
 #include <rapidcheck/gtest.h>
 
 #include "core/units.hpp"
-#include "eval/retrieval.hpp"
-#include "formats/npy.hpp"
+#include "device/cpu/int16_product.hpp"
+#include "formats/tensors/npy.hpp"
+#include "search/retrieval.hpp"
 #include "support/fixture.hpp"
 #include "support/plain_retrieval.hpp"
-#include "tensor/int16_product.hpp"
 
 namespace throng {
 namespace {

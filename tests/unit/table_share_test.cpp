@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/table.hpp"
+#include "formats/tables/table.hpp"
 #include "support/fixture.hpp"
 
 namespace throng {

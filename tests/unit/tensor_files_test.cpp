@@ -1,9 +1,9 @@
 #include <fstream>
 #include <numeric>
 
-#include "formats/byte_reader.hpp"
-#include "formats/safetensors.hpp"
-#include "formats/torch_file.hpp"
+#include "formats/bytes/byte_reader.hpp"
+#include "formats/tensors/safetensors.hpp"
+#include "formats/tensors/torch_file.hpp"
 #include "support/fixture.hpp"
 #include "support/mutate.hpp"
 

@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include "formats/tensorboard.hpp"
+#include "formats/logs/tensorboard.hpp"
 #include "support/fixture.hpp"
 
 namespace throng::test {

@@ -1,10 +1,10 @@
-#include "eval/verification.hpp"
+#include "eval/pairs/verification.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include "eval/pair_set.hpp"
-#include "eval/roc.hpp"
-#include "formats/pair_list.hpp"
+#include "eval/pairs/pair_set.hpp"
+#include "eval/pairs/roc.hpp"
+#include "formats/tables/pair_list.hpp"
 #include "support/fixture.hpp"
 
 namespace throng {

@@ -1,12 +1,12 @@
-#include "backbone/export.hpp"
-#include "backbone/import.hpp"
-#include "backbone/initial_weights.hpp"
-#include "backbone/recognise.hpp"
-#include "backbone/replica.hpp"
 #include "comm/mpi_collectives.hpp"
 #include "core/random.hpp"
-#include "formats/torch_file.hpp"
+#include "formats/tensors/torch_file.hpp"
 #include "support/fixture.hpp"
+#include "tower/replica.hpp"
+#include "weights/export.hpp"
+#include "weights/import.hpp"
+#include "weights/initial_weights.hpp"
+#include "weights/recognise.hpp"
 
 namespace throng::test {
 namespace {

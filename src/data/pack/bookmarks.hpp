@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/partition.hpp"
-#include "data/pack/source.hpp"
+#include "data/pack/sources/source.hpp"
 
 namespace throng::pack {
 

@@ -13,7 +13,7 @@
 #include "core/error.hpp"
 #include "core/random.hpp"
 #include "data/pack/messages.hpp"
-#include "formats/names.hpp"
+#include "formats/archives/names.hpp"
 
 namespace throng::pack {
 namespace {

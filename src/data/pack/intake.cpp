@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "data/augment/transform.hpp"
 #include "data/pack/bad_samples.hpp"
-#include "data/transform.hpp"
-#include "formats/names.hpp"
+#include "formats/archives/names.hpp"
 
 namespace throng::pack {
 namespace {

@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "data/pack/landmark_table.hpp"
+#include "core/workers.hpp"
 #include "data/pack/pack.hpp"
-#include "data/workers.hpp"
+#include "data/pack/sources/landmark_table.hpp"
 
 namespace throng::pack {
 

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "formats/image.hpp"
+#include "formats/images/image.hpp"
 
 namespace throng::pack {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "comm/communicator.hpp"
-#include "formats/byte_reader.hpp"
+#include "formats/bytes/byte_reader.hpp"
 #include "io/shard_index.hpp"
 
 namespace throng::pack {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "core/error.hpp"
-#include "formats/names.hpp"
+#include "formats/archives/names.hpp"
 #include "io/shard_index.hpp"
 
 namespace throng::pack {

@@ -9,8 +9,8 @@
 #include "core/log.hpp"
 #include "data/pack/bad_samples.hpp"
 #include "data/pack/messages.hpp"
-#include "data/pack/password.hpp"
 #include "data/pack/reading.hpp"
+#include "data/pack/sources/password.hpp"
 
 namespace throng::pack {
 namespace {

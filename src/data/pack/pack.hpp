@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "data/pack/class_table.hpp"
-#include "data/pack/source.hpp"
+#include "data/pack/sources/source.hpp"
 
 namespace throng::pack {
 

@@ -15,7 +15,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "formats/plain_file.hpp"
+#include "formats/bytes/plain_file.hpp"
 #include "io/shard_index.hpp"
 
 namespace throng::pack {

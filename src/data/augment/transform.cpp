@@ -1,0 +1,182 @@
+#include "data/augment/transform.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <numbers>
+#include <vector>
+
+namespace throng {
+namespace {
+
+/// Weights are fixed-point numbers, with as many bits as a sum of bytes leaves room for.
+constexpr int kWeightBits = 22;
+constexpr int32_t kHalf = 1 << (kWeightBits - 1);
+
+/// `length` pixels from `begin` become `scaled` pixels, of which `count` from `first` are wanted.
+struct Axis {
+  int begin;
+  int length;
+  int64_t scaled;
+  int64_t first;
+  int count;
+
+  bool is_copy() const { return length == scaled; }
+};
+
+double radius_of(Filter filter) {
+  constexpr std::array kRadii{0.5, 1.0, 0.5, 2.0, 3.0};
+  return kRadii.at(static_cast<size_t>(filter));
+}
+
+double sinc(double x) { return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi); }
+
+double response(Filter filter, double x) {
+  const double distance = std::abs(x);
+  switch (filter) {
+    case Filter::kLinear:
+      return std::max(0.0, 1 - distance);
+    case Filter::kCubic:
+      if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;
+      return distance < 2 ? -0.5 * (((distance - 5) * distance + 8) * distance - 4) : 0;
+    case Filter::kLanczos:
+      return distance < 3 ? sinc(x) * sinc(x / 3) : 0;
+    default:
+      return x > -0.5 && x <= 0.5 ? 1 : 0;
+  }
+}
+
+/// For each output pixel, `width` weights of the input pixels from its start on.
+struct Taps {
+  int width;
+  std::vector<int> starts;
+  std::vector<int32_t> weights;
+
+  Taps(Axis axis, Filter filter, bool antialias) : starts(axis.count) {
+    const double scale = axis.length / static_cast<double>(axis.scaled);
+    const bool widens = filter == Filter::kArea || (antialias && filter != Filter::kNearest);
+    const double spread = widens ? std::max(scale, 1.0) : 1;
+    const double radius = radius_of(filter) * spread;
+    width = std::min(axis.length, static_cast<int>(std::ceil(2 * radius)) + 1);
+    weights.resize(static_cast<size_t>(width) * axis.count);
+    std::vector<double> exact(width);
+    for (int i = 0; i < axis.count; ++i) {
+      const double centre = (static_cast<double>(axis.first + i) + 0.5) * scale;
+      const int start = std::clamp(static_cast<int>(std::floor(centre - radius + 0.5)), 0, axis.length - width);
+      double sum = 0;
+      for (int k = 0; k < width; ++k) sum += exact[k] = response(filter, (start + k + 0.5 - centre) / spread);
+      if (sum == 0) sum = exact[0] = 1;  // a centre that rounding put on the very edge of a box
+      for (int k = 0; k < width; ++k) {
+        weights[static_cast<size_t>(i) * width + k] =
+            static_cast<int32_t>(std::lround(exact[k] / sum * (1 << kWeightBits)));
+      }
+      starts[i] = axis.begin + start;
+    }
+  }
+};
+
+uint8_t to_byte(int32_t sum) { return static_cast<uint8_t>(std::clamp(sum >> kWeightBits, 0, 255)); }
+
+void resample_row(const uint8_t* from, const Taps& taps, uint8_t* to) {
+  const int width = taps.width;
+  const int32_t* weights = taps.weights.data();
+  for (const int start : taps.starts) {
+    const uint8_t* pixel = from + size_t{3} * start;
+    int32_t red = kHalf;
+    int32_t green = kHalf;
+    int32_t blue = kHalf;
+    for (int k = 0; k < width; ++k, pixel += 3) {
+      red += pixel[0] * weights[k];
+      green += pixel[1] * weights[k];
+      blue += pixel[2] * weights[k];
+    }
+    *to++ = to_byte(red);
+    *to++ = to_byte(green);
+    *to++ = to_byte(blue);
+    weights += width;
+  }
+}
+
+/// Across and then down, with bytes between the two: that is Pillow's order and rounding.
+void resample(const Image& from, Axis x, Axis y, Filter filter, bool antialias, Image& to) {
+  to.reshape(x.count, y.count);
+  const int row_bytes = 3 * x.count;
+  if (x.is_copy() && y.is_copy()) {
+    for (int i = 0; i < y.count; ++i) {
+      std::memcpy(to.row(i), from.row(y.begin + static_cast<int>(y.first) + i) + 3 * (x.begin + x.first), row_bytes);
+    }
+    return;
+  }
+  const Taps across(x, filter, antialias);
+  const Taps down(y, filter, antialias);
+  // The rows that one output row needs, each at its number modulo their count.
+  Image narrow;
+  narrow.reshape(x.count, down.width);
+  std::vector<int32_t> storage(row_bytes);
+  int32_t* sums = storage.data();
+  for (int i = 0, ready = 0; i < y.count; ++i) {
+    const int start = down.starts[i];
+    for (ready = std::max(ready, start); ready < start + down.width; ++ready) {
+      resample_row(from.row(ready), across, narrow.row(ready % down.width));
+    }
+    std::fill_n(sums, row_bytes, kHalf);
+    for (int k = 0; k < down.width; ++k) {
+      const uint8_t* row = narrow.row((start + k) % down.width);
+      const int32_t weight = down.weights[static_cast<size_t>(i) * down.width + k];
+#pragma omp simd
+      for (int j = 0; j < row_bytes; ++j) sums[j] += row[j] * weight;
+    }
+    uint8_t* out = to.row(i);
+#pragma omp simd
+    for (int j = 0; j < row_bytes; ++j) out[j] = to_byte(sums[j]);
+  }
+}
+
+}  // namespace
+
+void resize(const Image& from, Rectangle part, int width, int height, Image& to, Filter filter, bool antialias) {
+  resample(from, {part.x, part.width, width, 0, width}, {part.y, part.height, height, 0, height}, filter, antialias,
+           to);
+}
+
+Image resize(const Image& from, int width, int height, Filter filter) {
+  Image to;
+  resize(from, {0, 0, from.width, from.height}, width, height, to, filter);
+  return to;
+}
+
+void frame(const Image& from, Framing framing, Image& to) {
+  if (framing.centre_crop == 0) return resize(from, {0, 0, from.width, from.height}, framing.size, framing.size, to);
+  // The sizes round as in torchvision's Resize and CenterCrop.
+  const int64_t shorter = std::llround(framing.size / std::max(framing.centre_crop, 1e-3));
+  const auto axis = [&](int length) {
+    const int64_t scaled = shorter * length / std::min(from.width, from.height);
+    return Axis{0, length, scaled, std::llrint(static_cast<double>(scaled - framing.size) / 2), framing.size};
+  };
+  resample(from, axis(from.width), axis(from.height), Filter::kLinear, true, to);
+}
+
+Image frame(const Image& from, Framing framing) {
+  Image to;
+  frame(from, framing, to);
+  return to;
+}
+
+void mirror(uint8_t* pixels, int64_t rows, int width) {
+  // Reversing the bytes and then swapping red and blue vectorises; reversing three bytes at a time does not.
+  const int row_bytes = 3 * width;
+  std::vector<uint8_t> storage(row_bytes);
+  uint8_t* __restrict reversed = storage.data();
+  for (int64_t y = 0; y < rows; ++y) {
+    uint8_t* __restrict row = pixels + y * row_bytes;
+    for (int i = 0; i < row_bytes; ++i) reversed[i] = row[row_bytes - 1 - i];
+    for (int i = 0; i < row_bytes; i += 3) {
+      row[i] = reversed[i + 2];
+      row[i + 1] = reversed[i + 1];
+      row[i + 2] = reversed[i];
+    }
+  }
+}
+
+}  // namespace throng

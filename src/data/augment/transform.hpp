@@ -1,0 +1,40 @@
+// Resizing, cropping and mirroring. Safe on any thread. `from` and `to` are never the same image.
+#pragma once
+
+#include <cstdint>
+
+#include "formats/images/image.hpp"
+
+namespace throng {
+
+enum class Filter { kNearest, kLinear, kArea, kCubic, kLanczos };
+
+struct Rectangle {
+  int x = 0;
+  int y = 0;
+  int width = 0;
+  int height = 0;
+};
+
+/// Resamples `part` of `from` as Pillow's crop and resize do. With `antialias`, shrinking widens the filter; without,
+/// it does not, as in OpenCV.
+void resize(const Image& from, Rectangle part, int width, int height, Image& to, Filter filter = Filter::kLinear,
+            bool antialias = true);
+Image resize(const Image& from, int width, int height, Filter filter = Filter::kLinear);
+
+/// How a picture of any size becomes a network's square input.
+struct Framing {
+  int size = 112;
+  /// 0 stretches the whole picture. Otherwise the centre square of this share of the shorter side is taken: 0.875 is
+  /// ImageNet's "resize to 256, crop 224".
+  double centre_crop = 0;
+};
+
+void frame(const Image& from, Framing framing, Image& to);
+Image frame(const Image& from, Framing framing);
+
+/// Swaps left and right in `rows` rows of `width` RGB pixels: one image, or a whole batch.
+void mirror(uint8_t* pixels, int64_t rows, int width);
+inline void mirror(Image& image) { mirror(image.pixels.data(), image.height, image.width); }
+
+}  // namespace throng

@@ -1,0 +1,47 @@
+// Decodes one batch in threads while the caller uses the one before.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <vector>
+
+#include "core/workers.hpp"
+#include "data/augment/augment.hpp"
+#include "data/load/evaluation_reader.hpp"
+#include "device/array.hpp"
+
+namespace throng {
+
+struct DecodedSample {
+  const Image& image;
+  int64_t label;
+  int64_t source_row;
+};
+
+class BatchDecoder {
+ public:
+  /// Gives a batch's `index`-th sample. Runs on the threads.
+  using Decode = std::function<DecodedSample(int64_t index, InputMaker& maker)>;
+
+  BatchDecoder(const Device& device, int threads, int64_t most_images, int size);
+
+  void start(int64_t images, Decode decode);
+  /// Waits for the batch that was started. It stays valid until start() is called for the second time.
+  EvaluationBatch finish();
+
+ private:
+  struct Slot {
+    Array images;
+    Array labels;
+    Array source_rows;
+  };
+
+  Device device_;
+  std::array<Slot, 2> slots_;
+  size_t filling_ = 0;
+  int64_t images_ = 0;
+  std::vector<InputMaker> makers_;
+  Workers workers_;
+};
+
+}  // namespace throng

@@ -1,0 +1,87 @@
+// Reads a window's blocks in teams of ranks (read_schedule.hpp), and sends each encoded sample to the rank that will
+// decode it.
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <vector>
+
+#include "comm/sparse_exchange.hpp"
+#include "config/data_keys.hpp"
+#include "data/load/read_schedule.hpp"
+#include "formats/images/image.hpp"
+#include "io/shard_file.hpp"
+#include "plan/sample_order.hpp"
+
+namespace throng {
+
+/// What travels in front of each encoded sample.
+constexpr int64_t kSampleHeaderBytes = 32;
+
+/// One rank's samples of a window.
+struct WindowShare {
+  struct Sample {
+    int64_t position;  ///< in the epoch
+    int64_t label;
+    int64_t source_row;
+    int64_t size;
+    int64_t offset;  ///< in `bytes`
+  };
+
+  std::vector<std::byte> bytes;
+  std::vector<Sample> samples;  ///< by position
+
+  const Sample& at(int64_t position) const;
+  Bytes bytes_of(const Sample& sample) const { return std::span(bytes).subspan(sample.offset, sample.size); }
+};
+
+class WindowReader {
+ public:
+  /// Collective. `mine` is this rank's positions in a batch.
+  WindowReader(const DatasetInfo& dataset, const DataSettings& settings, uint64_t seed, const Communicator& ranks,
+               Range mine);
+
+  /// These two are collective jobs of the IoQueue. The first refuses a data set that has lost a shard.
+  void check_shards() const;
+  /// Only the samples at `wanted` positions are sent.
+  void read(const Window& window, Range wanted, WindowShare& share);
+
+  int64_t bytes_read() const { return bytes_read_; }
+  bool was_collective() const { return collective_; }
+
+ private:
+  /// A run of `outgoing_` that goes to one rank.
+  struct Parcel {
+    int rank;
+    Range bytes;
+  };
+
+  void open(int64_t shard);
+  void read_blocks(std::span<const int64_t> blocks);
+  void replace_damaged(int64_t epoch, bool already_logged);
+  const StoredSample& substitute(int64_t epoch, int64_t image);
+  void make_parcels(const Window& window, int64_t first_index, Range wanted);
+  void exchange_parcels(WindowShare& share);
+
+  const DatasetInfo& dataset_;
+  Communicator ranks_;
+  ReadSchedule schedule_;
+  Communicator team_;
+  SparseExchange exchange_;
+  h5::ParallelAccess access_;
+  OnBadSample on_bad_;
+  uint64_t seed_;
+  std::vector<int64_t> batch_ends_;   ///< of each rank's positions
+  int64_t shard_number_ = -1;         ///< the one that the team is at
+  std::optional<ShardReader> shard_;  ///< empty if that shard is lost
+  BlockContents contents_;
+  BlockContents spare_;  ///< the block that substitutes last came from
+  int64_t spare_block_ = -1;
+  std::vector<std::vector<std::byte>> substitutes_;
+  std::vector<std::byte> outgoing_;  ///< a round's samples, each after its header
+  std::vector<Parcel> parcels_;
+  std::atomic<int64_t> bytes_read_ = 0;
+  std::atomic<bool> collective_;
+};
+
+}  // namespace throng

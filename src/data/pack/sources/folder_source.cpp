@@ -1,0 +1,163 @@
+// Identity folders on a disk, walked depth first with each folder's entries in the order of their names.
+#include <algorithm>
+#include <atomic>
+
+#include "core/activity.hpp"
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "core/partition.hpp"
+#include "core/text.hpp"
+#include "data/pack/sources/source.hpp"
+#include "formats/archives/names.hpp"
+#include "formats/bytes/plain_file.hpp"
+
+namespace throng::pack {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Enough to share among many ranks, and few enough for each rank to hold.
+constexpr size_t kPartsWanted = 4096;
+constexpr int64_t kMaxPieces = 1 << 16;
+
+bool is_folder(const Path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+void refuse_loop(const Path& root, std::string_view name) {
+  std::error_code ignored;
+  if (name.empty() || !fs::is_symlink(root / name, ignored)) return;
+  const Path target = fs::canonical(root / name, ignored) / "";
+  for (std::string_view above = name; !above.empty();) {
+    above = folder_part(above);
+    if ((fs::canonical(root / above, ignored) / "").string().starts_with(target.string())) {
+      throw InputError("it is a link to a folder that holds it");
+    }
+  }
+}
+
+/// The names, from `root`, of what the folder `name` holds. Throws an InputError with the bare reason.
+std::vector<std::string> list_folder(const Path& root, const std::string& name) {
+  if (std::ranges::count(name, '/') >= kMaxFolderDepth) {
+    throw InputError("folders nest deeper than the limit of {}", kMaxFolderDepth);
+  }
+  refuse_loop(root, name);
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(root / name, error); !error && entry != fs::end(entry); entry.increment(error)) {
+    const std::string own = entry->path().filename().string();
+    if (!is_clutter(own)) names.push_back(name.empty() ? own : fmt::format("{}/{}", name, own));
+    beat();
+  }
+  if (error) throw InputError("the folder cannot be read ({})", error.message());
+  const bool plain = std::ranges::all_of(names, [](const std::string& one) { return normal_name(one) == one; });
+  std::ranges::sort(names);
+  if (!plain) std::ranges::stable_sort(names, {}, normal_name);
+  return names;
+}
+
+bool is_image(const Path& path) {
+  if (named_like_image(path.filename().string())) return true;
+  try {
+    return image_format(as_bytes(PlainFile(path).read(0, kImageSignatureBytes))) != ImageFormat::kNone;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+bool named_like_container(const std::string& name) {
+  return lower_case(name).ends_with(".rec") || source_stem(name) != file_part(normal_name(name));
+}
+
+/// Calls visit(name, problem) for each file under `name`, and for each folder that has a problem, until it says false.
+template <class Visit>
+bool walk(const Path& root, const std::string& name, const Visit& visit) {
+  std::error_code error;
+  if (fs::is_symlink(root / name, error) && !fs::exists(root / name, error)) return visit(name, "it is a broken link");
+  if (!is_folder(root / name)) return visit(name, "");
+  std::vector<std::string> names;
+  try {
+    names = list_folder(root, name);
+  } catch (const InputError& problem) {
+    return visit(name, problem.what());
+  }
+  return std::ranges::all_of(names, [&](const std::string& inner) { return walk(root, inner, visit); });
+}
+
+}  // namespace
+
+std::string folder_parts(const Path& folder) {
+  std::vector<std::string> parts{""};
+  for (bool opened = true; opened && parts.size() < kPartsWanted;) {
+    opened = false;
+    std::vector<std::string> finer;
+    for (const std::string& part : parts) {
+      try {
+        if (finer.size() < kMaxPieces && is_folder(folder / part)) {
+          std::ranges::move(list_folder(folder, part), std::back_inserter(finer));
+          opened = true;
+          continue;
+        }
+      } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the rank that walks this part reports it
+      }
+      finer.push_back(part);
+    }
+    parts = std::move(finer);
+  }
+  std::string joined;
+  for (const std::string& part : parts) joined.append(part).push_back('\0');
+  return joined;
+}
+
+int64_t count_files(const std::string& parts) {
+  const int64_t count = std::ranges::count(parts, '\0');
+  return count < int64_t{kPartsWanted} ? count : 0;
+}
+
+std::vector<Path> containers_in(const Path& folder) {
+  std::vector<Path> containers;
+  const bool no_image = walk(folder, "", [&](const std::string& name, const std::string& problem) {
+    if (named_like_container(name)) containers.push_back(folder / name);
+    return !problem.empty() || !is_image(folder / name);
+  });
+  return no_image ? containers : std::vector<Path>();
+}
+
+void note_passed_over(const Source& source, const std::string& name) {
+  static std::atomic<int> warnings = 0;
+  if (!named_like_container(name) || ++warnings > 5) return;
+  log_from_any_rank(
+      fmt::format("warning: {} in {} is passed over. To pack it, give it as a source of its own.", name, source.shown));
+}
+
+void read_folder(const Source& source, const Share& share, const Sink& sink) {
+  const Path root = source.location;
+  const std::string top_label = source_stem(root);
+  const Partition pieces(std::ranges::count(source.parts, '\0'), kMaxPieces);
+  for (int64_t part = 0, begin = 0; part < pieces.total(); ++part) {
+    const std::string_view part_name = source.parts.c_str() + begin;
+    begin += std::ssize(part_name) + 1;
+    const int64_t piece = pieces.total() > kMaxPieces ? pieces.owner(part) : part;
+    if (!share.takes(piece)) continue;
+    walk(root, std::string(part_name), [&](const std::string& name, const std::string& problem) {
+      if (problem.empty() && !is_image(root / name)) {
+        note_passed_over(source, name);
+        return true;
+      }
+      RawSample sample{.piece = piece, .name = normal_name(name), .label_is_folder = true, .problem = problem};
+      sample.label = folder_part(sample.name).empty() ? top_label : folder_part(sample.name);
+      sample.progress = static_cast<double>(part) / static_cast<double>(pieces.total());
+      sample.file_stamp = file_stamp(root / name);
+      try {
+        if (problem.empty() && !share.names_only) sample.bytes = read_image_file(root / name);
+      } catch (const InputError& error) {
+        sample.problem = error.what();
+      }
+      sink(std::move(sample));
+      return true;
+    });
+  }
+}
+
+}  // namespace throng::pack

@@ -1,0 +1,163 @@
+#include "device/cuda.hpp"
+
+#include <ATen/Context.h>
+#include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAStream.h>
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/host.hpp"
+#include "core/units.hpp"
+
+namespace throng::cuda {
+namespace {
+
+/// What the driver shows as used on a fresh GPU is this process's context, up to this much. The rest is somebody
+/// else's.
+constexpr int64_t kLargestContextBytes = kGiB;
+
+std::optional<c10::cuda::CUDAStream> stream;
+int64_t bytes_of_others = 0;
+
+void check(cudaError_t code, const char* call) {
+  if (code == cudaSuccess) return;
+  throw Error("{} failed: {}. If a kernel is at fault, CUDA_LAUNCH_BLOCKING=1 shows which.", call,
+              cudaGetErrorString(code));
+}
+
+struct Memory {
+  int64_t used_bytes;
+  int64_t total_bytes;
+};
+
+Memory memory() {
+  adopt_this_thread();
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return {static_cast<int64_t>(total - free), static_cast<int64_t>(total)};
+}
+
+void set_arithmetic() {
+  at::Context& context = at::globalContext();
+  context.setBenchmarkCuDNN(true);
+  // fp32 means fp32, and sums of 16-bit products stay fp32: retrieval's error bound depends on both.
+  context.setAllowTF32CuBLAS(false);
+  context.setAllowTF32CuDNN(false);
+  context.setAllowFP16ReductionCuBLAS(false);
+  context.setAllowBF16ReductionCuBLAS(false);
+}
+
+}  // namespace
+
+int visible_gpus() {
+  int count = 0;
+  const cudaError_t code = cudaGetDeviceCount(&count);
+  if (code == cudaSuccess && count > 0) return count;
+  int driver_version = 0;  // stays 0 without a driver
+  cudaDriverGetVersion(&driver_version);
+  if (code == cudaErrorStubLibrary || driver_version == 0) {
+    throw InputError(
+        "this command computes on a GPU, and the node {} has no NVIDIA driver: libcuda.so.1 is missing, or is the CUDA "
+        "toolkit's stub. Run it on a GPU node, with no stubs folder in LD_LIBRARY_PATH. pack, plan, inspect, synth, "
+        "export, keys and home need no driver.",
+        host_name());
+  }
+  throw InputError(
+      "this Throng was built for CUDA, and finds no GPU ({}). Ask the scheduler for GPUs, as with --gpus-per-node, and "
+      "check nvidia-smi and CUDA_VISIBLE_DEVICES. To compute on a CPU, build without -DTHRONG_CUDA=ON.",
+      cudaGetErrorString(code == cudaSuccess ? cudaErrorNoDevice : code));
+}
+
+void* bind(int index) {
+  // First, so that no call below makes a context on GPU 0.
+  check(cudaSetDevice(index), "cudaSetDevice");
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  set_arithmetic();
+  stream = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, static_cast<c10::DeviceIndex>(index));
+  bytes_of_others = std::max<int64_t>(0, memory().used_bytes - kLargestContextBytes);
+  return stream->stream();
+}
+
+void adopt_this_thread() {
+  thread_local bool adopted = false;
+  if (std::exchange(adopted, true)) return;
+  require(stream.has_value(), "a GPU is bound before it is used");
+  check(cudaSetDevice(stream->device_index()), "cudaSetDevice");
+  c10::cuda::setCurrentCUDAStream(*stream);
+}
+
+std::string name() {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, stream->device_index()), "cudaGetDeviceProperties");
+  return fmt::format("{} (sm_{}{})", properties.name, properties.major, properties.minor);
+}
+
+bool has_bf16() {
+  int major = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, stream->device_index()),
+        "cudaDeviceGetAttribute");
+  return major >= 8;
+}
+
+std::string bus_id() {
+  std::array<char, 32> id{};
+  check(cudaDeviceGetPCIBusId(id.data(), static_cast<int>(id.size()), stream->device_index()), "cudaDeviceGetPCIBusId");
+  return id.data();
+}
+
+int reachable_peers() {
+  int peers = 0;
+  for (int other = 0; other < visible_gpus(); ++other) {
+    if (other == stream->device_index()) continue;
+    int reachable = 0;
+    check(cudaDeviceCanAccessPeer(&reachable, stream->device_index(), other), "cudaDeviceCanAccessPeer");
+    peers += reachable;
+  }
+  return peers;
+}
+
+int64_t peak_bytes() {
+  // The driver keeps no peak. But LibTorch holds on to what is freed, so the count after some work includes that
+  // work's.
+  static int64_t peak = 0;
+  peak = std::max(peak, memory().used_bytes - bytes_of_others);
+  return peak;
+}
+
+int64_t limit_bytes() { return memory().total_bytes - bytes_of_others; }
+
+std::shared_ptr<void> record_event() {
+  adopt_this_thread();
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "cudaEventCreate");
+  check(cudaEventRecord(event, stream->stream()), "cudaEventRecord");
+  return {event, cudaEventDestroy};
+}
+
+bool has_reached(void* event) {
+  adopt_this_thread();
+  const cudaError_t code = cudaEventQuery(static_cast<cudaEvent_t>(event));
+  if (code != cudaErrorNotReady) check(code, "cudaEventQuery");
+  cudaGetLastError();  // or LibTorch may take "not ready" for the failure of its next launch
+  return code == cudaSuccess;
+}
+
+void wait_for(void* event) {
+  adopt_this_thread();
+  check(cudaEventSynchronize(static_cast<cudaEvent_t>(event)), "cudaEventSynchronize");
+}
+
+double seconds_between(void* earlier, void* later) {
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, static_cast<cudaEvent_t>(earlier), static_cast<cudaEvent_t>(later)),
+        "cudaEventElapsedTime");
+  return milliseconds / 1e3;
+}
+
+}  // namespace throng::cuda

@@ -1,0 +1,51 @@
+#include "device/device_timer.hpp"
+
+#include <utility>
+
+#include "device/cuda.hpp"
+
+namespace throng {
+
+DeviceMark::DeviceMark(const Device& device) : made_at_(std::chrono::steady_clock::now()) {
+  if constexpr (kCudaBuild) {
+    if (device.space == Space::kCuda) event_ = cuda::record_event();
+  }
+}
+
+bool DeviceMark::reached() const {
+  if constexpr (kCudaBuild) {
+    if (event_ != nullptr) return cuda::has_reached(event_.get());
+  }
+  return true;
+}
+
+void DeviceMark::wait() const {
+  if constexpr (kCudaBuild) {
+    if (event_ != nullptr) cuda::wait_for(event_.get());
+  }
+}
+
+double DeviceMark::seconds_since(const DeviceMark& earlier) const {
+  if constexpr (kCudaBuild) {
+    if (event_ != nullptr) return cuda::seconds_between(earlier.event_.get(), event_.get());
+  }
+  return std::chrono::duration<double>(made_at_ - earlier.made_at_).count();
+}
+
+void DeviceTimer::enter(const char* phase) {
+  settle();
+  starts_.push_back({phase, DeviceMark(device_)});
+}
+
+std::map<std::string, double> DeviceTimer::collect() {
+  settle();
+  return std::exchange(seconds_, {});
+}
+
+void DeviceTimer::settle() {
+  for (; starts_.size() > 1 && starts_[1].mark.reached(); starts_.pop_front()) {
+    if (starts_[0].phase != nullptr) seconds_[starts_[0].phase] += starts_[1].mark.seconds_since(starts_[0].mark);
+  }
+}
+
+}  // namespace throng

@@ -1,0 +1,175 @@
+#include "eval/embed/dataset_embedding.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <numeric>
+#include <optional>
+
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "data/load/evaluation_reader.hpp"
+#include "formats/tensors/npy.hpp"
+#include "io/hdf5_strings.hpp"
+
+namespace throng {
+namespace {
+
+/// Beyond this, rank 0 would need gigabytes for the images' names.
+constexpr int64_t kMostNamedImages = 10'000'000;
+/// The embeddings that a rank holds while it puts them in order, and so the most in one write of the output.
+constexpr int64_t kSortingBytes = 32 * kMiB;
+
+/// An image travels as its row, its label and its embedding.
+struct Heading {
+  int64_t row;
+  int64_t label;
+};
+
+std::vector<std::byte> send_to_owners(const EvaluationBatch& batch, std::span<const float> embeddings,
+                                      const Partition& owners, const Communicator& ranks) {
+  std::vector<int64_t> order(batch.images.rows);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int64_t i) { return batch.source_rows.as<int64_t>()[i]; });
+  std::vector<std::byte> outgoing;
+  std::vector<int64_t> bytes_for(ranks.size());
+  for (const int64_t i : order) {
+    const Heading heading{batch.source_rows.as<int64_t>()[i], batch.labels.as<int64_t>()[i]};
+    const size_t dimensions = embeddings.size() / order.size();
+    for (const Bytes part : {Bytes(std::as_bytes(std::span(&heading, 1))),
+                             std::as_bytes(embeddings.subspan(i * dimensions, dimensions))}) {
+      outgoing.insert(outgoing.end(), part.begin(), part.end());
+      bytes_for[owners.owner(heading.row)] += std::ssize(part);
+    }
+  }
+  std::vector<std::byte> incoming;
+  ranks.all_to_all(outgoing, bytes_for, incoming);
+  return incoming;
+}
+
+void require_finite(std::span<const EmbeddedImage> images) {
+  for (const EmbeddedImage& image : images) {
+    if (std::ranges::all_of(image.embedding, [](float value) { return std::isfinite(value); })) continue;
+    throw Error(
+        "the embedding of row {} is not finite. Try --precision fp32; if that fails too, the model has diverged.",
+        image.row);
+  }
+}
+
+/// Embeds the data set, and then gives `write` this rank's rows of the file at `path` in large blocks. Ranks may get
+/// different numbers of blocks.
+void embed_in_order(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks, IoQueue& io,
+                    const Path& path, const std::function<void(const EmbeddedBlock&)>& write) {
+  RowSorter sorter(Partition(dataset.images, ranks.size())[ranks.rank()], embedder.dimensions(), kSortingBytes,
+                   fmt::format("{}.{}.{}", path.string(), ranks.rank(), getpid()));
+  embed_dataset(dataset, embedder, ranks, io, [&](std::span<const EmbeddedImage> images) {
+    require_finite(images);
+    for (const EmbeddedImage& image : images) sorter.add(image);
+  });
+  sorter.drain(write);
+}
+
+void write_npy(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks, IoQueue& io,
+               const Path& path) {
+  const std::string header = npy_header(dataset.images, embedder.dimensions());
+  const auto check = [&](const std::ostream& stream) {
+    if (!stream) throw Error("cannot write {}: {}. Check the disk's space.", path.string(), std::strerror(errno));
+  };
+  ranks.agree_on_root([&] { check(std::ofstream(path, std::ios::binary) << header << std::flush); });
+  std::fstream file(path, std::ios::binary | std::ios::in | std::ios::out);
+  const int64_t row_bytes = embedder.dimensions() * size_of(DType::kFloat32);
+  embed_in_order(dataset, embedder, ranks, io, path, [&](const EmbeddedBlock& block) {
+    file.seekp(std::ssize(header) + block.rows.begin * row_bytes);
+    check(file.write(static_cast<const char*>(block.embeddings.data), block.rows.size() * row_bytes));
+  });
+  file.close();
+  check(file);
+  sync_to_disk(path);
+}
+
+void write_hdf5(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks, IoQueue& io,
+                const Path& path) {
+  const Communicator writers = ranks.duplicate();
+  std::optional<h5::File> file;
+  std::optional<h5::Dataset> embeddings;
+  std::optional<h5::Dataset> labels;
+  io.run("evaluation", [&] {
+    file = h5::File::create(path, writers, {.collective = false});
+    embeddings = file->create_dataset("embeddings", DType::kFloat32, {dataset.images, embedder.dimensions()});
+    labels = file->create_dataset("labels", DType::kInt64, {dataset.images});
+  });
+  embed_in_order(dataset, embedder, ranks, io, path, [&](const EmbeddedBlock& block) {
+    io.run("evaluation", [&] {
+      embeddings->write(block.rows, block.embeddings);
+      labels->write(block.rows, block.labels);
+    });
+  });
+  io.run("evaluation", [&] {
+    embeddings.reset();
+    labels.reset();
+    const std::vector<std::string> none;
+    h5::write_strings(*file, writers, "class_names", writers.is_root() ? class_names(dataset) : none);
+    if (dataset.images <= kMostNamedImages) {
+      h5::write_strings(*file, writers, "names", writers.is_root() ? source_names(dataset) : none);
+    }
+    file->close();
+  });
+}
+
+}  // namespace
+
+void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks, IoQueue& io,
+                   const std::function<void(std::span<const EmbeddedImage>)>& take) {
+  EvaluationReader reader(dataset, ranks, io, embedder.device(), embedder.framing(), embedder.batch());
+  const Partition owners(dataset.images, ranks.size());
+  const size_t dimensions = embedder.dimensions();
+  Progress progress("Embedding", dataset.images);
+  std::vector<EmbeddedImage> images;
+  for (int64_t done = 0; done < dataset.images;) {
+    const EvaluationBatch batch = reader.next();
+    std::vector<std::byte> incoming = send_to_owners(batch, embedder.embed(batch.images), owners, ranks);
+    images.clear();
+    for (size_t at = 0; at < incoming.size(); at += sizeof(Heading) + dimensions * sizeof(float)) {
+      Heading heading{};
+      std::memcpy(&heading, &incoming[at], sizeof(Heading));
+      const std::span embedding(reinterpret_cast<float*>(&incoming[at + sizeof(Heading)]), dimensions);
+      normalise(embedding);
+      images.push_back({heading.row, heading.label, embedding});
+    }
+    take(images);
+    const int64_t arrived = ranks.all_reduce(batch.images.rows, Reduction::kSum);
+    require(arrived > 0, "the reader gives every image");
+    progress.update(done += arrived);
+  }
+}
+
+DatasetInfo open_whole_dataset(const Path& folder, const Communicator& ranks, IoQueue& io) {
+  DatasetInfo dataset;
+  const Communicator readers = ranks.duplicate();
+  io.run("start-up", [&] {
+    dataset = open_dataset(folder, readers);
+    require_shards(dataset, readers);
+  });
+  return dataset;
+}
+
+void write_dataset_embeddings(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks,
+                              IoQueue& io, const Path& out) {
+  std::optional<PendingFile> pending;
+  ranks.agree_on_root([&] { pending.emplace(out); });
+  (is_named_hdf5(out) ? write_hdf5 : write_npy)(dataset, embedder, ranks, io, partial_path(out));
+  ranks.barrier();
+  ranks.agree_on_root([&] { pending->commit(); });
+}
+
+bool is_named_hdf5(const Path& path) {
+  const std::string extension = lower_case(path.extension().string());
+  return extension == ".h5" || extension == ".hdf5";
+}
+
+}  // namespace throng

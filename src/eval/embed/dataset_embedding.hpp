@@ -1,0 +1,30 @@
+// Embedding a whole packed data set.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "comm/communicator.hpp"
+#include "data/dataset.hpp"
+#include "eval/embed/image_embedder.hpp"
+#include "eval/embed/row_sorter.hpp"
+#include "io/io_queue.hpp"
+
+namespace throng {
+
+/// Shards are shuffled, so each embedding is sent to the rank whose part of Partition(dataset.images, ranks) holds its
+/// row. `take` gets a rank's part a few images at a time, and is called equally often on every rank. Collective.
+void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks, IoQueue& io,
+                   const std::function<void(std::span<const EmbeddedImage>)>& take);
+
+/// Opens a packed data set, and proves that its shards are there. Collective.
+DatasetInfo open_whole_dataset(const Path& folder, const Communicator& ranks, IoQueue& io);
+
+/// Writes the embeddings in the order of the source. A .npy gets them alone; an HDF5 file gets `embeddings`, `labels`,
+/// `class_names` and `names`. The file appears only when it is whole. Collective.
+void write_dataset_embeddings(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks,
+                              IoQueue& io, const Path& out);
+
+bool is_named_hdf5(const Path& path);
+
+}  // namespace throng

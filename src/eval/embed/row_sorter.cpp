@@ -1,0 +1,91 @@
+#include "eval/embed/row_sorter.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "core/activity.hpp"
+#include "core/error.hpp"
+
+namespace throng {
+namespace {
+
+/// What stands before an embedding in a scratch file.
+struct Heading {
+  int64_t row;
+  int64_t label;
+};
+
+}  // namespace
+
+RowSorter::RowSorter(Range rows, int64_t dimensions, int64_t memory_bytes, Path scratch)
+    : rows_(rows),
+      dimensions_(dimensions),
+      memory_bytes_(memory_bytes),
+      scratch_(std::move(scratch)),
+      record_bytes_(static_cast<int64_t>(sizeof(Heading) + dimensions * sizeof(float))) {
+  const int64_t rows_in_memory = std::max<int64_t>(memory_bytes / record_bytes_, 1);
+  if (rows.size() <= rows_in_memory) {
+    embeddings_.resize(rows.size() * dimensions);
+    labels_.resize(rows.size());
+    return;
+  }
+  transfer_bytes_ = std::max<int64_t>(rows_in_memory / kMostParts, 1) * record_bytes_;
+  parts_.resize(std::min(kMostParts, ceil_div(rows.size(), rows_in_memory)));
+  for (Part& part : parts_) {
+    part.file = std::make_unique<PlainFile>(scratch_, PlainFile::Mode::kCreate);
+    std::filesystem::remove(scratch_);  // so that a job that is killed leaves nothing behind
+    part.unwritten.reserve(transfer_bytes_);
+  }
+}
+
+void RowSorter::add(const EmbeddedImage& image) {
+  require(rows_.contains(image.row) && std::ssize(image.embedding) == dimensions_, "a sorter gets its own rows");
+  ++added_;
+  const int64_t place = image.row - rows_.begin;
+  if (parts_.empty()) {
+    std::ranges::copy(image.embedding, embeddings_.begin() + place * dimensions_);
+    labels_[place] = image.label;
+    return;
+  }
+  Part& part = parts_[Partition(rows_.size(), std::ssize(parts_)).owner(place)];
+  const Heading heading{image.row, image.label};
+  for (const Bytes bytes : {Bytes(std::as_bytes(std::span(&heading, 1))), std::as_bytes(image.embedding)}) {
+    part.unwritten.insert(part.unwritten.end(), bytes.begin(), bytes.end());
+  }
+  if (std::ssize(part.unwritten) < transfer_bytes_) return;
+  part.file->append(part.unwritten);
+  part.unwritten.clear();
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): each level divides the rows by kMostParts
+void RowSorter::drain(const std::function<void(const EmbeddedBlock&)>& take) {
+  require(added_ == rows_.size(), "a sorter gets each of its rows once");
+  if (parts_.empty() && !rows_.empty()) take({rows_, host_buffer(embeddings_, dimensions_), host_buffer(labels_)});
+  // All the buffers go before the first part takes their memory.
+  for (Part& part : parts_) part.file->append(std::exchange(part.unwritten, {}));
+  const Partition ranges(rows_.size(), std::ssize(parts_));
+  for (int64_t index = 0; index < ranges.parts(); ++index) {
+    RowSorter sorter(ranges[index].shifted(rows_.begin), dimensions_, memory_bytes_, scratch_);
+    read_back(*parts_[index].file, sorter);
+    parts_[index].file.reset();
+    sorter.drain(take);
+  }
+}
+
+void RowSorter::read_back(const PlainFile& file, RowSorter& into) const {
+  std::vector<std::byte> records;
+  for (const Range bytes : chunks({0, file.size()}, transfer_bytes_)) {
+    records.resize(bytes.size());
+    file.read(bytes.begin, records);
+    for (int64_t at = 0; at < bytes.size(); at += record_bytes_) {
+      Heading heading{};
+      std::memcpy(&heading, &records[at], sizeof(Heading));
+      const auto* embedding = reinterpret_cast<const float*>(&records[at + sizeof(Heading)]);
+      into.add({heading.row, heading.label, std::span(embedding, dimensions_)});
+    }
+    beat();
+  }
+}
+
+}  // namespace throng

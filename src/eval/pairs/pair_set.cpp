@@ -1,0 +1,101 @@
+#include "eval/pairs/pair_set.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "comm/gather.hpp"
+#include "core/activity.hpp"
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "eval/pairs/verification.hpp"
+#include "formats/archives/image_store.hpp"
+
+namespace throng {
+
+PairSet::PairSet(const Path& pairs, const Path& images, std::string_view images_setting, const Communicator& ranks)
+    : path_(pairs), ranks_(ranks) {
+  ranks.agree([&] {
+    list_ = read_pair_list(pairs);
+    mine_ = Partition(std::ssize(list_.names), ranks.size())[ranks.rank()];
+    if (list_.images.empty()) {
+      read_images(images, images_setting);
+    } else {
+      std::vector<std::string> all = std::move(list_.images);
+      images_.assign(std::move_iterator(all.begin() + mine_.begin), std::move_iterator(all.begin() + mine_.end));
+    }
+    for (int64_t i = 0; i < mine_.size(); ++i) {
+      decode(mine_.begin + i, as_bytes(images_[i]));
+      beat();
+    }
+  });
+}
+
+void PairSet::read_images(const Path& images, std::string_view images_setting) {
+  if (images.empty()) {
+    throw InputError("the pair list {} only names its images. Give their folder or archive with {}.", path_.string(),
+                     images_setting);
+  }
+  images_.resize(mine_.size());
+  const std::vector<size_t> missing =
+      read_named_images(images, {list_.names.begin() + mine_.begin, list_.names.begin() + mine_.end},
+                        [&](size_t index, Bytes bytes) { images_[index] = as_text(bytes); });
+  if (missing.empty()) return;
+  const size_t first = mine_.begin + missing.front();
+  throw InputError(
+      "the pair list {}, line {}: {} is not in {}. Check {}: no pair can be left out, since that would shift the "
+      "folds.",
+      path_.string(), list_.lines[first], list_.names[first], images.string(), images_setting);
+}
+
+Image PairSet::decode(int64_t image, Bytes bytes) const {
+  try {
+    return decode_image(bytes);
+  } catch (const InputError& reason) {
+    throw InputError("{} of {} cannot be decoded: {}. Replace it.", list_.names[image], path_.string(), reason.what());
+  }
+}
+
+nlohmann::json PairSet::score(ImageEmbedder& embedder) const {
+  const int64_t dimensions = embedder.dimensions();
+  std::vector<float> mine(mine_.size() * dimensions);
+  {
+    Progress progress("Embedding " + path_.filename().string(), mine_.size());
+    ImageQueue queue(
+        embedder, [&](int64_t index, Bytes bytes) { return decode(mine_.begin + index, bytes); },
+        [&](int64_t index, std::span<const float> embedding) {
+          std::ranges::copy(embedding, mine.begin() + index * dimensions);
+          progress.update(index + 1);
+        });
+    for (int64_t i = 0; i < mine_.size(); ++i) queue.push(i, as_bytes(images_[i]));
+    queue.flush();
+  }
+  const std::vector<float> all = gather_rows(ranks_, mine, dimensions);
+  if (!std::ranges::all_of(all, [](float value) { return std::isfinite(value); })) return nullptr;
+
+  const auto embedding = [&](int64_t image) { return std::span(all).subspan(image * dimensions, dimensions); };
+  std::vector<double> distances;
+  distances.reserve(list_.pairs.size());
+  for (const auto& [first, second] : list_.pairs)
+    distances.push_back(squared_distance(embedding(first), embedding(second)));
+  return verification_metrics(distances, list_.same);
+}
+
+std::vector<std::string> set_names(const std::vector<std::string>& paths) {
+  std::vector<std::string> stems;
+  stems.reserve(paths.size());
+  for (const Path path : paths) stems.push_back((path.has_filename() ? path : path.parent_path()).stem().string());
+  std::vector<std::string> names = stems;
+  for (size_t i = 0; i < paths.size(); ++i) {
+    if (std::ranges::count(stems, stems[i]) > 1) names[i] = paths[i];
+    const auto earlier = std::count(paths.begin(), paths.begin() + i, paths[i]);
+    if (earlier > 0) names[i] += fmt::format(" ({})", earlier + 1);
+  }
+  return names;
+}
+
+Path images_of_list(const std::vector<std::string>& images, size_t index) {
+  return images.empty() ? "" : images.at(images.size() == 1 ? 0 : index);
+}
+
+}  // namespace throng

@@ -1,0 +1,32 @@
+#include "eval/retrieval/neighbour_file.hpp"
+
+namespace throng {
+
+NeighbourFile::NeighbourFile(const Path& path, const Search& search, int64_t k) : ranks_(search.ranks) {
+  ranks_.agree_on_root([&] { pending_.emplace(path); });
+  file_ = h5::File::create(partial_path(path), ranks_);
+  const std::vector<int64_t> shape{search.queries.rows(), list_length(search, k)};
+  ids_ = file_->create_dataset("ids", DType::kInt64, shape);
+  scores_ = file_->create_dataset("scores", DType::kFloat64, shape);
+}
+
+void NeighbourFile::write(const NeighbourLists& lists) {
+  ids_->write(lists.queries, host_buffer(lists.ids));
+  scores_->write(lists.queries, host_buffer(lists.scores));
+}
+
+void NeighbourFile::commit(const Retrieval& retrieval) {
+  ids_.reset();
+  scores_.reset();
+  const auto add = [&](const char* name, const std::vector<int64_t>& values) {
+    if (values.empty()) return;
+    const Range mine = Partition(std::ssize(values), ranks_.size())[ranks_.rank()];
+    file_->create_dataset(name, DType::kInt64, {std::ssize(values)}).write(mine, host_buffer(values).slice(mine));
+  };
+  add("ranks", retrieval.ranks);
+  add("gallery_ranks", retrieval.gallery_ranks);
+  file_->close();
+  ranks_.agree_on_root([&] { pending_->commit(); });
+}
+
+}  // namespace throng

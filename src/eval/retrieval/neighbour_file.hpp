@@ -1,0 +1,29 @@
+// The HDF5 file of a search's results, which all ranks write together and which appears only when it is whole.
+#pragma once
+
+#include <optional>
+
+#include "io/hdf5.hpp"
+#include "search/retrieval.hpp"
+
+namespace throng {
+
+/// Every call is collective, and calls HDF5 on this thread.
+class NeighbourFile {
+ public:
+  NeighbourFile(const Path& path, const Search& search, int64_t k);
+
+  /// Into `ids` and `scores`.
+  void write(const NeighbourLists& lists);
+  /// Adds `ranks` and `gallery_ranks`, where the search has them.
+  void commit(const Retrieval& retrieval);
+
+ private:
+  const Communicator& ranks_;
+  std::optional<PendingFile> pending_;  ///< on rank 0
+  std::optional<h5::File> file_;
+  std::optional<h5::Dataset> ids_;
+  std::optional<h5::Dataset> scores_;
+};
+
+}  // namespace throng

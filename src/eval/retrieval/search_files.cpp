@@ -1,0 +1,111 @@
+#include "eval/retrieval/search_files.hpp"
+
+#include <unordered_map>
+
+#include "core/error.hpp"
+#include "eval/retrieval/embedding_file.hpp"
+
+namespace throng {
+namespace {
+
+struct Part {
+  std::unique_ptr<EmbeddingFile> file;
+  std::vector<int64_t> common_labels;  ///< for each of the file's labels; empty if they stand as they are
+  Range rows;                          ///< its place on its side
+};
+
+class JoinedFiles final : public Embeddings {
+ public:
+  explicit JoinedFiles(std::span<Part> parts) {
+    for (Part& part : parts) {
+      part.rows = Range{0, part.file->rows()}.shifted(parts_.empty() ? 0 : parts_.back().rows.end);
+      parts_.push_back(std::move(part));
+    }
+  }
+
+  std::string name() const override {
+    return parts_[0].file->name() + (parts_.size() > 1 ? fmt::format(" and {} more", parts_.size() - 1) : "");
+  }
+  int64_t rows() const override { return parts_.back().rows.end; }
+  int64_t dimensions() const override { return parts_[0].file->dimensions(); }
+  bool is_wide() const override {
+    return std::ranges::any_of(parts_, [](const Part& part) { return part.file->is_wide(); });
+  }
+  bool is_labelled() const override {
+    return std::ranges::any_of(parts_, [](const Part& part) { return part.file->is_labelled(); });
+  }
+
+  void read(Range rows, Buffer to) const override {
+    for (const Part& part : parts_) {
+      const Range common = part.rows.intersect(rows);
+      if (!common.empty()) part.file->read(common.shifted(-part.rows.begin), to.slice(common.shifted(-rows.begin)));
+    }
+  }
+
+  void read_labels(Range rows, std::span<int64_t> to) const override {
+    for (const Part& part : parts_) {
+      const Range common = part.rows.intersect(rows);
+      if (common.empty()) continue;
+      const std::span<int64_t> labels = to.subspan(common.begin - rows.begin, common.size());
+      part.file->read_labels(common.shifted(-part.rows.begin), labels);
+      for (int64_t i = 0; i < common.size() && !part.common_labels.empty(); ++i) {
+        if (labels[i] >= std::ssize(part.common_labels)) {
+          throw InputError("{} has the label {}, but the file has {} class_names. Mend them, or remove the names.",
+                           locate(common.begin + i), labels[i], part.common_labels.size());
+        }
+        if (labels[i] >= 0) labels[i] = part.common_labels[labels[i]];
+      }
+    }
+  }
+
+  std::string locate(int64_t row) const override {
+    const Part& part = *std::ranges::find_if(parts_, [&](const Part& each) { return each.rows.contains(row); });
+    return part.file->locate(row - part.rows.begin);
+  }
+
+ private:
+  std::vector<Part> parts_;
+};
+
+/// Numbers the classes by their names. An empty name is no label.
+void unite_labels(std::vector<Part>& parts) {
+  const auto text = std::ranges::find_if(parts, [](const Part& part) { return part.file->has_text_labels(); });
+  if (parts.size() == 1 && text == parts.end()) return;
+  std::unordered_map<std::string, int64_t> numbers{{"", -1}};
+  for (Part& part : parts) {
+    if (!part.file->is_labelled()) continue;
+    for (std::string& name : part.file->class_names()) {
+      part.common_labels.push_back(numbers.emplace(std::move(name), std::ssize(numbers)).first->second);
+    }
+    if (!part.common_labels.empty()) continue;
+    if (text != parts.end()) {
+      throw InputError("{} has labels of text, and {} has numbers without class_names. Store one kind in both.",
+                       text->file->name(), part.file->name());
+    }
+    for (Part& each : parts) each.common_labels.clear();
+    return;
+  }
+}
+
+}  // namespace
+
+SearchFiles open_search_files(const std::vector<std::string>& queries, const std::vector<std::string>& gallery) {
+  std::vector<Part> parts;
+  for (const auto* side : {&queries, &gallery}) {
+    for (const std::string& source : *side) {
+      parts.push_back({open_embedding_file(source)});
+      const Embeddings& first = *parts.front().file;
+      const Embeddings& last = *parts.back().file;
+      if (last.dimensions() != first.dimensions()) {
+        throw InputError("{} has {} dimensions, but {} has {}. Embed both with one model.", last.name(),
+                         last.dimensions(), first.name(), first.dimensions());
+      }
+    }
+  }
+  unite_labels(parts);
+  SearchFiles files{std::make_unique<JoinedFiles>(std::span(parts).first(queries.size()))};
+  if (!gallery.empty()) files.gallery = std::make_unique<JoinedFiles>(std::span(parts).last(gallery.size()));
+  return files;
+}
+
+}  // namespace throng

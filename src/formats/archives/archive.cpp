@@ -1,0 +1,216 @@
+#include "formats/archives/archive.hpp"
+
+#include <archive.h>
+#include <archive_entry.h>
+
+#include <algorithm>
+#include <array>
+#include <clocale>
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "formats/archives/names.hpp"
+#include "formats/bytes/plain_file.hpp"
+
+namespace throng {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr int64_t kChunkBytes = 64 * kKiB;
+constexpr int64_t kTarBlockBytes = 512;
+constexpr std::string_view kGzipSignature = "\x1F\x8B";
+
+/// libarchive gives names in the thread's locale, and the "C" locale has no accents.
+class Utf8Locale {
+ public:
+  Utf8Locale() {
+    static const locale_t kUtf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+    previous_ = uselocale(kUtf8);
+  }
+  Utf8Locale(const Utf8Locale&) = delete;
+  Utf8Locale& operator=(const Utf8Locale&) = delete;
+  ~Utf8Locale() { uselocale(previous_); }
+
+ private:
+  locale_t previous_;
+};
+
+/// Names the filters one by one: asked for all, libarchive would run outside programs for some.
+std::shared_ptr<archive> new_reader(bool seekable, const std::string& password) {
+  std::shared_ptr<archive> reader(archive_read_new(), archive_read_free);
+  archive_read_support_filter_bzip2(reader.get());
+  archive_read_support_filter_xz(reader.get());
+  archive_read_support_filter_zstd(reader.get());
+  archive_read_support_format_tar(reader.get());
+  archive_read_support_format_zip_streamable(reader.get());
+  if (seekable) archive_read_support_format_zip_seekable(reader.get());
+  archive_read_set_format_option(reader.get(), "tar", "read_concatenated_archives", "1");
+  if (!password.empty()) archive_read_add_passphrase(reader.get(), password.c_str());
+  return reader;
+}
+
+bool is_zip(archive* reader) { return (archive_format(reader) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_ZIP; }
+
+/// A zip's name that is not UTF-8 is in the code page of DOS, as Windows still writes them.
+std::string name_of(archive* reader, archive_entry* entry) {
+  const char* stored = archive_entry_pathname(entry);
+  if (stored == nullptr) throw InputError("the archive holds a name that cannot be decoded");
+  std::string name = stored;
+  if (is_zip(reader) && archive_entry_pathname_w(entry) == nullptr) name = to_utf8(name, "CP437").value_or(name);
+  name = normal_name(name);
+  if (std::ranges::count(name, '/') > kMaxFolderDepth) {
+    throw InputError("the archive's folders nest deeper than the limit of {}", kMaxFolderDepth);
+  }
+  return name;
+}
+
+/// Whether a zip file ends with the record that every whole one ends with.
+bool has_zip_end(const PlainFile& file) {
+  const int64_t tail = std::min(file.size(), 65 * kKiB);
+  const size_t at = file.read(file.size() - tail, tail).rfind("PK\5\6");
+  return at != std::string::npos && static_cast<int64_t>(at) + 22 <= tail;
+}
+
+}  // namespace
+
+bool looks_like_archive(Bytes head) {
+  static constexpr std::array kSignatures{kGzipSignature, "PK\3\4"sv,      "PK\5\6"sv,
+                                          "BZh"sv,        "\xFD\x37zXZ"sv, "\x28\xB5\x2F\xFD"sv};
+  const std::string_view text = as_text(head);
+  return std::ranges::any_of(kSignatures, [&](std::string_view one) { return text.starts_with(one); }) ||
+         (text.size() > 257 && text.substr(257).starts_with("ustar"));
+}
+
+ArchiveReader::ArchiveReader(const Path& path, std::string password) : path_(path), password_(std::move(password)) {
+  const PlainFile file(path);
+  file_bytes_ = file.size();
+  const std::string head = file.read(0, 4);
+  if (head.starts_with(kGzipSignature)) {
+    stream_ = std::make_unique<ByteStream>(path);
+    open_stream();
+    return;
+  }
+  if (head == "PK\3\4" && !has_zip_end(file)) end_problem_ = "the archive is truncated";
+  open_file();
+}
+
+ArchiveReader::ArchiveReader(const ByteStream::Command& command, std::string password)
+    : password_(std::move(password)), stream_(std::make_unique<ByteStream>(command)) {
+  open_stream();
+}
+
+void ArchiveReader::open_file() {
+  archive_ = new_reader(true, password_);
+  if (archive_read_open_filename(archive_.get(), path_.c_str(), kChunkBytes) != ARCHIVE_OK) fatal_problem_ = problem();
+}
+
+/// libarchive gives up on a zip at the first file that does not inflate, although the others do not depend on it.
+void ArchiveReader::reopen() {
+  fatal_problem_.clear();
+  open_file();
+  archive_entry* entry = nullptr;
+  for (int64_t header = 0; header < headers_; ++header) archive_read_next_header(archive_.get(), &entry);
+}
+
+double ArchiveReader::share_read() const {
+  if (file_bytes_ == 0) return 0;
+  const int64_t offset = stream_ != nullptr ? stream_->offset() : archive_filter_bytes(archive_.get(), -1);
+  return static_cast<double>(offset) / static_cast<double>(file_bytes_);
+}
+
+void ArchiveReader::open_stream() {
+  const auto supply = [](archive* /*reader*/, void* owner, const void** bytes) -> la_ssize_t {
+    auto& self = *static_cast<ArchiveReader*>(owner);
+    try {
+      const auto count = static_cast<la_ssize_t>(self.stream_->read(self.chunk_));
+      self.streamed_bytes_ += count;
+      *bytes = self.chunk_.data();
+      return count;
+    } catch (const InputError& error) {
+      // Shown as the stream's end, so that libarchive still hands over the files that it has read ahead.
+      if (self.end_problem_.empty()) self.end_problem_ = error.what();
+      return 0;
+    }
+  };
+  chunk_.resize(kChunkBytes);
+  archive_ = new_reader(false, password_);
+  if (archive_read_open(archive_.get(), this, nullptr, supply, nullptr) != ARCHIVE_OK) fatal_problem_ = problem();
+}
+
+std::string ArchiveReader::problem() {
+  if (!end_problem_.empty()) return end_problem_;
+  if (stream_ != nullptr && streamed_bytes_ == 0) return "the stream is empty";
+  const char* text = archive_error_string(archive_.get());
+  const std::string reason = lower_case(text != nullptr ? trim(text) : "no reason given");
+  if (reason.find("truncated") != std::string::npos) return "the archive is truncated";
+  if (reason.starts_with("unrecognized archive format")) return "it is not a whole tar or zip archive";
+  return fmt::format("the archive cannot be read ({})", reason);
+}
+
+void ArchiveReader::fail_to_read() {
+  const char* text = archive_error_string(archive_.get());
+  const std::string reason = lower_case(text != nullptr ? text : "");
+  const bool is_unsupported = reason.find("unsupported") != std::string::npos;
+  const bool failed_password_check = reason.find("passphrase") != std::string::npos;
+  const bool is_cut_off = reason.find("truncated") != std::string::npos || !end_problem_.empty();
+  if (!is_encrypted_ || is_unsupported || (is_cut_off && !failed_password_check)) throw InputError("{}", problem());
+  // libarchive's own reason can hold a checksum of what the password decrypted, against which guesses could be tried.
+  const std::string ours = password_.empty() ? "it is encrypted, and no password was given"
+                                             : "it does not decrypt, so it is damaged or has another password";
+  if (!fatal_problem_.empty())
+    fatal_problem_ = end_problem_.empty() ? "an encrypted file in it is damaged" : end_problem_;
+  throw Undecryptable("{}", ours);
+}
+
+bool ArchiveReader::has_encrypted_files() const { return archive_read_has_encrypted_entries(archive_.get()) > 0; }
+
+bool ArchiveReader::next() {
+  const Utf8Locale locale;
+  if (!fatal_problem_.empty() && stream_ == nullptr && end_problem_.empty() && is_zip(archive_.get())) reopen();
+  if (!fatal_problem_.empty()) throw InputError("{}", fatal_problem_);
+  for (;;) {
+    archive_entry* entry = nullptr;
+    const int status = archive_read_next_header(archive_.get(), &entry);
+    if (status == ARCHIVE_EOF) {
+      check_end();
+      return false;
+    }
+    if (status != ARCHIVE_OK && status != ARCHIVE_WARN) throw InputError("{}", problem());
+    ++headers_;
+    name_ = name_of(archive_.get(), entry);
+    size_ = archive_entry_size(entry);
+    is_encrypted_ = archive_entry_is_encrypted(entry) != 0;
+    is_link_ = archive_entry_hardlink(entry) != nullptr || archive_entry_filetype(entry) == AE_IFLNK;
+    if ((is_link_ || archive_entry_filetype(entry) == AE_IFREG) && !is_clutter(name_)) return true;
+  }
+}
+
+void ArchiveReader::check_end() {
+  // A tar that was cut between two files looks whole to libarchive. A whole one goes on with blocks of zeros.
+  const int64_t closing = archive_filter_bytes(archive_.get(), 0) - archive_read_header_position(archive_.get());
+  if (!end_problem_.empty()) throw InputError("{}", end_problem_);
+  if (stream_ != nullptr) stream_->finish();
+  if (!is_zip(archive_.get()) && closing < kTarBlockBytes) throw InputError("the archive is truncated");
+}
+
+void ArchiveReader::read(std::string& bytes, int64_t most) {
+  if (is_link_) throw InputError("it is a link; make the archive with `tar -h --hard-dereference`, or unpack it");
+  for (bool more = true; more && std::ssize(bytes) < most;) {
+    if (most > kMaxImageBytes && size_ > kMaxImageBytes) break;
+    const int64_t have = std::ssize(bytes);
+    // One byte more than its header gives, so that the end is met without growing again.
+    bytes.resize(std::min(most, size_ >= have && size_ > 0 ? std::min(size_, most) + 1 : 2 * have + kChunkBytes));
+    const la_ssize_t count = archive_read_data(archive_.get(), bytes.data() + have, bytes.size() - have);
+    if (count == ARCHIVE_FATAL) fatal_problem_ = problem();
+    if (count < 0) fail_to_read();
+    bytes.resize(have + count);
+    more = count > 0;
+  }
+  if (most > kMaxImageBytes && std::max(size_, std::ssize(bytes)) > kMaxImageBytes) {
+    throw InputError("it is longer than the limit of {}", format_bytes(kMaxImageBytes));
+  }
+}
+
+}  // namespace throng

@@ -1,0 +1,74 @@
+// The files in a tar (plain, gzip, bzip2, xz or zstd) or a zip, one after another.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "core/error.hpp"
+#include "formats/bytes/byte_stream.hpp"
+#include "formats/images/image.hpp"
+
+struct archive;
+
+namespace throng {
+
+/// How many leading bytes looks_like_archive() wants.
+constexpr int64_t kArchiveSignatureBytes = 512;
+bool looks_like_archive(Bytes head);
+
+/// An encrypted file in a zip did not open: the password is missing or wrong, or the file is damaged.
+class Undecryptable : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Errors are InputErrors with the bare reason, as in "the archive is truncated".
+class ArchiveReader {
+ public:
+  /// `password` opens the files of a zip that ZipCrypto or AES encrypts.
+  explicit ArchiveReader(const Path& path, std::string password = {});
+  explicit ArchiveReader(const ByteStream::Command& command, std::string password = {});
+  ArchiveReader(const ArchiveReader&) = delete;
+  ArchiveReader& operator=(const ArchiveReader&) = delete;
+
+  /// Moves to the next file or link, passing over folders and clutter. False at the end, once the archive has proved
+  /// whole. After an error there is no going on.
+  bool next();
+  /// A normal_name().
+  const std::string& name() const { return name_; }
+  bool is_encrypted() const { return is_encrypted_; }
+  /// After next(). A whole zip file answers for all that it holds, and a stream for what it has shown so far.
+  bool has_encrypted_files() const;
+  /// The present file, or only its first `most` bytes. May be called again for the rest, which it appends.
+  /// An error is this file's alone, unless next() then throws too.
+  void read(std::string& bytes, int64_t most = kMaxImageBytes + 1);
+
+  /// How much of the file is behind, for progress. 0 for a command.
+  double share_read() const;
+
+ private:
+  void open_file();
+  void reopen();
+  void open_stream();
+  void check_end();
+  std::string problem();
+  [[noreturn]] void fail_to_read();
+
+  Path path_;
+  std::string password_;
+  int64_t file_bytes_ = 0;
+  int64_t headers_ = 0;
+  std::unique_ptr<ByteStream> stream_;  ///< null for a file that libarchive can seek in
+  std::string chunk_;
+  std::string end_problem_;  ///< why the bytes end too soon
+  int64_t streamed_bytes_ = 0;
+  std::shared_ptr<archive> archive_;
+  std::string name_;
+  int64_t size_ = 0;
+  bool is_link_ = false;
+  bool is_encrypted_ = false;
+  std::string fatal_problem_;
+};
+
+}  // namespace throng

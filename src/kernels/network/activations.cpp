@@ -1,0 +1,107 @@
+#include "kernels/network/activations.hpp"
+
+#include "kernels/launch.hpp"
+
+namespace throng::kernels {
+namespace {
+
+struct ChannelMap {
+  float gain;
+  float offset;
+
+  bool operator==(const ChannelMap&) const = default;
+};
+
+template <class Pixel, class T>
+void normalise_pixels_as(const Buffer& images, const std::array<ChannelMap, 3>& maps, bool bgr, T* out) {
+  const Pixel* pixels = images.as<Pixel>();
+  const ChannelMap first = maps[0];
+  const ChannelMap middle = maps[1];
+  const ChannelMap last = maps[2];
+  if (bgr) {
+    return for_each(
+        "backbone: swapped input", images.size() / 3, KOKKOS_LAMBDA(int64_t i) {
+          out[3 * i] = narrow<T>(static_cast<float>(pixels[3 * i + 2]) * first.gain + first.offset);
+          out[3 * i + 1] = narrow<T>(static_cast<float>(pixels[3 * i + 1]) * middle.gain + middle.offset);
+          out[3 * i + 2] = narrow<T>(static_cast<float>(pixels[3 * i]) * last.gain + last.offset);
+        });
+  }
+  // Value by value, which needs no shuffles.
+  constexpr int64_t kStretch = 3 * 1024;
+  const int64_t total = images.size();
+  const bool alike = first == middle && first == last;
+  for_each_row(
+      "backbone: input", ceil_div(total, kStretch), KOKKOS_LAMBDA(const Lanes& lanes, int64_t piece) {
+        const Pixel* from = pixels + piece * kStretch;
+        T* to = out + piece * kStretch;
+        const int count = static_cast<int>(smaller(total - piece * kStretch, +kStretch));
+        const ChannelMap red = first, green = middle, blue = last;
+        if (alike)
+          return lanes.each(count,
+                            [&](int j) { to[j] = narrow<T>(static_cast<float>(from[j]) * red.gain + red.offset); });
+        lanes.each(count, [&](int j) {
+          const int channel = j % 3;
+          const float gain = channel == 0 ? +red.gain : (channel == 1 ? +green.gain : +blue.gain);
+          const float offset = channel == 0 ? +red.offset : (channel == 1 ? +green.offset : +blue.offset);
+          to[j] = narrow<T>(static_cast<float>(from[j]) * gain + offset);
+        });
+      });
+}
+
+template <class T>
+void drop_as(const Buffer& in, Dropped what, float rate, Random random, int64_t first, T* out) {
+  constexpr int64_t kStretch = 2048;
+  const T* x = in.as<T>();
+  const int64_t width = in.columns;
+  const int64_t stretches = ceil_div(width, kStretch);
+  const float gain = 1 / (1 - rate);
+  const bool whole = what == Dropped::kImages;
+  for_each_row(
+      "backbone: drop", in.rows * stretches, KOKKOS_LAMBDA(const Lanes& lanes, int64_t piece) {
+        const int64_t row = piece / stretches;
+        const int64_t column = piece % stretches * kStretch;
+        const int64_t start = row * width + column;
+        const int count = static_cast<int>(smaller(width - column, +kStretch));
+        const Random mine = random.fork(first + row);
+        const auto factor = [&](int64_t index) { return mine.uniform(index) < rate ? 0.0F : gain; };
+        if (whole) {
+          const float common = factor(0);
+          lanes.each(count, [&](int j) { out[start + j] = narrow<T>(widen(x[start + j]) * common); });
+        } else {
+          lanes.each(count, [&](int j) { out[start + j] = narrow<T>(widen(x[start + j]) * factor(column + j)); });
+        }
+      });
+}
+
+}  // namespace
+
+void normalise_pixels(const Buffer& images, std::array<float, 3> mean, std::array<float, 3> deviation, bool bgr,
+                      const Buffer& out) {
+  std::array<ChannelMap, 3> maps{};
+  for (size_t c = 0; c < 3; ++c) maps[c] = {1 / (255 * deviation[c]), -mean[c] / deviation[c]};
+  with_float_type(out.type, [&]<class T>(T) {
+    if (images.type == DType::kUInt8) return normalise_pixels_as<uint8_t>(images, maps, bgr, out.as<T>());
+    normalise_pixels_as<float>(images, maps, bgr, out.as<T>());
+  });
+}
+
+void drop(const Buffer& in, Dropped what, double rate, Random random, int64_t first, const Buffer& out) {
+  with_float_type(in.type,
+                  [&]<class T>(T) { drop_as(in, what, static_cast<float>(rate), random, first, out.as<T>()); });
+}
+
+void choose_tokens(int64_t tokens, Random random, int64_t first, const Buffer& kept) {
+  const Matrix<int64_t> chosen = matrix<int64_t>(kept);
+  const int64_t count = kept.columns;
+  // A token's place is how many draw a lower number. An image's numbers all differ, as the hash is a bijection.
+  for_each(
+      "backbone: choose tokens", kept.rows * tokens, KOKKOS_LAMBDA(int64_t index) {
+        const Random mine = random.fork(first + index / tokens);
+        const uint64_t own = mine.bits(index % tokens);
+        int64_t place = 0;
+        for (int64_t other = 0; other < tokens; ++other) place += mine.bits(other) < own ? 1 : 0;
+        if (place < count) chosen(index / tokens, place) = index;
+      });
+}
+
+}  // namespace throng::kernels

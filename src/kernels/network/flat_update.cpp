@@ -1,0 +1,206 @@
+#include "kernels/network/flat_update.hpp"
+
+#include <cmath>
+
+#include "kernels/launch.hpp"
+
+namespace throng::kernels {
+namespace {
+
+/// weight = rule(row, element, weight, gradient, decay)
+template <class T, class Rule>
+void update_as(const char* label, const FlatState& state, const Rule& rule) {
+  const int width = static_cast<int>(state.weights.columns);
+  float* weights = state.weights.as<float>();
+  float* gradients = state.gradients.as<float>();
+  const float* decays = state.decay.as<float>();
+  T* narrowed = state.narrowed.size() > 0 ? state.narrowed.as<T>() : nullptr;
+  for_each_row(
+      label, state.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
+        const int64_t start = row * width;
+        const float decay = decays[row];
+        lanes.each(width, [&](int j) {
+          weights[start + j] = rule(row, start + j, weights[start + j], gradients[start + j], decay);
+          gradients[start + j] = 0;
+        });
+        if (narrowed != nullptr) lanes.each(width, [&](int j) { narrowed[start + j] = narrow<T>(weights[start + j]); });
+      });
+}
+
+template <class Rule>
+void update(const char* label, const FlatState& state, const Rule& rule) {
+  with_float_type(state.narrowed.type, [&]<class T>(T) { update_as<T>(label, state, rule); });
+}
+
+/// Adam's moments, and the direction in which they point.
+class AdamMoments {
+ public:
+  AdamMoments(const FlatState& state, const FlatStep& step)
+      : firsts_(state.momentum.as<float>()),
+        seconds_(state.second_moment.as<float>()),
+        factor_(static_cast<float>(step.factor)),
+        first_rate_(static_cast<float>(1 - step.momentum)),
+        second_rate_(static_cast<float>(1 - step.beta2)),
+        eps_(static_cast<float>(step.eps)),
+        unbias_(static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, step.count)))) {}
+
+  /// Takes the gradient into an element's moments, and returns `stride` x first / sqrt(second). The first moment's bias
+  /// correction belongs in `stride`.
+  KOKKOS_INLINE_FUNCTION float advance(int64_t at, float gradient, float stride) const {
+    const float scaled = factor_ * gradient;
+    const float first = firsts_[at] + first_rate_ * (scaled - firsts_[at]);
+    const float second = seconds_[at] + second_rate_ * (scaled * scaled - seconds_[at]);
+    firsts_[at] = first;
+    seconds_[at] = second;
+    return stride * first / (sqrtf(second) * unbias_ + eps_);
+  }
+
+ private:
+  float* firsts_;
+  float* seconds_;
+  float factor_;
+  float first_rate_;
+  float second_rate_;
+  float eps_;
+  float unbias_;
+};
+
+/// Gives the rows of each tensor rule(|weights|, |gradients|, decay), or 1 if either norm is 0. The order of the sums
+/// depends only on the shapes, so every rank gets the same bits.
+template <class Rule>
+void set_trust_ratios(const FlatState& state, const TrustRatios& trust, const Rule& rule) {
+  const int width = static_cast<int>(state.weights.columns);
+  const auto weights = matrix<const float>(state.weights);
+  const auto gradients = matrix<const float>(state.gradients);
+  const auto squares = matrix<float>(trust.squares);
+  for_each_row(
+      "backbone: squares of rows", state.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
+        const float* weight = &weights(row, 0);
+        const float* gradient = &gradients(row, 0);
+        const float of_weights = lanes.sum(width, [&](int j) { return weight[j] * weight[j]; });
+        const float of_gradients = lanes.sum(width, [&](int j) { return gradient[j] * gradient[j]; });
+        lanes.once([&] {
+          squares(row, 0) = of_weights;
+          squares(row, 1) = of_gradients;
+        });
+      });
+  const auto tensors = matrix<const int32_t>(trust.tensors);
+  const float* decays = state.decay.as<float>();
+  float* ratios = trust.ratios.as<float>();
+  for_each_row(
+      "backbone: trust ratios", trust.tensors.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t tensor) {
+        const int first = tensors(tensor, 0);
+        const int rows = tensors(tensor, 1) - first;
+        const float weight_norm = sqrtf(lanes.sum(rows, [&](int j) { return squares(first + j, 0); }));
+        const float gradient_norm = sqrtf(lanes.sum(rows, [&](int j) { return squares(first + j, 1); }));
+        const float ratio = weight_norm > 0 && gradient_norm > 0 ? rule(weight_norm, gradient_norm, decays[first]) : 1;
+        lanes.each(rows, [&](int j) { ratios[first + j] = ratio; });
+      });
+}
+
+}  // namespace
+
+void flat_sgd(const FlatState& state, const FlatStep& step) {
+  float* velocities = state.momentum.as<float>();
+  const auto lr = static_cast<float>(step.lr);
+  const auto factor = static_cast<float>(step.factor);
+  const auto momentum = static_cast<float>(step.momentum);
+  update(
+      "backbone: SGD", state, KOKKOS_LAMBDA(int64_t /*row*/, int64_t at, float weight, float gradient, float decay) {
+        const float velocity = momentum * velocities[at] + (factor * gradient + decay * weight);
+        velocities[at] = velocity;
+        return weight - lr * velocity;
+      });
+}
+
+void flat_adamw(const FlatState& state, const FlatStep& step) {
+  const AdamMoments moments(state, step);
+  const auto lr = static_cast<float>(step.lr);
+  const auto stride = static_cast<float>(step.lr / (1 - std::pow(step.momentum, step.count)));
+  update(
+      "backbone: AdamW", state, KOKKOS_LAMBDA(int64_t /*row*/, int64_t at, float weight, float gradient, float decay) {
+        return weight * (1 - lr * decay) - moments.advance(at, gradient, stride);
+      });
+}
+
+void flat_lars(const FlatState& state, const FlatStep& step, const TrustRatios& trust) {
+  float* velocities = state.momentum.as<float>();
+  const float* ratios = trust.ratios.as<float>();
+  const auto lr = static_cast<float>(step.lr);
+  const auto factor = static_cast<float>(step.factor);
+  const auto momentum = static_cast<float>(step.momentum);
+  const auto coefficient = static_cast<float>(step.trust);
+  set_trust_ratios(
+      state, trust, KOKKOS_LAMBDA(float weight_norm, float gradient_norm, float decay) {
+        return coefficient * weight_norm / (factor * gradient_norm + decay * weight_norm + 1e-8F);
+      });
+  update(
+      "backbone: LARS", state, KOKKOS_LAMBDA(int64_t row, int64_t at, float weight, float gradient, float decay) {
+        const float velocity = momentum * velocities[at] + ratios[row] * (factor * gradient + decay * weight);
+        velocities[at] = velocity;
+        return weight - lr * velocity;
+      });
+}
+
+void flat_lamb(const FlatState& state, const FlatStep& step, const TrustRatios& trust) {
+  // The ratio needs the norm of the whole step, so the step first takes the gradient's place.
+  const AdamMoments moments(state, step);
+  const int width = static_cast<int>(state.weights.columns);
+  const float* weights = state.weights.as<float>();
+  const float* decays = state.decay.as<float>();
+  float* steps = state.gradients.as<float>();
+  const auto stride = static_cast<float>(1 / (1 - std::pow(step.momentum, step.count)));
+  for_each_row(
+      "backbone: LAMB's moments", state.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
+        const float decay = decays[row];
+        lanes.each(width, [&](int j) {
+          const int64_t at = row * width + j;
+          steps[at] = moments.advance(at, steps[at], stride) + decay * weights[at];
+        });
+      });
+  set_trust_ratios(
+      state, trust,
+      KOKKOS_LAMBDA(float weight_norm, float step_norm, float /*decay*/) { return weight_norm / step_norm; });
+  const float* ratios = trust.ratios.as<float>();
+  const auto lr = static_cast<float>(step.lr);
+  update(
+      "backbone: LAMB", state,
+      KOKKOS_LAMBDA(int64_t row, int64_t /*at*/, float weight, float direction, float /*decay*/) {
+        return weight - lr * ratios[row] * direction;
+      });
+}
+
+void move_statistics(const Buffer& running, const Buffer& batch, double rate) {
+  float* to = running.as<float>();
+  const float* from = batch.as<float>();
+  const auto share = static_cast<float>(rate);
+  for_each(
+      "backbone: running statistics", running.size(), KOKKOS_LAMBDA(int64_t i) { to[i] += share * (from[i] - to[i]); });
+}
+
+void guarded_squared_norm(const Buffer& values, const Buffer& guarded, const Buffer& scratch, const Buffer& out) {
+  constexpr int64_t kRowsTogether = 32;
+  const int64_t blocks = ceil_div(values.rows, kRowsTogether);
+  const int64_t stretch = kRowsTogether * values.columns;
+  const int64_t size = values.size();
+  const float* all = values.as<float>();
+  float* partial = scratch.as<float>();
+  for_each_row(
+      "backbone: squares", blocks, KOKKOS_LAMBDA(const Lanes& lanes, int64_t block) {
+        const float* mine = all + block * stretch;
+        const int count = static_cast<int>(smaller(stretch, size - block * stretch));
+        const float sum = lanes.sum(count, [&](int j) { return mine[j] * mine[j]; });
+        lanes.once([&] { partial[block] = sum; });
+      });
+  const float* others = guarded.as<float>();
+  const int other_count = static_cast<int>(guarded.size());
+  float* result = out.as<float>();
+  for_each_row(
+      "backbone: squared norm", 1, KOKKOS_LAMBDA(const Lanes& lanes, int64_t /*row*/) {
+        const float sum = lanes.sum(static_cast<int>(blocks), [&](int j) { return partial[j]; });
+        const float zero_or_nan = lanes.sum(other_count, [&](int j) { return others[j] * 0.0F; });
+        lanes.once([&] { *result = sum + zero_or_nan; });
+      });
+}
+
+}  // namespace throng::kernels

@@ -1,0 +1,140 @@
+// The collectors of each query's best rows. A list is a heap whose root is its worst entry.
+#include <limits>
+
+#include "kernels/search/pair_score.hpp"
+
+namespace throng::kernels {
+namespace {
+
+constexpr float kAboveAll = 3e38F;
+
+/// Puts `entry` in the root's place, and lets it sink.
+KOKKOS_INLINE_FUNCTION void replace_worst(Neighbour* heap, int64_t size, Neighbour entry) {
+  int64_t at = 0;
+  for (int64_t child = 1; child < size; child = 2 * at + 1) {
+    if (child + 1 < size && heap[child].beats(heap[child + 1])) ++child;
+    if (!entry.beats(heap[child])) break;
+    heap[at] = heap[child];
+    at = child;
+  }
+  heap[at] = entry;
+}
+
+/// A screened score that a few more than `wanted` of a row's reach, or kAboveAll if the row is hardly longer than that.
+template <class Screened>
+KOKKOS_INLINE_FUNCTION float level_of_best(const Lanes& lanes, const Screened* screened, int columns, int64_t wanted) {
+  if (columns < 2 * wanted) return kAboveAll;
+  float low = -lanes.max(columns, [&](int j) { return -widen(screened[j]); });
+  float high = lanes.max(columns, [&](int j) { return widen(screened[j]); });
+  for (int halving = 0; halving < 12; ++halving) {
+    const float middle = (low + high) / 2;
+    const int reaching = lanes.count(columns, [&](int j) { return widen(screened[j]) >= middle; });
+    (reaching >= wanted ? low : high) = middle;
+    if (wanted <= reaching && reaching <= wanted + wanted / 4) break;
+  }
+  return low;
+}
+
+template <class Screened>
+void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
+  const TileView<Screened> tile(whole);
+  Neighbour* entries = entries_of(lists);
+  const int64_t size = lists.columns / 2;
+  for_each_row(
+      "collect_neighbours", tile.queries.count, KOKKOS_LAMBDA(const Lanes& lanes, int64_t i) {
+        Neighbour* heap = entries + i * size;
+        const Screened* screened = tile.row(i);
+        const double norm = tile.queries.screen_norm(i);
+        const int64_t own = tile.same_set ? tile.own_column(i) : -1;
+        // Offers the list those columns that are screened from `lowest` up to, and without, `limit`.
+        const auto offer = [&](float lowest, float limit) {
+          const auto find_floor = [&] { return larger(tile.floor_of(heap[0].score, norm), lowest); };
+          float floor = find_floor();
+          for (int base = 0; base < tile.gallery.count; base += kStrip) {
+            const int width = smaller(kStrip, tile.gallery.count - base);
+            if (!any_of(lanes, width, [&](int j) { return widen(screened[base + j]) >= floor; })) continue;
+            lanes.once([&] {
+              int64_t in_vain = 0;
+              for (int j = base; j < base + width; ++j) {
+                if (widen(screened[j]) < floor || widen(screened[j]) >= limit || j == own) continue;
+                const Neighbour entry{tile.exact_score(i, j),
+                                      2 * (tile.gallery.first + j) + (tile.matches(i, j) ? 1 : 0)};
+                if (entry.beats(heap[0])) {
+                  replace_worst(heap, size, entry);
+                  floor = find_floor();
+                } else {
+                  ++in_vain;
+                }
+              }
+              tile.add_doubts(in_vain);
+            });
+            floor = find_floor();  // on every lane
+          }
+        };
+        // An empty list would take most of what comes first, only to drop it again. So the likely best go in first.
+        const bool is_full = heap[0].key != Neighbour::kNobody;
+        const float level = is_full ? kAboveAll : level_of_best(lanes, screened, tile.gallery.count, size + 1);
+        if (level < kAboveAll) offer(level, kAboveAll);
+        offer(-kAboveAll, level);
+      });
+}
+
+}  // namespace
+
+void clear_lists(Buffer lists) {
+  Neighbour* entries = entries_of(lists);
+  const Neighbour nobody{-std::numeric_limits<double>::infinity(), Neighbour::kNobody};
+  for_each("clear_lists", lists.size() / 2, KOKKOS_LAMBDA(int64_t i) { entries[i] = nobody; });
+}
+
+void collect_neighbours(const Tile& tile, Buffer lists) {
+  tile.screened.type == DType::kBFloat16 ? collect_neighbours_as<BFloat16>(tile, lists)
+                                         : collect_neighbours_as<float>(tile, lists);
+}
+
+void collect_best_matches(const Rows& queries, const Rows& gallery, bool same_set, Buffer matches) {
+  const PairsView pairs(queries, gallery);
+  Neighbour* best = entries_of(matches);
+  for_each_row(
+      "collect_best_matches", queries.size(), KOKKOS_LAMBDA(const Lanes& lanes, int64_t i) {
+        const int64_t label = pairs.queries.labels[i];
+        if (label < 0) return;
+        const int64_t* labels = pairs.gallery.labels;
+        for_each_passing(
+            lanes, pairs.gallery.count, [&](int j) { return labels[j] == label; },
+            [&](int j) {
+              if (same_set && j == pairs.own_column(i)) return;
+              const Neighbour entry{pairs.score(i, j), 2 * (pairs.gallery.first + j) + 1};
+              if (entry.beats(best[i])) best[i] = entry;
+            });
+      });
+}
+
+void merge_lists(Buffer others, Buffer lists) {
+  const Neighbour* from = entries_of(others);
+  Neighbour* to = entries_of(lists);
+  const int64_t size = lists.columns / 2;
+  for_each(
+      "merge_lists", lists.rows, KOKKOS_LAMBDA(int64_t i) {
+        Neighbour* heap = to + i * size;
+        for (int64_t at = i * size; at < (i + 1) * size; ++at) {
+          if (from[at].beats(heap[0])) replace_worst(heap, size, from[at]);
+        }
+      });
+}
+
+void sort_lists(Buffer lists) {
+  Neighbour* entries = entries_of(lists);
+  const int64_t size = lists.columns / 2;
+  for_each(
+      "sort_lists", lists.rows, KOKKOS_LAMBDA(int64_t i) {
+        Neighbour* heap = entries + i * size;
+        for (int64_t last = size - 1; last > 0; --last) {
+          const Neighbour worst = heap[0];
+          replace_worst(heap, last, heap[last]);
+          heap[last] = worst;
+        }
+      });
+}
+
+}  // namespace throng::kernels

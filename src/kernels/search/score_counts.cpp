@@ -1,0 +1,150 @@
+// The collectors that count pairs: those ahead of a match, which give its exact rank, and histograms of all of them.
+#include "core/prefetch.hpp"
+#include "kernels/search/pair_score.hpp"
+
+namespace throng::kernels {
+namespace {
+
+/// How many rows ahead a walk down a tile's columns asks for its scores.
+constexpr int kRowsAhead = 8;
+
+template <class Screened>
+void count_ahead_in_rows_as(const Tile& whole, const Buffer& matches, const Buffer& counts) {
+  const TileView<Screened> tile(whole);
+  const Neighbour* entries = entries_of(matches);
+  auto* ahead = counts.as<int64_t>();
+  for_each_row(
+      "count_ahead_in_rows", tile.queries.count, KOKKOS_LAMBDA(const Lanes& lanes, int64_t i) {
+        const Neighbour match = entries[i];
+        if (match.key == Neighbour::kNobody) return;
+        const Screened* screened = tile.row(i);
+        const int columns = tile.gallery.count;
+        const float floor = tile.floor_of(match.score, tile.queries.screen_norm(i));
+        const float ceiling = tile.ceiling_of(match.score, tile.queries.screen_norm(i));
+        const auto is_ahead = [&](int64_t j) {
+          return Neighbour{tile.exact_score(i, j), 2 * (tile.gallery.first + j)}.beats(match);
+        };
+        // These two are touched only under `once`, which always picks the same lane.
+        int64_t found = 0;
+        int64_t doubts = 0;
+        const int perhaps = lanes.count(columns, [&](int j) { return widen(screened[j]) >= floor; });
+        if (perhaps == 0) return;
+        const int clearly = lanes.count(columns, [&](int j) { return widen(screened[j]) > ceiling; });
+        for_each_passing(
+            lanes, perhaps > clearly ? columns : 0,
+            [&](int j) { return is_between(widen(screened[j]), floor, ceiling); },
+            [&](int j) {
+              found += is_ahead(j) ? 1 : 0;
+              ++doubts;
+            });
+        lanes.once([&] {
+          const int64_t own = tile.own_column(i);
+          if (tile.same_set && 0 <= own && own < columns && is_ahead(own)) --found;
+          ahead[i] += clearly + found;
+          tile.add_doubts(doubts);
+        });
+      });
+}
+
+template <class Screened>
+void count_ahead_in_columns_as(const Tile& whole, const Buffer& matches, const Buffer& counts) {
+  const TileView<Screened> tile(whole);
+  const Neighbour* entries = entries_of(matches);
+  auto* ahead = counts.as<int64_t>();
+  // A worker walks down its own columns: one on a GPU, where its neighbours read beside it, and a strip on a CPU.
+#ifdef THRONG_TEAM_KERNELS
+  constexpr int kWidth = 1;
+#else
+  constexpr int kWidth = kStrip;
+#endif
+  for_each(
+      "count_ahead_in_columns", ceil_div(tile.gallery.count, kWidth), KOKKOS_LAMBDA(int64_t strip) {
+        const int64_t left = strip * kWidth;
+        const auto width = static_cast<int>(smaller<int64_t>(kWidth, tile.gallery.count - left));
+        float floor[kWidth] = {};
+        float ceiling[kWidth] = {};
+        int32_t found[kWidth] = {};
+        for (int j = 0; j < width; ++j) {
+          floor[j] = tile.floor_of(entries[left + j].score, tile.gallery.screen_norm(left + j));
+          ceiling[j] = tile.ceiling_of(entries[left + j].score, tile.gallery.screen_norm(left + j));
+        }
+        int64_t doubts = 0;
+        for (int64_t i = 0; i < tile.queries.count; ++i) {
+          const Screened* screened = tile.row(i) + left;
+          if (i + kRowsAhead < tile.queries.count) prefetch(tile.row(i + kRowsAhead) + left, width);
+          int32_t open = 0;
+          for (int j = 0; j < width; ++j) {
+            const float score = widen(screened[j]);
+            found[j] += score > ceiling[j] ? 1 : 0;
+            open += is_between(score, floor[j], ceiling[j]);
+          }
+          doubts += open;
+          for (int j = 0; open > 0; ++j) {
+            if (!is_between(widen(screened[j]), floor[j], ceiling[j])) continue;
+            --open;
+            const Neighbour entry{tile.exact_score(i, left + j), 2 * (tile.queries.first + i)};
+            found[j] += entry.beats(entries[left + j]) ? 1 : 0;
+          }
+        }
+        for (int j = 0; j < width; ++j) ahead[left + j] += found[j];
+        tile.add_doubts(doubts);
+      });
+}
+
+KOKKOS_INLINE_FUNCTION int64_t level_of(double scaled_score) {
+  return static_cast<int64_t>(floor(scaled_score * static_cast<double>(int64_t{1} << kLevelBits)));
+}
+
+}  // namespace
+
+void count_ahead_in_rows(const Tile& tile, Buffer matches, Buffer ahead) {
+  tile.screened.type == DType::kBFloat16 ? count_ahead_in_rows_as<BFloat16>(tile, matches, ahead)
+                                         : count_ahead_in_rows_as<float>(tile, matches, ahead);
+}
+
+void count_ahead_in_columns(const Tile& tile, Buffer matches, Buffer ahead) {
+  tile.screened.type == DType::kBFloat16 ? count_ahead_in_columns_as<BFloat16>(tile, matches, ahead)
+                                         : count_ahead_in_columns_as<float>(tile, matches, ahead);
+}
+
+void count_levels(const Tile& whole, Buffer starts, int shift, Buffer counts) {
+  const TileView<float> tile(whole);
+  const auto* start_of = starts.as<int64_t>();
+  auto* bins = counts.as<int64_t>();
+  const int64_t histograms = starts.rows;
+  const int64_t width = counts.columns / 2;
+  const double level_size = std::ldexp(1.0, -kLevelBits);
+  for_each_row(
+      "count_levels", tile.queries.count, KOKKOS_LAMBDA(const Lanes& lanes, int64_t i) {
+        const int columns = tile.gallery.count;
+        const auto first = static_cast<int>(tile.same_set ? clamped<int64_t>(tile.own_column(i) + 1, 0, columns) : 0);
+        const float* screened = tile.row(i);
+        const double error = tile.error * tile.queries.screen_norm(i) + 0x1p-22;
+        for (int64_t histogram = 0; histogram < histograms; ++histogram) {
+          const int64_t start = start_of[histogram];
+          const auto low = static_cast<float>(static_cast<double>(start) * level_size - error);
+          const auto high = static_cast<float>(static_cast<double>(start + (width << shift)) * level_size + error);
+          const auto is_near = [&](int j) { return is_between(screened[j], low, high); };
+          // Returns whether the screen left the pair's bin open.
+          const auto count = [&](int j) {
+            int64_t bin = (level_of(screened[j] - error) - start) >> shift;
+            const bool open = bin != (level_of(screened[j] + error) - start) >> shift;
+            if (open) bin = (level_of(tile.exact_score(i, j) * tile.unit) - start) >> shift;
+            if (0 <= bin && bin < width) {
+              Kokkos::atomic_add(bins + 2 * (histogram * width + bin) + (tile.matches(i, j) ? 1 : 0), int64_t{1});
+            }
+            return open;
+          };
+          float doubts = 0;
+          for (int base = first; base < columns; base += kStrip) {
+            const int strip = smaller(kStrip, columns - base);
+            if (!any_of(lanes, strip, [&](int j) { return is_near(base + j); })) continue;
+            doubts +=
+                lanes.scalar_sum(strip, [&](int j) { return is_near(base + j) && count(base + j) ? 1.0F : 0.0F; });
+          }
+          lanes.once([&] { tile.add_doubts(static_cast<int64_t>(doubts)); });
+        }
+      });
+}
+
+}  // namespace throng::kernels

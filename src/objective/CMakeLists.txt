@@ -1,0 +1,1 @@
+throng_layer(objective HEADERS nlohmann/json.hpp PUBLIC throng_data throng_weights)

@@ -1,0 +1,69 @@
+#include "objective/classes/centre_store.hpp"
+
+#include <cmath>
+
+#include "core/activity.hpp"
+
+namespace throng {
+
+CentreStore::CentreStore(const Deck& deck, const HeadShape& shape, const Device& device)
+    : optimizer_(deck.optimizer),
+      catches_up_(deck.head.update == HeadUpdate::kExact && shape.picks < shape.classes),
+      seed_(deck.seed),
+      weights_(device, shape.state, shape.mine.size(), shape.width),
+      momentum_(device, shape.state, shape.mine.size(), shape.width),
+      variance_(device, shape.state, shape.moments == 2 ? shape.mine.size() : 0, shape.width),
+      idle_since_(device, DType::kInt32, shape.mine.size()),
+      device_table_(device, DType::kFloat32, IdleTable::kMostEntries, IdleTable::kColumns),
+      staged_table_(Array::staging(device, DType::kFloat32, IdleTable::kMostEntries, IdleTable::kColumns)),
+      centres_{weights_,
+               momentum_,
+               variance_,
+               idle_since_,
+               device_table_,
+               shape.mine.begin,
+               deck.head.margin != Margin::kSoftmax} {
+  beat();
+  kernels::initialise_centres(centres_, shape.dimensions, Random(seed_, "centres"));
+  copy(host_buffer(table_.values()), device_table_.first(1));
+}
+
+kernels::CentreUpdate CentreStore::begin_update(int64_t step, double lr) const {
+  const bool adam = keeps_adam_moments(optimizer_.kind);
+  const auto correction = [&](double beta) { return static_cast<float>(1 / (1 - std::pow(beta, updates_ + 1))); };
+  return {.lr = static_cast<float>(lr),
+          .momentum = static_cast<float>(adam ? optimizer_.beta1 : optimizer_.momentum),
+          .weight_decay = static_cast<float>(optimizer_.weight_decay),
+          .beta2 = static_cast<float>(optimizer_.beta2),
+          .eps = static_cast<float>(optimizer_.eps),
+          .first_correction = correction(optimizer_.beta1),
+          .second_correction = correction(optimizer_.beta2),
+          .idle_since = static_cast<int32_t>(table_.newest() + (catches_up_ ? 1 : 0)),
+          .rounding = Random(seed_, "centre rounding", step)};
+}
+
+void CentreStore::end_update(int64_t step, double lr) {
+  ++updates_;
+  if (!catches_up_) return;
+  table_.advance(lr, optimizer_.momentum, optimizer_.weight_decay);
+  upload_table();
+  if (!table_.is_full()) return;
+  kernels::sweep_centres(centres_, Random(seed_, "sweep rounding", step));
+  table_ = {};
+  copy(device_table_.slice({IdleTable::kMostEntries - 1, IdleTable::kMostEntries}), device_table_.first(1));
+}
+
+void CentreStore::restore(IdleTable table, int64_t updates) {
+  table_ = std::move(table);
+  updates_ = updates;
+  copy(host_buffer(table_.values()), device_table_.first(table_.newest() + 1));
+}
+
+// The staging memory is free: the step's status was read after its last upload.
+void CentreStore::upload_table() {
+  const Buffer staged = staged_table_.first(table_.newest() + 1);
+  copy(host_buffer(table_.values()), staged);
+  copy(staged, device_table_.first(staged.rows));
+}
+
+}  // namespace throng

@@ -1,0 +1,136 @@
+#include "objective/classes/head_checkpoint.hpp"
+
+#include <map>
+#include <string>
+#include <utility>
+
+#include "core/error.hpp"
+
+namespace throng {
+namespace {
+
+constexpr const char* kCentres = "head/centres";
+constexpr const char* kMomentum = "head/momentum";
+constexpr const char* kVariance = "head/variance";
+constexpr const char* kIdleSince = "head/idle_since";
+constexpr const char* kIdleTable = "head/idle_table";
+constexpr const char* kScalars = "head/scalars";  ///< the updates so far, and AdaFace's mean and deviation
+constexpr int64_t kScalarCount = 3;
+
+std::map<std::string, Buffer> arrays_by_class(const HeadShape& shape, const ShardedHead* head) {
+  const Buffer none{nullptr, shape.state, 0, shape.width};
+  const kernels::Centres centres =
+      head != nullptr ? head->store().centres() : kernels::Centres{none, none, none, {nullptr, DType::kInt32}};
+  std::map<std::string, Buffer> arrays{
+      {kCentres, centres.weights}, {kMomentum, centres.momentum}, {kIdleSince, centres.idle_since}};
+  if (shape.moments == 2) arrays[kVariance] = centres.variance;
+  return arrays;
+}
+
+/// Only the head's first rank passes any `values`.
+void add_small(CheckpointWriter& writer, const char* name, int64_t rows, int64_t columns, std::vector<double> values) {
+  const Range mine{0, std::ssize(values) / columns};
+  writer.add(
+      {name, DType::kFloat64, {rows, columns}, mine, [values = std::move(values), columns](Range part, Buffer slab) {
+         copy(host_buffer(values, columns).slice(part), slab);
+       }});
+}
+
+std::vector<double> read_small(const CheckpointReader& reader, const char* name) {
+  reader.type(name);
+  const std::vector<int64_t> shape = reader.shape(name);
+  if (shape.size() != 2 || shape[0] < 1 || shape[0] > IdleTable::kMostEntries || shape[1] > IdleTable::kColumns) {
+    throw InputError("{} is damaged: \"{}\" has an impossible shape. Use an earlier checkpoint.",
+                     reader.path().string(), name);
+  }
+  std::vector<double> values(shape[0] * shape[1]);
+  reader.read_whole(name, host_buffer(values));
+  return values;
+}
+
+uint64_t read_part(const CheckpointReader& reader, const std::string& name, const HeadShape& shape, const Buffer& to) {
+  reader.type(name);
+  if (reader.shape(name) != std::vector{shape.classes, to.columns}) {
+    throw InputError(
+        "\"{}\" in {} is not {} x {}, as this head needs. To train on other classes, start a new run with "
+        "backbone.init.",
+        name, reader.path().string(), shape.classes, to.columns);
+  }
+  return reader.read(name, shape.mine,
+                     [&](Range rows, Buffer slab) { copy(slab, to.slice(rows.shifted(-shape.mine.begin))); });
+}
+
+}  // namespace
+
+void save_head(CheckpointWriter& writer, const HeadShape& shape, const ShardedHead* head) {
+  const Range mine = head != nullptr ? shape.mine : Range{};
+  for (const auto& entry : arrays_by_class(shape, head)) {
+    const Buffer& array = entry.second;
+    const auto fill = [array, mine](Range rows, Buffer slab) { copy(array.slice(rows.shifted(-mine.begin)), slab); };
+    writer.add({entry.first, array.type, {shape.classes, array.columns}, mine, fill});
+  }
+  std::vector<double> table;
+  std::vector<double> scalars;
+  if (head != nullptr && shape.rank == 0) {
+    table = head->store().idle_table().values();
+    scalars = {static_cast<double>(head->store().updates()), head->norm_statistics().mean, head->norm_statistics().std};
+  }
+  const int64_t entries = writer.ranks().all_reduce<int64_t>(std::ssize(table) / IdleTable::kColumns, Reduction::kMax);
+  add_small(writer, kIdleTable, entries, IdleTable::kColumns, std::move(table));
+  add_small(writer, kScalars, kScalarCount, 1, std::move(scalars));
+}
+
+void restore_head(const CheckpointReader& reader, const Communicator& ranks, ShardedHead* head) {
+  std::map<std::string, uint64_t> sums;
+  ranks.agree([&] {
+    if (head == nullptr) return;
+    for (const auto& [name, array] : arrays_by_class(head->shape(), head)) {
+      sums[name] = read_part(reader, name, head->shape(), array);
+    }
+    const std::vector<double> scalars = read_small(reader, kScalars);
+    head->store().restore(IdleTable(read_small(reader, kIdleTable)), static_cast<int64_t>(scalars.at(0)));
+    head->set_norm_statistics({scalars.at(1), scalars.at(2)});
+  });
+  for (const char* name : {kCentres, kMomentum, kVariance, kIdleSince}) {
+    const bool was_read = sums.contains(name);
+    uint64_t total = 0;
+    for (const uint64_t part : ranks.all_gather(sums[name])) total += part;
+    ranks.agree([&] {
+      if (was_read) reader.verify(name, total);
+    });
+  }
+}
+
+void read_centres(const CheckpointReader& reader, int64_t columns, const RowVisitor& take) {
+  const std::vector<double> table = read_small(reader, kIdleTable);
+  const std::vector<int64_t> shape = reader.shape(kCentres);
+  const int64_t width = shape.at(1);
+  require(columns <= width, "the stored centres have the columns asked for");
+  std::map<std::string, uint64_t> sums;
+  const auto read = [&](const char* name, Range rows, Buffer to) {
+    sums[name] +=
+        reader.read(name, rows, [&](Range part, Buffer slab) { copy(slab, to.slice(part.shifted(-rows.begin))); });
+  };
+  for (const Range rows : chunks({0, shape[0]}, std::max<int64_t>(1, kCheckpointSlabBytes / (4 * width)))) {
+    std::vector<float> weights(rows.size() * width);
+    std::vector<float> momentum(rows.size() * width);
+    std::vector<int32_t> since(rows.size());
+    std::vector<float> present(rows.size() * columns);
+    read(kCentres, rows, host_buffer(weights, width));
+    read(kMomentum, rows, host_buffer(momentum, width));
+    read(kIdleSince, rows, host_buffer(since));
+    for (int64_t row = 0; row < rows.size(); ++row) {
+      // A damaged entry is caught by its checksum below.
+      const int64_t entry = std::clamp<int64_t>(since[row], 0, std::ssize(table) / IdleTable::kColumns - 1);
+      const double* idle = &table[entry * IdleTable::kColumns];
+      for (int64_t j = 0; j < columns; ++j) {
+        present[row * columns + j] =
+            static_cast<float>(idle[0] * weights[row * width + j] + idle[1] * momentum[row * width + j]);
+      }
+    }
+    take(rows, host_buffer(present, columns));
+  }
+  for (const auto& [name, sum] : sums) reader.verify(name, sum);
+}
+
+}  // namespace throng

@@ -1,0 +1,219 @@
+#include "objective/classes/sharded_head.hpp"
+
+#include <cmath>
+
+#include "core/activity.hpp"
+#include "core/error.hpp"
+#include "device/cpu/int16_product.hpp"
+#include "kernels/head/class_sampling.hpp"
+
+namespace throng {
+namespace {
+
+constexpr DType kFloat = DType::kFloat32;
+
+kernels::Softmax softmax_of(const HeadSettings& head) {
+  const bool plain = head.margin == Margin::kSoftmax;
+  return {.margin = {.kind = head.margin,
+                     .unit_slope = head.gradient == MarginGradient::kUnitSlope,
+                     .m = static_cast<float>(head.m),
+                     .h = static_cast<float>(head.h)},
+          .normalised = !plain,
+          .scale = plain ? 1 : static_cast<float>(head.scale),
+          .filter = static_cast<float>(head.filter),
+          .smoothing = static_cast<float>(head.smoothing)};
+}
+
+Range block(int64_t index, int64_t size) { return Range{0, size}.shifted(index * size); }
+
+}  // namespace
+
+ShardedHead::ShardedHead(const Deck& deck, const HeadShape& shape, const Device& device, Collectives& ranks)
+    : settings_(deck.head),
+      shape_(shape),
+      device_(device),
+      ranks_(ranks),
+      store_(deck, shape, device),
+      sampler_(shape, device, deck.seed),
+      norms_{deck.head.norm_mean, deck.head.norm_std},
+      softmax_(softmax_of(deck.head)),
+      centres_(device, shape.compute, shape.tiles_held() * shape.tile, shape.width),
+      exponentials_(device, shape.compute, shape.tiles_held() * shape.rows(), shape.tile),
+      maxima_(device, kFloat, shape.tiles_held() * shape.rows()),
+      compact_units_(device, shape.compute, shape.rows(), shape.width),
+      partials_(device, kFloat, shape.rows(), kernels::kPartialColumns),
+      totals_(device, kFloat, shape.rows(), kernels::kTotalColumns),
+      staged_totals_(Array::staging(device, kFloat, shape.rows(), kernels::kTotalColumns)),
+      units_(device, kFloat, shape.round_rows, shape.width),
+      target_centres_(device, kFloat, shape.round_rows, shape.width),
+      weighted_(device, kFloat, shape.round_rows, shape.width),
+      largest_logits_(device, kFloat, shape.round_rows),
+      softmax_sums_(device, kFloat, shape.round_rows, kernels::kSummedColumns),
+      cosines_(device, shape.product, shape.product == shape.compute ? 0 : shape.product_rows(), shape.tile),
+      embedding_product_(device, shape.product, shape.round_rows, shape.width),
+      centre_gradient_(device, shape.product, shape.tile, shape.width),
+      ones_(device, shape.compute, 1, shape.tile),
+      centre_sum_(device, kFloat, 1, shape.width) {
+  require(ranks.rank() == shape.rank && ranks.size() == shape.ranks, "the head's shape is this rank's");
+  fill(ones_, 1);
+  filled_rows_.reserve(shape.rows());
+}
+
+ShardedHead::Tile ShardedHead::tile(int64_t index, Range rows) const {
+  const int64_t held = keeps_tiles_ ? index : 0;
+  const Range slots = block(index, shape_.tile);
+  const Buffer exponentials = exponentials_.slice(rows.shifted(held * shape_.rows()));
+  return {.slots = slots.intersect({0, sampler_.slots_used()}),
+          .rows = sampler_.rows().slice(slots),
+          .centres = centres_.slice(block(held, shape_.tile)),
+          .cosines = cosines_.rows > 0 ? cosines_.first(std::min(rows.size(), cosines_.rows)) : exponentials,
+          .exponentials = exponentials,
+          .maxima = maxima_.slice(rows.shifted(held * shape_.rows()))};
+}
+
+kernels::Samples ShardedHead::samples(Range rows) const {
+  return {sampler_.target_slots().slice(rows),
+          partials_.slice(rows),
+          totals_.slice(rows),
+          units_,
+          target_centres_,
+          weighted_};
+}
+
+void ShardedHead::begin_step(int64_t step, std::span<const int64_t> labels, double loss_scale) {
+  step_ = step;
+  loss_scale_ = loss_scale;
+  filled_rows_.clear();
+  for (int64_t row = 0; row < std::ssize(labels); ++row) {
+    if (labels[row] != kNoLabel) filled_rows_.push_back(row);
+  }
+  sampler_.sample(step, labels);
+  const bool is_lopsided = sampler_.slots_used() > shape_.slots();
+  tiles_ = is_lopsided ? ceil_div(sampler_.slots_used(), shape_.tile) : shape_.tiles;
+  keeps_tiles_ = shape_.keeps_tiles && !is_lopsided;
+  softmax_.margin.norm_mean = static_cast<float>(norms_.mean);
+  softmax_.margin.norm_std = static_cast<float>(norms_.std);
+  softmax_.smoothing_per_class = softmax_.smoothing / static_cast<float>(sampler_.classes_sampled());
+  if (keeps_tiles_) kernels::gather_centres(store_.centres(), sampler_.rows().first(shape_.slots()), centres_);
+  if (softmax_.smoothing > 0) sum_centres();
+}
+
+void ShardedHead::sum_centres() {
+  fill(centre_sum_, 0);
+  for (int64_t index = 0; index < tiles_; ++index) {
+    const Tile part = tile(index, {});
+    gather_unless_kept(part);
+    multiply_for_training(ones_, part.centres, embedding_product_.first(1));
+    kernels::accumulate({}, embedding_product_.first(1), centre_sum_);
+  }
+}
+
+void ShardedHead::gather_unless_kept(const Tile& tile) {
+  if (!keeps_tiles_) kernels::gather_centres(store_.centres(), tile.rows, tile.centres);
+}
+
+void ShardedHead::exponentiate(const Tile& tile, Range rows) {
+  multiply_for_training(compact_units_.slice(rows), transposed(tile.centres), tile.cosines);
+  kernels::exponentiate_tile(softmax_, samples(rows), tile.slots, tile.cosines, tile.exponentials, tile.maxima);
+}
+
+void ShardedHead::score(int64_t round, Buffer embeddings, Buffer gradient) {
+  const Range rows = block(round, shape_.round_rows);
+  const kernels::Samples these = samples(rows);
+  kernels::gather_centres(store_.centres(), sampler_.target_rows().slice(rows), target_centres_);
+  kernels::begin_softmax(softmax_, these, embeddings, centre_sum_, compact_units_.slice(rows));
+  for (int64_t index = 0; index < tiles_; ++index) {
+    const Tile part = tile(index, rows);
+    gather_unless_kept(part);
+    exponentiate(part, rows);
+    multiply_for_training(part.exponentials, part.centres, embedding_product_);
+    kernels::accumulate(these.partials, embedding_product_, weighted_);
+    beat();
+  }
+  kernels::offer_largest_logits(these, largest_logits_);
+  ranks_.wait(ranks_.all_reduce(largest_logits_, Reduction::kMax));
+  kernels::offer_sums(these, largest_logits_, softmax_sums_);
+  ranks_.wait(ranks_.all_reduce(softmax_sums_, Reduction::kSum));
+  const double factor = loss_scale_ / static_cast<double>(filled_rows_.size());
+  kernels::finish_softmax(softmax_, these, largest_logits_, softmax_sums_, centre_sum_, static_cast<float>(factor),
+                          gradient);
+  if (round + 1 == shape_.rounds) queue_copy(totals_, staged_totals_);
+}
+
+HeadReport ShardedHead::report() const {
+  HeadReport sums;
+  for (const int64_t row : filled_rows_) {
+    const float* totals = staged_totals_.as<float>() + row * kernels::kTotalColumns;
+    sums.loss += totals[kernels::kLoss];
+    sums.embedding_norm += totals[kernels::kEmbeddingNorm];
+    sums.target_cosine += totals[kernels::kCosine];
+  }
+  const auto count = static_cast<double>(filled_rows_.size());
+  return {sums.loss / count, sums.embedding_norm / count, sums.target_cosine / count};
+}
+
+void ShardedHead::update(double lr) {
+  // One class's chance among millions is below fp16's range. Only an fp32 product has room for the boosted sums.
+  const float boost = shape_.compute == DType::kFloat16 && shape_.product == kFloat ? 512 : 1;
+  kernels::CentreUpdate step = store_.begin_update(step_, lr);
+  step.gradient_factor = softmax_.scale / (boost * static_cast<float>(filled_rows_.size()));
+  const Range rows{0, shape_.rows()};
+  for (int64_t index = 0; index < tiles_; ++index) {
+    const Tile part = tile(index, rows);
+    gather_unless_kept(part);
+    if (!keeps_tiles_) {
+      for (const Range some : chunks(rows, shape_.product_rows())) exponentiate(tile(index, some), some);
+    }
+    kernels::weigh_tile(softmax_, samples(rows), part.slots, part.maxima, boost, part.exponentials);
+    multiply_for_training(transposed(part.exponentials), compact_units_, centre_gradient_);
+    kernels::update_centres(store_.centres(), part.rows, centre_gradient_, step);
+    beat();
+  }
+  store_.end_update(step_, lr);
+  if (settings_.margin == Margin::kAdaFace) update_norm_statistics();
+}
+
+void ShardedHead::update_norm_statistics() {
+  const auto norm = [&](int64_t row) -> double {
+    return kernels::clipped_norm(staged_totals_.as<float>()[row * kernels::kTotalColumns + kernels::kEmbeddingNorm]);
+  };
+  const auto count = static_cast<double>(filled_rows_.size());
+  double mean = 0;
+  double squares = 0;
+  for (const int64_t row : filled_rows_) mean += norm(row) / count;
+  for (const int64_t row : filled_rows_) squares += (norm(row) - mean) * (norm(row) - mean);
+  norms_.mean += settings_.alpha * (mean - norms_.mean);
+  norms_.std += settings_.alpha * (std::sqrt(squares / (count - 1)) - norms_.std);
+}
+
+std::vector<float> ShardedHead::count_better_classes(Buffer embeddings, std::span<const int64_t> labels) {
+  const Range rows{0, embeddings.rows};
+  std::vector<int32_t> local;
+  for (const int64_t label : labels) {
+    local.push_back(shape_.mine.contains(label) ? static_cast<int32_t>(label - shape_.mine.begin) : -1);
+  }
+  const Array raw(device_, kFloat, embeddings.rows, embeddings.columns);
+  const Array counts(device_, kFloat, embeddings.rows);
+  const Array targets = to_device(device_, local);
+  copy(embeddings, raw);
+  kernels::Samples these = samples(rows);
+  these.targets = targets;
+  kernels::gather_centres(store_.centres(), targets, target_centres_.first(rows.size()));
+  kernels::begin_softmax(softmax_, these, raw, centre_sum_, compact_units_.slice(rows));
+  ranks_.wait(ranks_.all_reduce(these.partials, Reduction::kSum));  // only a class's owner has its cosine
+  if (shape_.tiles > 0) {
+    const Tile part = tile(0, rows);
+    for (const Range classes : chunks({0, shape_.mine.size()}, shape_.tile)) {
+      kernels::list_rows(classes, part.rows);
+      kernels::gather_centres(store_.centres(), part.rows, part.centres);
+      multiply_for_training(compact_units_.slice(rows), transposed(part.centres), part.cosines);
+      kernels::count_better(targets, these.partials, classes, part.cosines, counts);
+      beat();
+    }
+  }
+  ranks_.wait(ranks_.all_reduce(counts, Reduction::kSum));
+  ranks_.synchronise();
+  return to_vector<float>(counts);
+}
+
+}  // namespace throng

@@ -1,0 +1,84 @@
+// A run's folder: who may write it, which checkpoint a job resumes from, and which ones are kept.
+#pragma once
+
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/watchdog.hpp"
+#include "config/deck.hpp"
+#include "core/error.hpp"
+#include "core/folder_lock.hpp"
+#include "io/checkpoint_writer.hpp"
+#include "io/io_queue.hpp"
+#include "run/checkpoints/best_checkpoint.hpp"
+#include "run/checkpoints/checkpoint_saver.hpp"
+
+namespace throng {
+
+struct DataIdentity {
+  std::string fingerprint;
+  int64_t images = 0;
+  int64_t classes = 0;
+};
+
+/// While it lives the job holds the folder's lock, and the watchdog runs. Every call but the const ones is collective.
+class RunFolder {
+ public:
+  using Restore = std::function<void(const CheckpointReader&)>;
+  using Write = std::function<void(CheckpointWriter&, nlohmann::json& header)>;
+
+  /// Refuses a folder that cannot be written, or that a live job holds.
+  RunFolder(const Deck& deck, DataIdentity data, const Communicator& world, IoQueue& io, bool accept_changes);
+
+  /// Restores the newest whole checkpoint and returns its step, or 0 for a new run; then records the resolved deck.
+  /// Other data or another recipe is refused, unless changes are accepted. Call it once, while the IoQueue is idle.
+  /// `restore` runs on every rank's main thread, may communicate, and throws an AgreedError if it fails. Where the
+  /// file then proves damaged, it is called again with the next older one. Anything else leaves the folder as it was.
+  int64_t resume(const Restore& restore);
+
+  /// From now on save() returns once it has copied the state, into `bytes` of host memory that are taken here.
+  void save_in_background(int64_t bytes) { saver_.use_copy(bytes); }
+
+  /// Writes the step's checkpoint, and then removes those no longer kept. `write` adds the arrays, and the header gains
+  /// step, cursor, deck, data and best. Log the step's metrics first, so that a kill leaves no gap. It waits for the
+  /// checkpoint before, if that is still being written.
+  Path save(int64_t step, const Write& write, bool best = false);
+
+  /// The seconds that the last save() took to reach the disk, once, when it has. Nothing while it has not, unless
+  /// `wait` is set. Not collective, but all ranks wait at the same point.
+  std::optional<double> collect_save(bool wait);
+
+  /// Whether a validation score (higher is better; rank 0's counts) beats all of the run's earlier ones on the same
+  /// sets, across resumes. If so, save the step with `best` set.
+  bool record_score(double score);
+
+  const Path& path() const { return folder_; }
+
+ private:
+  std::vector<std::string> changes_since(const CheckpointReader& checkpoint) const;
+  void require_same_run(const CheckpointReader& checkpoint) const;
+  /// Returns what is damaged, or nothing once the checkpoint is restored.
+  std::optional<std::string> try_to_resume(const Path& path, const Restore& restore);
+  /// Returns what is damaged in a checkpoint that could not be restored, and throws unless damage is proven.
+  std::string prove_damage(const Path& path, const AgreedError& failure) const;
+  void describe_run(nlohmann::json& header, int64_t step) const;
+  void remove_old_checkpoints(const BestCheckpoint& best) const;
+
+  Deck deck_;
+  DataIdentity data_;
+  Path folder_;
+  const Communicator& world_;
+  Communicator writers_;  ///< the world again, for the checkpoint that is being written
+  IoQueue& io_;
+  bool accept_changes_;
+  int64_t resumed_from_ = 0;
+  std::optional<BestCheckpoint> best_;  ///< on rank 0
+  std::optional<FolderLock> lock_;      ///< on rank 0
+  std::optional<Watchdog> watchdog_;
+  CheckpointSaver saver_;  ///< last, since a write that is under way uses the rest
+};
+
+}  // namespace throng

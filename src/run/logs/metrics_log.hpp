@@ -1,0 +1,30 @@
+// metrics.jsonl: a JSON object a line, with no gap or repeat however often the run is killed and resumed.
+#pragma once
+
+#include <cstdint>
+#include <fstream>
+#include <nlohmann/json_fwd.hpp>
+
+#include "core/files.hpp"
+#include "formats/logs/tensorboard.hpp"
+
+namespace throng {
+
+constexpr const char* kMetricsFile = "metrics.jsonl";
+
+/// For rank 0 alone.
+class MetricsLog {
+ public:
+  /// Drops the lines of steps after `resumed_from`, which will be trained again, and a line that a kill cut short.
+  MetricsLog(const Path& run_folder, int64_t resumed_from);
+
+  /// `line` has a "step". It is flushed at once. A non-finite number is written as null.
+  void append(const nlohmann::json& line);
+
+ private:
+  Path path_;
+  std::ofstream file_;
+  EventLog events_;  ///< the same numbers, for TensorBoard
+};
+
+}  // namespace throng

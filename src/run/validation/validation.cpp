@@ -1,0 +1,180 @@
+#include "run/validation/validation.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "comm/gather.hpp"
+#include "core/activity.hpp"
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "data/dataset.hpp"
+#include "data/load/evaluation_reader.hpp"
+#include "eval/embed/dataset_embedding.hpp"
+#include "eval/retrieval/retrieval_metrics.hpp"
+#include "search/retrieval.hpp"
+
+namespace throng {
+namespace {
+
+bool all_finite(const std::vector<float>& values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
+}  // namespace
+
+Validation::Validation(const Deck& deck, const DatasetInfo& training_set, Trainer& trainer, const Communicator& world,
+                       const Device& device, IoQueue& io)
+    : deck_(deck), trainer_(trainer), world_(world), device_(device), io_(io) {
+  open_pair_sets();
+  for (const std::string& folder : deck.validation.retrieval) {
+    retrieval_sets_.push_back(open_whole_dataset(folder, world, io));
+    if (retrieval_sets_.back().images > retrieval_sets_.back().classes) continue;
+    throw AgreedError(fmt::format("the retrieval set {} has one image a class at most, so no search can succeed. Give "
+                                  "validation.retrieval a set with several images of each class.",
+                                  folder),
+                      ExitStatus::kBadInput);
+  }
+  for (const std::string& folder : deck.validation.classification) {
+    classification_sets_.push_back(open_classification_set(folder, training_set));
+  }
+}
+
+void Validation::open_pair_sets() {
+  const ValidationSettings& settings = deck_.validation;
+  std::exception_ptr fault;
+  try {
+    for (size_t i = 0; trainer_.replica() != nullptr && i < settings.pairs.size(); ++i) {
+      pair_sets_.emplace_back(settings.pairs[i], images_of_list(settings.images, i), "validation.images",
+                              trainer_.group());
+    }
+  } catch (const AgreedError&) {
+    fault = std::current_exception();  // the head's own ranks have yet to hear of it
+  }
+  world_.agree([&] {
+    if (fault) std::rethrow_exception(fault);
+  });
+}
+
+// Data sets that were packed apart number their classes apart, so they are matched by name.
+Validation::ClassificationSet Validation::open_classification_set(const std::string& folder,
+                                                                  const DatasetInfo& training_set) const {
+  ClassificationSet set{open_whole_dataset(folder, world_, io_)};
+  world_.agree([&] {
+    // The training set may have millions of classes, so its names pass by a table of this set's.
+    const StringTable names = read_class_names(set.dataset.folder);
+    std::unordered_map<std::string_view, int64_t> trained;
+    for (int64_t label = 0; label < names.size(); ++label) trained.emplace(names[label], -1);
+    const StringTable training_names = read_class_names(training_set.folder);
+    for (int64_t label = 0; label < training_names.size(); ++label) {
+      if (const auto found = trained.find(training_names[label]); found != trained.end()) found->second = label;
+    }
+    for (int64_t label = 0; label < names.size(); ++label) {
+      if (trained.at(names[label]) < 0) {
+        deck_.refuse("validation.classification",
+                     fmt::format("has the class \"{}\", which {} lacks. Name the classes alike in both, or score "
+                                 "unseen classes with validation.retrieval.",
+                                 names[label], deck_.data.train));
+      }
+      set.trained_labels.push_back(trained.at(names[label]));
+    }
+  });
+  return set;
+}
+
+std::optional<ImageEmbedder> Validation::embedder(bool flip) const {
+  if (trainer_.replica() == nullptr) return std::nullopt;
+  return ImageEmbedder(*trainer_.replica(), {deck_.train.micro_batch, flip, deck_.data.centre_crop}, device_);
+}
+
+nlohmann::json Validation::search(const DatasetInfo& dataset) const {
+  const Communicator& ranks = trainer_.group();
+  ImageEmbedder images = *embedder(deck_.validation.flip_retrieval);
+  const int64_t dimensions = images.dimensions();
+  const Range mine = Partition(dataset.images, ranks.size())[ranks.rank()];
+  std::vector<float> values(mine.size() * dimensions);
+  std::vector<int64_t> labels(mine.size());
+  embed_dataset(dataset, images, ranks, io_, [&](std::span<const EmbeddedImage> arrived) {
+    for (const EmbeddedImage& image : arrived) {
+      std::ranges::copy(image.embedding, values.begin() + (image.row - mine.begin) * dimensions);
+      labels[image.row - mine.begin] = image.label;
+    }
+  });
+  values = gather_rows(ranks, values, dimensions);
+  if (!all_finite(values)) return nullptr;
+  const HostEmbeddings all(dataset.folder.string(), std::move(values), dimensions, gather_rows(ranks, labels));
+  // The rows have unit length already, and the dot product also takes the zeros of a dead model.
+  const Retrieval found =
+      retrieve({all, all, ranks, device_}, {.sweep = {.cosine = false}, .matching = Matching::kLabels});
+  return query_metrics(found, 1);
+}
+
+nlohmann::json Validation::classify(const ClassificationSet& set) const {
+  std::optional<ImageEmbedder> images = embedder(/*flip=*/false);
+  std::optional<EvaluationReader> reader;
+  if (images) reader.emplace(set.dataset, trainer_.group(), io_, device_, images->framing(), images->batch());
+  const int64_t dimensions = deck_.backbone.embedding;
+  std::array<int64_t, 2> right{};
+  Progress progress("Classifying", set.dataset.images);
+  for (int64_t done = 0; done < set.dataset.images; progress.update(done)) {
+    std::vector<float> values;
+    std::vector<int64_t> labels;
+    if (reader) {
+      const EvaluationBatch batch = reader->next();
+      std::ranges::copy(images->embed(batch.images), std::back_inserter(values));
+      for (int64_t i = 0; i < batch.labels.rows; ++i)
+        labels.push_back(set.trained_labels[batch.labels.as<int64_t>()[i]]);
+    }
+    values = gather_rows(world_, values, dimensions);
+    labels = gather_rows(world_, labels);
+    require(!labels.empty(), "the reader gives every image");
+    done += std::ssize(labels);
+    if (trainer_.head() == nullptr) continue;
+    for (const Range rows : chunks({0, std::ssize(labels)}, trainer_.head()->shape().round_rows)) {
+      for (const float better : trainer_.head()->count_better_classes(
+               host_buffer(values, dimensions).slice(rows), std::span(labels).subspan(rows.begin, rows.size()))) {
+        right[0] += better < 1 ? 1 : 0;
+        right[1] += better < 5 ? 1 : 0;
+      }
+    }
+  }
+  world_.all_reduce(host_buffer(std::span<int64_t>(right)),
+                    Reduction::kMax);  // all of the head's ranks have the counts
+  const auto share = [&](int64_t count) {
+    return static_cast<double>(count) / static_cast<double>(set.dataset.images);
+  };
+  return {{"top-1", share(right[0])}, {"top-5", share(right[1])}, {"images", set.dataset.images}};
+}
+
+ValidationScores Validation::score() {
+  const ValidationSettings& settings = deck_.validation;
+  std::vector<std::string> paths = settings.pairs;
+  paths.insert(paths.end(), settings.retrieval.begin(), settings.retrieval.end());
+  paths.insert(paths.end(), settings.classification.begin(), settings.classification.end());
+  const std::vector<std::string> names = set_names(paths);
+
+  ValidationScores scores;
+  std::vector<std::string> said;
+  const auto add = [&](const char* headline, const nlohmann::json& metrics) {
+    const std::string& name = names[said.size()];
+    const double value = metrics.is_null() || metrics.at(headline).is_null() ? NAN : metrics.at(headline).get<double>();
+    scores.sets[name] = metrics;
+    scores.mean += value / static_cast<double>(names.size());
+    said.push_back(fmt::format("{} {} {:.4f}", name, headline, value));
+  };
+  for (const PairSet& set : pair_sets_) {
+    ImageEmbedder images = *embedder(/*flip=*/true);
+    add("accuracy", set.score(images));
+  }
+  for (const DatasetInfo& set : retrieval_sets_) {
+    if (trainer_.replica() != nullptr) add("R@1", search(set));
+  }
+  for (const ClassificationSet& set : classification_sets_) add("top-1", classify(set));
+  world_.barrier();  // the head's own ranks wait here, where the watchdog is patient
+  log_info("Step {}: {}", current_activity().step, fmt::join(said, ", "));
+  return scores;
+}
+
+}  // namespace throng

@@ -1,0 +1,52 @@
+// Scoring the deck's validation sets between steps.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "eval/pairs/pair_set.hpp"
+#include "io/shard_index.hpp"
+#include "train/trainer.hpp"
+
+namespace throng {
+
+struct ValidationScores {
+  nlohmann::json sets;  ///< each set's metrics by its name; whole on rank 0
+  double mean = 0;      ///< of the sets' accuracy, R@1 or top-1, on rank 0; NaN if the model has diverged
+};
+
+/// The backbone ranks embed, and the head's ranks count classes. Every call is collective over the world.
+class Validation {
+ public:
+  /// Refuses a set that is missing or unreadable.
+  Validation(const Deck& deck, const DatasetInfo& training_set, Trainer& trainer, const Communicator& world,
+             const Device& device, IoQueue& io);
+
+  /// Changes nothing in the run.
+  ValidationScores score();
+
+ private:
+  struct ClassificationSet {
+    DatasetInfo dataset;
+    std::vector<int64_t> trained_labels;  ///< for each of its own
+  };
+
+  void open_pair_sets();
+  ClassificationSet open_classification_set(const std::string& folder, const DatasetInfo& training_set) const;
+  std::optional<ImageEmbedder> embedder(bool flip) const;
+  nlohmann::json search(const DatasetInfo& dataset) const;
+  nlohmann::json classify(const ClassificationSet& set) const;
+
+  const Deck& deck_;
+  Trainer& trainer_;
+  const Communicator& world_;
+  Device device_;
+  IoQueue& io_;
+  std::vector<PairSet> pair_sets_;  ///< on the backbone's ranks
+  std::vector<DatasetInfo> retrieval_sets_;
+  std::vector<ClassificationSet> classification_sets_;
+};
+
+}  // namespace throng

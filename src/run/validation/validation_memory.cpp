@@ -1,0 +1,174 @@
+#include "run/validation/validation_memory.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+
+#include "comm/gather.hpp"
+#include "core/activity.hpp"
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "data/dataset.hpp"
+#include "eval/pairs/pair_set.hpp"
+#include "formats/archives/image_store.hpp"
+#include "io/shard_file.hpp"
+#include "search/retrieval.hpp"
+
+namespace throng {
+namespace {
+
+namespace fs = std::filesystem;
+using PairSetSizes = ValidationMemory::PairSetSizes;
+using PackedSetSizes = ValidationMemory::PackedSetSizes;
+
+constexpr int64_t kStringBytes = sizeof(std::string);
+constexpr int64_t kNumberBytes = 8;  // a label, a line number or a distance
+
+/// Returns `found`, and logs that `path` is left out if it is false.
+bool is_counted(const Path& path, bool found) {
+  if (!found) log_info("{} is not there yet, so the plan counts no memory for it.", path.string());
+  return found;
+}
+
+bool has_file(const Path& path) {
+  std::error_code ignored;
+  return is_counted(path, fs::exists(path, ignored));
+}
+
+bool has_dataset(const Path& folder) { return is_counted(folder, is_dataset(folder)); }
+
+PairSetSizes measure_pair_set(const Path& path, const Path& images) {
+  if (!has_file(path)) return {};
+  const PairList list = read_pair_list(path);
+  PairSetSizes set{.pairs = std::ssize(list.pairs), .list_bytes = 2 * kNumberBytes * std::ssize(list.pairs)};
+  for (const std::string& name : list.names) set.list_bytes += kStringBytes + std::ssize(name) + kNumberBytes;
+
+  std::vector<int64_t> sizes(list.names.size());
+  if (!list.images.empty()) {
+    std::ranges::transform(list.images, sizes.begin(), [](const std::string& image) { return std::ssize(image); });
+    set.opening_bytes = std::accumulate(sizes.begin(), sizes.end(), static_cast<int64_t>(fs::file_size(path)));
+  } else if (!images.empty() && has_file(images)) {
+    read_named_images(images, list.names, [&](size_t index, Bytes bytes) {
+      sizes[index] = std::ssize(bytes);
+      beat();
+    });
+  }
+  for (const int64_t size : sizes) set.image_offsets.push_back(set.image_offsets.back() + size);
+  return set;
+}
+
+PackedSetSizes sizes_of(const DatasetInfo& dataset) {
+  PackedSetSizes set{.images = dataset.images,
+                     .classes = dataset.classes,
+                     .image_bytes = ceil_div(dataset.blocks.first_byte.back(), dataset.images),
+                     .most_pixels = dataset.most_pixels};
+  for (int64_t block = 0; block < dataset.blocks.blocks(); ++block) {
+    set.block_bytes = std::max(set.block_bytes, dataset.blocks.weight(block));
+  }
+  return set;
+}
+
+PackedSetSizes measure_retrieval_set(const Path& folder) {
+  if (!has_dataset(folder)) return {};
+  const DatasetInfo dataset = open_dataset(folder);
+  std::vector<int64_t> class_sizes(dataset.classes);
+  for (int64_t shard = 0; shard < dataset.blocks.shards(); ++shard) {
+    if (const std::string fault = shard_fault(dataset, shard); !fault.empty()) {
+      throw InputError("{}. {}", fault, kRepackAdvice);
+    }
+    for (const int64_t label : read_list(h5::File::open(dataset.shard_path(shard)), "labels")) {
+      if (Range{0, dataset.classes}.contains(label)) ++class_sizes[label];  // the reader reports a damaged label
+    }
+  }
+  PackedSetSizes set = sizes_of(dataset);
+  set.largest_class = std::ranges::max(class_sizes);
+  return set;
+}
+
+PackedSetSizes measure_classification_set(const Path& folder, const Path& training_set) {
+  if (!has_dataset(folder)) return {};
+  PackedSetSizes set = sizes_of(open_dataset(folder));
+  // An index is mostly class names. This set's are held in a hash table too, with an entry of eight words for each.
+  set.opening_bytes = static_cast<int64_t>(fs::file_size(folder / kIndexName)) + 8 * kNumberBytes * set.classes;
+  if (is_dataset(training_set)) set.opening_bytes += static_cast<int64_t>(fs::file_size(training_set / kIndexName));
+  return set;
+}
+
+/// The encoded images of the rank that holds the most.
+int64_t largest_share_bytes(const PairSetSizes& set, int ranks) {
+  const Partition shares(std::ssize(set.image_offsets) - 1, ranks);
+  int64_t largest = 0;
+  for (int rank = 0; rank < ranks; ++rank) {
+    largest = std::max(largest, set.image_offsets[shares[rank].end] - set.image_offsets[shares[rank].begin]);
+  }
+  return largest + shares.largest() * kStringBytes;
+}
+
+}  // namespace
+
+ValidationMemory::ValidationMemory(const Deck& deck, const Communicator& ranks)
+    : dimensions_(deck.backbone.embedding),
+      input_bytes_(3 * deck.data.size * deck.data.size),
+      pair_sets_(deck.validation.pairs.size()) {
+  const ValidationSettings& settings = deck.validation;
+  if (!settings.any()) return;
+  ranks.agree_on_root([&] {
+    for (size_t i = 0; i < pair_sets_.size(); ++i) {
+      pair_sets_[i] = measure_pair_set(settings.pairs[i], images_of_list(settings.images, i));
+    }
+    for (const std::string& folder : settings.retrieval) retrieval_sets_.push_back(measure_retrieval_set(folder));
+    for (const std::string& folder : settings.classification) {
+      classification_sets_.push_back(measure_classification_set(folder, deck.data.train));
+    }
+  });
+  // The other ranks have nothing to give, so a gather copies rank 0's to all.
+  retrieval_sets_ = gather_rows(ranks, retrieval_sets_);
+  classification_sets_ = gather_rows(ranks, classification_sets_);
+  for (PairSetSizes& set : pair_sets_) {
+    for (int64_t* count : {&set.pairs, &set.list_bytes, &set.opening_bytes}) {
+      ranks.broadcast(host_buffer(std::span(count, 1)));
+    }
+    set.image_offsets = gather_rows(ranks, ranks.is_root() ? set.image_offsets : std::vector<int64_t>());
+  }
+}
+
+int64_t ValidationMemory::bytes(int backbone_ranks, int64_t micro_batch, Space space) const {
+  const int64_t row_bytes = dimensions_ * size_of(DType::kFloat32);
+  // A micro-batch is there three times, as pixels and as embeddings: plain, mirrored, and in the network's own arrays.
+  const int64_t embedder_bytes = 3 * micro_batch * (input_bytes_ + row_bytes);
+  // An EvaluationReader holds a block, an encoded micro-batch, a decoded picture, and a second micro-batch of pixels.
+  const auto reader_bytes = [&](const PackedSetSizes& set) {
+    return set.block_bytes + micro_batch * (set.image_bytes + input_bytes_) + 3 * set.most_pixels;
+  };
+  // A rank has its own share of the embeddings while it gathers everybody's.
+  const auto gathered_rows = [&](int64_t images) { return images + ceil_div(images, backbone_ranks); };
+
+  int64_t held = 0;
+  int64_t added = 0;
+  for (const PairSetSizes& set : pair_sets_) {
+    if (set.pairs == 0) continue;
+    const int64_t share = largest_share_bytes(set, backbone_ranks);
+    held += set.list_bytes + share;
+    const int64_t embeddings = gathered_rows(std::ssize(set.image_offsets) - 1) * row_bytes;
+    const int64_t distances = 2 * set.pairs * kNumberBytes;  // in the list's order, and sorted
+    added = std::max({added, set.opening_bytes - share, embedder_bytes + embeddings + distances});
+  }
+  for (const PackedSetSizes& set : retrieval_sets_) {
+    if (set.images == 0) continue;
+    const int64_t labelled_row_bytes = row_bytes + kNumberBytes;
+    const int64_t embedding = reader_bytes(set) + gathered_rows(set.images) * labelled_row_bytes;
+    const int64_t searching =
+        set.images * labelled_row_bytes +
+        self_search_host_bytes(set.images, dimensions_, set.largest_class - 1, backbone_ranks, space);
+    added = std::max(added, embedder_bytes + std::max(embedding, searching));
+  }
+  for (const PackedSetSizes& set : classification_sets_) {
+    if (set.images == 0) continue;
+    held += set.classes * kNumberBytes;
+    const int64_t embeddings = gathered_rows(std::min(set.images, backbone_ranks * micro_batch)) * row_bytes;
+    added = std::max({added, set.opening_bytes, embedder_bytes + reader_bytes(set) + embeddings});
+  }
+  return held + added;
+}
+
+}  // namespace throng

@@ -1,0 +1,1 @@
+throng_layer(search PUBLIC throng_comm throng_device throng_kernels PRIVATE throng_vectorised)

@@ -1,0 +1,170 @@
+#include "search/sweep.hpp"
+
+#include <cmath>
+
+#include "core/activity.hpp"
+#include "core/error.hpp"
+#include "core/host.hpp"
+#include "core/log.hpp"
+#include "core/units.hpp"
+#include "device/device.hpp"
+
+namespace throng {
+namespace {
+
+/// What the matrix product's library, MPI and HDF5 take once they are at work.
+constexpr int64_t kLibraryBytes = 48 * kMiB;
+/// Norms between these keep every product and quotient of a score inside double's range.
+constexpr double kSmallestNorm = 1e-100;
+constexpr double kLargestNorm = 1e100;
+
+SweepPlan choose_plan(const Search& search, const SweepOptions& options, DType type, int64_t bytes_per_query,
+                      int64_t other_bytes) {
+  if (options.plan) return *options.plan;
+  const bool on_host = search.device.space == Space::kHost;
+  const int sharers = search.ranks.node().size();
+  const int64_t limit = options.memory_bytes > 0 ? options.memory_bytes
+                                                 : memory_limit_bytes(search.device) / (on_host ? sharers : 1) / 4 * 3;
+  const int64_t taken = (on_host ? resident_bytes() : peak_bytes(search.device)) + kLibraryBytes + other_bytes;
+  const int64_t budget = search.ranks.all_reduce(limit - taken, Reduction::kMin);
+  const SweepShape shape{search.queries.rows(), search.gallery.rows(), search.queries.dimensions(), type,
+                         search.ranks.size(),   bytes_per_query};
+  const SweepPlan plan = plan_sweep(shape, search.device.space, budget);
+  if (options.memory_bytes > 0 && sweep_bytes(shape, plan) > budget) {
+    log_warning(
+        "a rank needs about {} for this search, which is more than the {} given. It goes on in the least memory.",
+        format_bytes(limit - budget + sweep_bytes(shape, plan)), format_bytes(limit));
+  }
+  return plan;
+}
+
+[[noreturn]] void refuse_row(const Embeddings& side, int64_t row) {
+  std::vector<double> values(side.dimensions());
+  side.read({row, row + 1}, host_buffer(values, side.dimensions()));
+  const std::string where = side.locate(row);
+  for (const double value : values) {
+    if (std::isfinite(value)) continue;
+    throw InputError("{} holds {}. Embed it again, or remove the row.", where,
+                     std::isnan(value) ? "a NaN" : "an infinity");
+  }
+  if (std::ranges::count(values, 0.0) == side.dimensions()) {
+    throw InputError("{} is all zeros, and so has no cosine. Remove the row, or use --metric dot.", where);
+  }
+  throw InputError("{} has a norm outside {} to {}. Scale the embeddings.", where, kSmallestNorm, kLargestNorm);
+}
+
+}  // namespace
+
+Sweep::Held::Held(int64_t capacity, int64_t dimensions, DType type, const Device& device)
+    : values(device, type, capacity, dimensions),
+      norms(device, DType::kFloat64, capacity),
+      labels(device, DType::kInt64, capacity) {}
+
+void Sweep::Held::hold(Range range) {
+  rows.values = values.first(range.size());
+  rows.norms = norms.first(range.size());
+  rows.labels = labels.first(range.size());
+  rows.first = range.begin;
+}
+
+Sweep::Sweep(const Search& search, const SweepOptions& options, int64_t bytes_per_query, int64_t other_bytes)
+    : search_(search),
+      type_(search.queries.is_wide() || search.gallery.is_wide() ? DType::kFloat64 : DType::kFloat32),
+      plan_(choose_plan(search, options, type_, bytes_per_query, other_bytes)),
+      collectives_(make_collectives(search.ranks, search.device)),
+      staged_values_(
+          Array::staging(search.device, type_, staged_rows(search.queries.dimensions()), search.queries.dimensions())),
+      staged_labels_(Array::staging(search.device, DType::kInt64, staged_values_.rows)),
+      share_(plan_.block_rows / search.ranks.size(), staged_values_.columns, type_, search.device),
+      block_(plan_.block_rows, staged_values_.columns, type_, search.device),
+      segment_(plan_.segment_rows, staged_values_.columns, type_, search.device),
+      screen_(options.screen.value_or(fastest_screen(search.device.space)), plan_, staged_values_.columns,
+              search.device) {
+  require(search.queries.dimensions() == search.gallery.dimensions(), "both sides have the same dimensions");
+  require(plan_.block_rows % search.ranks.size() == 0, "a block has equal shares");
+  block_.rows.cosine = segment_.rows.cosine = options.cosine;
+  if (!search.same_set()) block_.rows.largest_norm = check_rows(search.queries, block_);
+  segment_.rows.largest_norm = check_rows(search.gallery, segment_);
+  if (search.same_set()) block_.rows.largest_norm = segment_.rows.largest_norm;
+}
+
+/// Returns the side's largest norm.
+double Sweep::check_rows(const Embeddings& side, Held& room) {
+  double largest = kSmallestNorm;
+  search_.ranks.agree([&] {
+    const Range mine = Partition(side.rows(), search_.ranks.size())[search_.ranks.rank()];
+    for (const Range rows : chunks(mine, room.values.rows)) {
+      load(side, rows, room);
+      const std::vector<double> norms = to_vector<double>(room.rows.norms);
+      for (int64_t i = 0; i < rows.size(); ++i) {
+        if (!(norms[i] <= kLargestNorm) || (room.rows.cosine && norms[i] < kSmallestNorm))
+          refuse_row(side, rows.begin + i);
+        largest = std::max(largest, norms[i]);
+      }
+    }
+  });
+  return search_.ranks.all_reduce(largest, Reduction::kMax);
+}
+
+void Sweep::upload(const Embeddings& side, Range rows, Buffer values, Buffer labels) {
+  for (const Range part : chunks({0, rows.size()}, staged_values_.rows)) {
+    side.read(part.shifted(rows.begin), staged_values_.first(part.size()));
+    side.read_labels(part.shifted(rows.begin), std::span(staged_labels_.as<int64_t>(), part.size()));
+    copy(staged_values_.first(part.size()), values.slice(part));
+    copy(staged_labels_.first(part.size()), labels.slice(part));
+    collectives_->synchronise();  // before the staging memory is filled again
+    beat();
+  }
+}
+
+void Sweep::load(const Embeddings& side, Range rows, Held& to) {
+  to.hold(rows);
+  upload(side, rows, to.values, to.labels);
+  kernels::measure_norms(to.rows);
+}
+
+Range Sweep::share_of(Range block, int rank) const {
+  const int ranks = search_.ranks.size();
+  return Partition(ceil_div(block.size(), ranks) * ranks, ranks)[rank].intersect({0, block.size()});
+}
+
+const kernels::Rows& Sweep::load_block(Range block) {
+  upload(search_.queries, share_of(block, search_.ranks.rank()).shifted(block.begin), share_.values, share_.labels);
+  const int64_t share = share_of(block, 0).size();
+  const int64_t padded = share * search_.ranks.size();
+  collectives_->wait(collectives_->all_gather(share_.values.first(share), block_.values.first(padded)));
+  collectives_->wait(collectives_->all_gather(share_.labels.first(share), block_.labels.first(padded)));
+  collectives_->synchronise();
+  block_.hold(block);
+  kernels::measure_norms(block_.rows);
+  screen_.set_queries(block_.rows);
+  return block_.rows;
+}
+
+const kernels::Rows& Sweep::load_block_alone(Range rows) {
+  load(search_.queries, rows, block_);
+  screen_.set_queries(block_.rows);
+  return block_.rows;
+}
+
+void Sweep::for_each_segment(const std::function<void(const kernels::Rows& segment)>& visit) {
+  for (const Range rows : chunks(search_.shard(), plan_.segment_rows)) {
+    if (segment_.rows.range() != rows) load(search_.gallery, rows, segment_);
+    visit(segment_.rows);
+    beat();
+  }
+}
+
+void Sweep::for_each_tile(const Screen::Collect& collect, int64_t first_row) {
+  for (const Range rows : chunks(search_.shard(), plan_.segment_rows)) {
+    const Range wanted = rows.intersect({first_row, rows.end});
+    if (wanted.empty()) continue;
+    if (segment_.rows.range() != rows) load(search_.gallery, rows, segment_);
+    for (const Range columns : chunks(wanted.shifted(-rows.begin), plan_.tile_columns)) {
+      screen_.scan(segment_.rows.slice(columns), search_.same_set(), collect);
+      beat();
+    }
+  }
+}
+
+}  // namespace throng

@@ -1,7 +1,0 @@
-throng_layer(tensor HEADERS ATen/core/Tensor.h PUBLIC throng_core PRIVATE torch throng_cuda throng_vectorised)
-
-# Without it, at::parallel_for runs on one thread.
-find_package(OpenMP COMPONENTS CXX)
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(throng_tensor PRIVATE OpenMP::OpenMP_CXX)
-endif()

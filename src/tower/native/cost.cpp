@@ -1,0 +1,180 @@
+#include "tower/native/cost.hpp"
+
+#include <algorithm>
+#include <memory>
+
+#include "config/deck.hpp"
+#include "device/cpu/arena.hpp"
+#include "kernels/network/winograd.hpp"
+#include "tower/optimiser.hpp"
+
+namespace throng {
+namespace {
+
+using Action = Instruction::Action;
+
+/// Goes through a program with sizes in place of tensors, taking and dropping them as the operators do, and placing
+/// them as the arena does. So the gaps between them count too.
+class MemorySimulation {
+ public:
+  MemorySimulation(const Network& network, const Method& method, int64_t images)
+      : network_(network),
+        method_(method),
+        images_(images),
+        program_(compile(network, method)),
+        outputs_(program_.nodes.size()),
+        gradients_(program_.nodes.size()) {
+    outputs_[0] = take(bytes(network.layers[0]));
+    for (const Instruction& instruction : program_.forward) follow(instruction);
+    held_bytes_ = placer_.bytes_in_use();
+    gradients_.back() = take(bytes(network.layers.back()));
+    for (const Instruction& instruction : program_.backward) follow(instruction);
+  }
+
+  int64_t held_bytes() const { return held_bytes_; }
+  int64_t peak_bytes() const { return placer_.extent(); }
+  double flops_per_image() const { return flops_; }
+
+ private:
+  using Block = std::shared_ptr<void>;
+
+  Block take(int64_t size) {
+    return {this, [this, offset = placer_.place(size)](void* /*unused*/) { placer_.remove(offset); }};
+  }
+
+  int64_t bytes(const Layer& layer, int64_t images, DType type) const {
+    return images * layer.training_pixels * layer.shape.channels * size_of(type);
+  }
+  int64_t bytes(const Layer& layer) const { return bytes(layer, images_, method_.type_of(layer)); }
+
+  static bool multiplies(const Layer& layer) {
+    return layer.kind == LayerKind::kConvolution || layer.kind == LayerKind::kLinear ||
+           layer.kind == LayerKind::kAttention;
+  }
+
+  double forward_flops(const Layer& layer) const {
+    const auto pixels = static_cast<double>(layer.training_pixels);
+    if (layer.kind == LayerKind::kAttention) return 4 * pixels * pixels * layer.shape.channels;
+    return 2 * pixels * network_.entries[layer.weight].size();
+  }
+
+  void follow(const Instruction& instruction) {
+    const Node& node = program_.nodes[instruction.node];
+    if (instruction.action == Action::kBackward) {
+      backward(node, gradients_[instruction.node]);
+      gradients_[instruction.node].reset();
+    } else {
+      outputs_[instruction.node] = forward(node);
+    }
+    for (const int output : instruction.releases) outputs_[output].reset();
+  }
+
+  /// The result of a product, forward or backward, taken among the copies that it makes on the way.
+  Block product(const Layer& layer, bool is_backward) {
+    const Layer& input = network_.layers[layer.input];
+    const Layer& result = is_backward ? input : layer;
+    const DType type = method_.product_type_of(layer);
+    const bool widened = type != method_.type_of(layer);
+    const int64_t images =
+        widened ? ceil_div(images_, ceil_div(images_, images_widened_together(layer, input.shape))) : images_;
+    flops_ += forward_flops(layer) * (is_backward && layer.input > 0 ? 2 : 1);
+
+    if (takes_winograd(method_, layer, input.shape, images_)) {
+      const int64_t tiles = winograd_groups(layer, input.shape, images_).largest();
+      const int64_t ins = input.shape.channels;
+      const int64_t outs = layer.shape.channels;
+      Block made = take(bytes(result));
+      const Block planes = take((ins * outs + tiles * (ins + outs)) * kernels::winograd::kPlanes * 4);
+      return made;
+    }
+    std::vector<Block> copies;
+    if (type != method_.type_of(input)) copies.push_back(take(bytes(input, images, type)));
+    if (widened && is_backward) copies.push_back(take(bytes(layer, images, type)));
+    if (layer.kind == LayerKind::kAttention) {
+      const int64_t scores = images * layer.groups * layer.training_pixels * layer.training_pixels * 4;
+      for (int count = is_backward ? 2 : 1; count > 0; --count) copies.push_back(take(bytes(input, images, type)));
+      for (int count = is_backward ? 3 : 2; count > 0; --count) copies.push_back(take(scores));
+    }
+    Block made = take(bytes(result, images, type));
+    if (layer.kind == LayerKind::kConvolution) {  // the filters in the library's order, or their gradient in both
+      const int64_t filters = network_.entries[layer.weight].size() * size_of(type);
+      for (int count = is_backward ? 2 : 1; count > 0; --count) copies.push_back(take(filters));
+    }
+    if (type == method_.type_of(result)) return made;
+    copies.clear();
+    return take(bytes(result));
+  }
+
+  Block forward(const Node& node) {
+    const Layer& layer = network_.layers[node.layer];
+    if (multiplies(layer)) return product(layer, /*is_backward=*/false);
+    if (layer.kind == LayerKind::kFlatten) return outputs_[node.input];
+    const Block passing = take(passing_bytes(layer));
+    return take(bytes(layer));
+  }
+
+  /// What an operator other than a product makes and drops again.
+  int64_t passing_bytes(const Layer& layer) const {
+    if (layer.kind == LayerKind::kMaxPool && layer.kernel > 1) return bytes(layer, images_, DType::kInt64);
+    return layer.kind == LayerKind::kLayerNorm ? bytes(layer, images_, DType::kFloat32) : 0;
+  }
+
+  void backward(const Node& node, const Block& gradient) {
+    const Layer& layer = network_.layers[node.layer];
+    const Layer& input = network_.layers[layer.input];
+    if (node.other != kNone) give(node.other, gradient, bytes(layer));
+    if (multiplies(layer)) return give(node.input, product(layer, /*is_backward=*/true), bytes(input));
+    if (layer.kind == LayerKind::kBatchNorm && method_.fused) {
+      gradients_[node.input] = gradient.use_count() == 1 ? gradient : take(bytes(input));
+      return;
+    }
+    const bool passes_on = layer.kind == LayerKind::kAdd || layer.kind == LayerKind::kFlatten;
+    const Block passing = take(layer.kind == LayerKind::kPRelu ? bytes(layer) : passing_bytes(layer));
+    give(node.input, passes_on && layer.fp32 == input.fp32 ? gradient : take(bytes(input)), bytes(input));
+  }
+
+  void give(int node, const Block& gradient, int64_t size) {
+    Block& so_far = gradients_[node];
+    if (so_far.use_count() != 1) so_far = so_far ? take(size) : gradient;
+  }
+
+  const Network& network_;
+  Method method_;
+  int64_t images_;
+  Program program_;
+  BlockPlacer placer_;
+  std::vector<Block> outputs_;
+  std::vector<Block> gradients_;
+  int64_t held_bytes_ = 0;
+  double flops_ = 0;
+};
+
+int64_t state_bytes(const Deck& deck, const Network& network, const Method& method) {
+  const FlatLayout layout(network);
+  int64_t each = 4 * (2 + std::ssize(moment_names(deck.optimizer.kind)));
+  if (method.products != DType::kFloat32) each += size_of(method.products);
+  if (deck.train.bf16_gradients) each += size_of(DType::kBFloat16);
+  return (layout.parameter_rows * each + layout.statistic_rows * 2 * 4) * FlatLayout::kColumns;
+}
+
+int64_t summed_bytes(const Deck& deck, const Network& network) {
+  const FlatLayout layout(network);
+  return (layout.parameter_rows * (deck.train.bf16_gradients ? 2 : 4) + layout.statistic_rows * 4) *
+         FlatLayout::kColumns;
+}
+
+}  // namespace
+
+BackboneCost backbone_cost(const Deck& deck, Space space) {
+  const Network network = describe_network(deck.backbone, deck.data.size);
+  const Method method = choose_method(deck.backbone, deck.train.precision, space);
+  const MemorySimulation simulation(network, method, deck.train.micro_batch);
+  return {.parameters = network.parameters(),
+          .state_bytes = state_bytes(deck, network, method),
+          .activation_bytes = simulation.held_bytes(),
+          .workspace_bytes = simulation.peak_bytes() - simulation.held_bytes(),
+          .summed_bytes = summed_bytes(deck, network),
+          .flops_per_image = simulation.flops_per_image()};
+}
+
+}  // namespace throng

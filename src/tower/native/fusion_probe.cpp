@@ -1,0 +1,97 @@
+#include "tower/native/fusion_probe.hpp"
+
+#include <cmath>
+
+#include "core/timer.hpp"
+#include "device/device_timer.hpp"
+#include "tower/native/builder.hpp"
+#include "tower/native/executor.hpp"
+
+namespace throng {
+namespace {
+
+/// A residual block without its convolutions, between one that widens the image and one that narrows it again.
+Network probe_network(int64_t side, int64_t channels) {
+  NetworkBuilder net({}, side, {}, {});
+  const int x = net.convolution(NetworkBuilder::kImage, "widen", channels, {1});
+  const int branch = net.batch_norm(net.prelu(net.batch_norm(x, "first"), "prelu"), "second");
+  net.flatten(net.in_fp32(net.convolution(net.add(branch, x), "narrow", 1, {1})));
+  return net.finish();
+}
+
+class Probe {
+ public:
+  Probe(const Network& network, const Device& device, DType type, bool fused, int64_t images)
+      : method_{device.space, type, device.space == Space::kHost ? DType::kFloat32 : type, fused},
+        parameters_(network, method_, device, Parameters::Use::kTraining),
+        executor_(parameters_, method_, device),
+        output_(device, DType::kFloat32, images, network.dimensions()) {
+    parameters_.initialise(1);
+    const Random random(1, "fusion probe");
+    std::vector<uint8_t> pixels(output_.size() * 3);
+    for (int64_t i = 0; i < std::ssize(pixels); ++i) pixels[i] = static_cast<uint8_t>(random.bits(i));
+    images_ = to_device(device, pixels, output_.columns * 3);
+  }
+
+  /// The loss is half the output's squared length.
+  void run() {
+    executor_.forward({0, images_.rows, {}}, images_, output_);
+    executor_.backward(0, output_, [](int /*layer*/) {});
+  }
+
+  std::array<Buffer, 3> results() const { return {output_, parameters_.gradients, parameters_.batch_statistics}; }
+
+ private:
+  Method method_;
+  Parameters parameters_;
+  Executor executor_;
+  Array output_;
+  Array images_;
+};
+
+double relative_distance(const std::vector<float>& actual, const std::vector<float>& expected) {
+  double distance = 0;
+  double length = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    distance = std::hypot(distance, actual[i] - expected[i]);
+    length = std::hypot(length, expected[i]);
+  }
+  return distance / length;
+}
+
+double seconds_of(Probe probe, const Device& device) {
+  std::vector<double> seconds;
+  for (int round = 0; round < 7; ++round) {  // the median leaves out the first, in which the library tunes itself
+    const DeviceMark start(device);
+    probe.run();
+    const DeviceMark end(device);
+    end.wait();
+    seconds.push_back(end.seconds_since(start));
+  }
+  return median(seconds);
+}
+
+}  // namespace
+
+double fused_kernel_error(const Device& device, DType type) {
+  const Network network = probe_network(19, 40);
+  Probe fused(network, device, type, /*fused=*/true, 4);
+  Probe stock(network, device, type, /*fused=*/false, 4);
+  fused.run();
+  stock.run();
+  double worst = 0;
+  for (size_t i = 0; i < fused.results().size(); ++i) {
+    const double error = relative_distance(to_vector<float>(fused.results()[i]), to_vector<float>(stock.results()[i]));
+    if (!std::isfinite(error)) return error;
+    worst = std::max(worst, error);
+  }
+  return worst;
+}
+
+double fused_kernel_speedup(const Device& device, DType type, int64_t images) {
+  const Network network = probe_network(28, 128);
+  return seconds_of({network, device, type, /*fused=*/false, images}, device) /
+         seconds_of({network, device, type, /*fused=*/true, images}, device);
+}
+
+}  // namespace throng

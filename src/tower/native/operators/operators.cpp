@@ -1,0 +1,207 @@
+// The layers that neither multiply matrices nor normalise, and the table of all.
+#include "tower/native/operators/operators.hpp"
+
+#include <ATen/ops/_prelu_kernel.h>
+#include <ATen/ops/_prelu_kernel_backward.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/hardtanh_backward.h>
+#include <ATen/ops/max_pool2d_with_indices.h>
+#include <ATen/ops/max_pool2d_with_indices_backward.h>
+#include <ATen/ops/threshold_backward.h>
+
+#include <map>
+
+#include "kernels/network/activations.hpp"
+
+namespace throng {
+namespace {
+
+at::Tensor flat_or_undefined(const Buffer& buffer) {
+  return buffer.size() > 0 ? as_tensor(buffer).view(-1) : at::Tensor();
+}
+
+void give_input(const Call& call, const at::Tensor& gradient) {
+  call.give(call.node().input, gradient.to(call.input_type()));
+}
+
+std::array<int64_t, 4> input_sizes(const Call& call, const at::Tensor& gradient) {
+  const Shape& shape = call.input_layer().shape;
+  return {gradient.size(0), shape.height, shape.width, shape.channels};
+}
+
+at::Tensor slopes(const Call& call) { return call.value(call.layer().weight).to(call.input_type()); }
+
+at::Tensor prelu(const Call& call) { return at::_prelu_kernel(call.input(), slopes(call)); }
+
+void prelu_backward(const Call& call, at::Tensor& gradient) {
+  const auto [of_input, of_slopes] = at::_prelu_kernel_backward(gradient, call.input(), slopes(call));
+  call.total(call.layer().weight).add_(as_rows(of_slopes).sum({0}, false, at::kFloat));
+  give_input(call, of_input);
+}
+
+at::Tensor relu(const Call& call) { return call.input().relu(); }
+
+void relu_backward(const Call& call, at::Tensor& gradient) {
+  give_input(call, at::threshold_backward(gradient, call.pass.outputs[call.index], 0));
+}
+
+at::Tensor relu6(const Call& call) { return call.input().clamp(0, 6); }
+
+void relu6_backward(const Call& call, at::Tensor& gradient) {
+  give_input(call, at::hardtanh_backward(gradient, call.pass.outputs[call.index], 0, 6));
+}
+
+at::Tensor add(const Call& call) { return call.input().add(call.pass.outputs[call.node().other]); }
+
+/// The second input has the output's type; the first may be narrower.
+void add_backward(const Call& call, at::Tensor& gradient) {
+  give_input(call, gradient);
+  call.give(call.node().other, gradient);
+}
+
+std::tuple<at::Tensor, at::Tensor> maxima_and_places(const Call& call) {
+  const Layer& layer = call.layer();
+  return at::max_pool2d_with_indices(as_planes(call.input()), layer.kernel, layer.stride, layer.padding);
+}
+
+at::Tensor max_pool(const Call& call) {
+  if (call.layer().kernel == 1) return strided(call.input(), call.layer().stride).contiguous();
+  return from_planes(std::get<0>(maxima_and_places(call)));
+}
+
+void max_pool_backward(const Call& call, at::Tensor& gradient) {
+  const Layer& layer = call.layer();
+  if (layer.kernel == 1) {
+    const at::Tensor spread = gradient.new_zeros(input_sizes(call, gradient));
+    strided(spread, layer.stride).copy_(gradient);
+    return give_input(call, spread);
+  }
+  const at::Tensor places = std::get<1>(maxima_and_places(call));  // kept, they would take 8 bytes each
+  give_input(
+      call, from_planes(at::max_pool2d_with_indices_backward(as_planes(gradient), as_planes(call.input()), layer.kernel,
+                                                             layer.stride, layer.padding, 1, false, places)));
+}
+
+at::Tensor average_pool(const Call& call) { return call.input().mean({1, 2}, true, call.output_type()); }
+
+void average_pool_backward(const Call& call, at::Tensor& gradient) {
+  const at::Tensor each = gradient.div(call.input_layer().shape.pixels()).to(call.input_type());
+  give_input(call, each.expand(input_sizes(call, gradient)).contiguous());
+}
+
+at::Tensor flatten(const Call& call) { return call.input().view({call.input().size(0), 1, 1, -1}); }
+
+void flatten_backward(const Call& call, at::Tensor& gradient) {
+  give_input(call, gradient.view(input_sizes(call, gradient)));
+}
+
+at::Tensor tokens(const Call& call) {
+  const Shape& shape = call.layer().shape;
+  return call.input()
+      .view({-1, shape.size()})
+      .add(call.value(call.layer().weight))
+      .view({-1, shape.height, 1, shape.channels});
+}
+
+void tokens_backward(const Call& call, at::Tensor& gradient) {
+  call.total(call.layer().weight).add_(gradient.sum(0).view(-1));
+  flatten_backward(call, gradient);
+}
+
+at::Tensor dropped(const Call& call, const at::Tensor& tensor) {
+  const Layer& layer = call.layer();
+  at::Tensor result = at::empty_like(tensor);
+  kernels::drop(as_buffer(tensor),
+                layer.kind == LayerKind::kDropout ? kernels::Dropped::kElements : kernels::Dropped::kImages, layer.rate,
+                call.pass.random.fork(call.node().layer), call.pass.first_image, as_buffer(result));
+  return result;
+}
+
+at::Tensor drop(const Call& call) { return call.pass.training ? dropped(call, call.input()) : call.input(); }
+
+void drop_backward(const Call& call, at::Tensor& gradient) { give_input(call, dropped(call, gradient)); }
+
+/// The rows, among all images' tokens, that the pass keeps. Masking and restoring draw the same ones.
+at::Tensor kept_tokens(const Call& call, const at::Tensor& like) {
+  const int64_t count = std::min(call.layer().training_pixels, call.input_layer().training_pixels);
+  const at::Tensor kept = at::empty({like.size(0), count}, like.options().dtype(at::kLong));
+  kernels::choose_tokens(call.layer().shape.pixels(), call.pass.random.fork(0), call.pass.first_image, as_buffer(kept));
+  return kept.view(-1);
+}
+
+at::Tensor gather_tokens(const Call& call, const at::Tensor& all) {
+  return as_rows(all).index_select(0, kept_tokens(call, all)).view({all.size(0), -1, 1, all.size(3)});
+}
+
+at::Tensor scatter_tokens(const Call& call, const at::Tensor& kept, const at::Tensor& filler) {
+  at::Tensor all = kept.new_empty({kept.size(0), call.layer().shape.pixels(), 1, kept.size(3)});
+  as_rows(all.copy_(filler)).index_copy_(0, kept_tokens(call, kept), as_rows(kept));
+  return all;
+}
+
+bool masks(const Call& call) { return call.pass.training && call.compiled.network.settings.mask_ratio > 0; }
+
+at::Tensor mask_tokens(const Call& call) { return masks(call) ? gather_tokens(call, call.input()) : call.input(); }
+
+void mask_tokens_backward(const Call& call, at::Tensor& gradient) {
+  give_input(call, scatter_tokens(call, gradient, gradient.new_zeros({1})));
+}
+
+at::Tensor restore_tokens(const Call& call) {
+  return masks(call) ? scatter_tokens(call, call.input(), call.value(call.layer().weight)) : call.input();
+}
+
+void restore_tokens_backward(const Call& call, at::Tensor& gradient) {
+  if (!masks(call)) return give_input(call, gradient);
+  call.total(call.layer().weight).add_(as_rows(gradient).index_fill(0, kept_tokens(call, gradient), 0).sum(0));
+  give_input(call, gather_tokens(call, gradient));
+}
+
+}  // namespace
+
+at::Tensor Call::value(int entry) const { return flat_or_undefined(compiled.parameters.value(entry)); }
+
+at::Tensor Call::total(int entry) const { return flat_or_undefined(compiled.parameters.total(entry)); }
+
+void Call::give(int node, at::Tensor gradient) const {
+  at::Tensor& so_far = pass.gradients[node];
+  if (!so_far.defined()) {
+    so_far = std::move(gradient);
+  } else if (is_unshared(so_far)) {
+    so_far.add_(gradient);
+  } else {
+    so_far = so_far.add(gradient);
+  }
+}
+
+const Operator& operator_for(const Call& call) {
+  static const std::map<LayerKind, Operator> operators{
+      {LayerKind::kConvolution, kConvolutionOperator},
+      {LayerKind::kBatchNorm, kBatchNormOperator},
+      {LayerKind::kPRelu, {prelu, prelu_backward}},
+      {LayerKind::kRelu, {relu, relu_backward}},
+      {LayerKind::kRelu6, {relu6, relu6_backward}},
+      {LayerKind::kAdd, {add, add_backward}},
+      {LayerKind::kMaxPool, {max_pool, max_pool_backward}},
+      {LayerKind::kAveragePool, {average_pool, average_pool_backward}},
+      {LayerKind::kFlatten, {flatten, flatten_backward}},
+      {LayerKind::kLinear, kLinearOperator},
+      {LayerKind::kTokens, {tokens, tokens_backward}},
+      {LayerKind::kLayerNorm, kLayerNormOperator},
+      {LayerKind::kAttention, kAttentionOperator},
+      {LayerKind::kDropout, {drop, drop_backward}},
+      {LayerKind::kDropPath, {drop, drop_backward}},
+      {LayerKind::kMaskTokens, {mask_tokens, mask_tokens_backward}},
+      {LayerKind::kRestoreTokens, {restore_tokens, restore_tokens_backward}},
+  };
+  const Method& method = call.compiled.method;
+  const Layer& layer = call.layer();
+  if (layer.kind == LayerKind::kConvolution &&
+      takes_winograd(method, layer, call.input_layer().shape, call.input().size(0))) {
+    return kWinogradOperator;
+  }
+  return layer.kind == LayerKind::kBatchNorm && method.fused ? kFusedNormOperator : operators.at(layer.kind);
+}
+
+}  // namespace throng

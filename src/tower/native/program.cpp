@@ -1,0 +1,181 @@
+#include "tower/native/program.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/units.hpp"
+#include "kernels/network/winograd.hpp"
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
+
+namespace throng {
+namespace {
+
+using Action = Instruction::Action;
+
+/// Without such instructions the library imitates them, at a fraction of fp32's speed.
+bool processor_multiplies(DType type) {
+#if defined(__x86_64__)
+  return type == DType::kBFloat16 && __builtin_cpu_supports("avx512bf16");
+#elif defined(__aarch64__) && defined(HWCAP2_BF16)
+  return type == DType::kBFloat16 && (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+#else
+  return type == DType::kFloat32;
+#endif
+}
+
+bool is_only_use(const Network& network, int layer) {
+  return std::ranges::count(network.layers, layer, &Layer::input) +
+             std::ranges::count(network.layers, layer, &Layer::other) ==
+         1;
+}
+
+std::vector<Node> fuse(const Network& network, const Method& method) {
+  const std::vector<Layer>& layers = network.layers;
+  std::vector<Node> nodes;
+  std::vector<int> node_of(layers.size());
+  const auto node_or_none = [&](int layer) { return layer == kNone ? kNone : node_of[layer]; };
+  for (int index = 0; index < std::ssize(layers); ++index) {
+    const Layer& layer = layers[index];
+    Node node{.layer = index, .input = node_or_none(layer.input), .other = node_or_none(layer.other)};
+    if (method.fused && layer.kind == LayerKind::kBatchNorm && is_only_use(network, index)) {
+      const Layer& next = layers[index + 1];
+      if ((next.kind == LayerKind::kPRelu || next.kind == LayerKind::kRelu) && next.input == index) {
+        node.activation = ++index;
+      } else if (next.kind == LayerKind::kAdd && (next.input == index || next.other == index)) {
+        node.other = node_of[next.input == index ? next.other : next.input];
+        ++index;
+      }
+    }
+    node_of[index] = static_cast<int>(nodes.size());
+    nodes.push_back(node);
+  }
+  return nodes;
+}
+
+class Scheduler {
+ public:
+  Scheduler(const Network& network, const Method& method)
+      : network_(network), method_(method), nodes_(fuse(network, method)), present_(nodes_.size()) {}
+
+  Program program() {
+    const int count = static_cast<int>(nodes_.size());
+    Program program{.nodes = nodes_};
+    for (int node = 1; node < count; ++node) program.forward.push_back({Action::kForward, node});
+    program.evaluation = program.forward;
+    for (int node = 0; node < count; ++node) present_[node] = is_kept(node);
+    for (int node = count - 1; node > 0; --node) {
+      for (const int output : reads({Action::kBackward, node})) provide(output, program.backward);
+      program.backward.push_back({Action::kBackward, node});
+    }
+    std::vector<bool> wanted(count);
+    add_releases(program.backward, wanted);
+    wanted.back() = true;  // the embeddings
+    add_releases(program.forward, wanted);
+    wanted.assign(count, false);
+    wanted.back() = true;
+    add_releases(program.evaluation, wanted);
+    return program;
+  }
+
+ private:
+  /// Whether the forward pass keeps this output, should the backward pass want it.
+  bool is_kept(int index) const {
+    const Node& node = nodes_[index];
+    const Layer& layer = network_.layers[node.layer];
+    if (method_.recompute) {
+      const bool covers_two = node.activation != kNone || (node.other != kNone && layer.kind != LayerKind::kAdd);
+      return network_.layers[node.layer + (covers_two ? 1 : 0)].ends_block;
+    }
+    // One cheap pass makes a fused norm's output again from its input, which is kept anyway.
+    return !(method_.fused && layer.kind == LayerKind::kBatchNorm && node.other == kNone);
+  }
+
+  std::vector<int> reads(const Instruction& instruction) const {
+    const Node& node = nodes_[instruction.node];
+    if (instruction.action != Action::kBackward) {
+      return node.other == kNone ? std::vector{node.input} : std::vector{node.input, node.other};
+    }
+    switch (const Layer& layer = network_.layers[node.layer]; layer.kind) {
+      case LayerKind::kConvolution:
+      case LayerKind::kLinear:
+      case LayerKind::kBatchNorm:
+      case LayerKind::kLayerNorm:
+      case LayerKind::kPRelu:
+      case LayerKind::kAttention:
+        return {node.input};
+      case LayerKind::kMaxPool:
+        return layer.kernel > 1 ? std::vector{node.input} : std::vector<int>{};
+      case LayerKind::kRelu:
+      case LayerKind::kRelu6:
+        return {instruction.node};
+      default:
+        return {};
+    }
+  }
+
+  void provide(int output, std::vector<Instruction>& instructions) {
+    if (present_[output]) return;
+    for (const int input : reads({Action::kReplay, output})) provide(input, instructions);
+    instructions.push_back({Action::kReplay, output});
+    present_[output] = true;
+  }
+
+  /// `wanted` holds the outputs that are read after the instructions, and ends as those read from before them.
+  void add_releases(std::vector<Instruction>& instructions, std::vector<bool>& wanted) const {
+    for (Instruction& instruction : std::views::reverse(instructions)) {
+      if (instruction.action != Action::kBackward) wanted[instruction.node] = false;
+      for (const int output : reads(instruction)) {
+        if (!wanted[output]) instruction.releases.push_back(output);
+        wanted[output] = true;
+      }
+    }
+  }
+
+  const Network& network_;
+  const Method& method_;
+  std::vector<Node> nodes_;
+  std::vector<bool> present_;
+};
+
+}  // namespace
+
+Method choose_method(const BackboneSettings& settings, Precision precision, Space space) {
+  const DType type = compute_type(precision);
+  const bool on_host = space == Space::kHost;
+  const bool widened = settings.products == Products::kAuto ? on_host && !processor_multiplies(type)
+                                                            : settings.products == Products::kWidened;
+  const bool fused = settings.operators == Operators::kAuto ? on_host || settings.sync_batch_norm
+                                                            : settings.operators == Operators::kFused;
+  return {space, type, widened ? DType::kFloat32 : type, fused, settings.recompute};
+}
+
+int64_t images_widened_together(const Layer& layer, const Shape& input) {
+  constexpr int64_t kFloats = 2 * kMiB;
+  return std::max<int64_t>(1, kFloats / (layer.shape.size() + input.size()));
+}
+
+bool takes_winograd(const Method& method, const Layer& layer, const Shape& input, int64_t images) {
+  // With few channels the tiles' transforms outweigh the products, and with many or with few tiles the filters' do.
+  constexpr int64_t kFewestChannels = 16;
+  constexpr int64_t kLargestPlane = int64_t{256} * 512;
+  constexpr int64_t kFewestTiles = 64;
+  return method.space == Space::kHost && method.fused && method.product_type_of(layer) == DType::kFloat32 &&
+         layer.kind == LayerKind::kConvolution && layer.kernel == 3 && layer.stride == 1 && layer.padding == 1 &&
+         layer.groups == 1 && layer.bias == kNone &&
+         std::min(input.channels, layer.shape.channels) >= kFewestChannels &&
+         input.channels * layer.shape.channels <= kLargestPlane && input.height >= kernels::winograd::kTile &&
+         winograd_groups(layer, input, images).total() >= kFewestTiles;
+}
+
+Partition winograd_groups(const Layer& layer, const Shape& input, int64_t images) {
+  const int64_t tiles = images * kernels::winograd::tiles_of_image(input.height, input.width);
+  const int64_t together = std::max<int64_t>(256, 32768 / (input.channels + layer.shape.channels));
+  return {tiles, ceil_div(tiles, together)};
+}
+
+Program compile(const Network& network, const Method& method) { return Scheduler(network, method).program(); }
+
+}  // namespace throng

@@ -1,0 +1,67 @@
+#include "tower/optimiser.hpp"
+
+#include <algorithm>
+
+#include "kernels/network/flat_update.hpp"
+
+namespace throng {
+namespace {
+
+/// A frozen entry has no gradient either, so the optimiser passes over it without effect.
+bool decays(const Entry& entry, SparedFromDecay spare) {
+  if (entry.role != Entry::Role::kTrained) return false;
+  if (spare == SparedFromDecay::kNorms) return !entry.of_norm;
+  return spare == SparedFromDecay::kNone || entry.shape.size() > 1;
+}
+
+}  // namespace
+
+std::vector<std::string> moment_names(OptimizerKind kind) {
+  if (!keeps_adam_moments(kind)) return {"momentum_buffer"};
+  return {"exp_avg", "exp_avg_sq"};
+}
+
+Optimiser::Optimiser(const OptimizerSettings& settings, const Parameters& parameters, const Device& device)
+    : moments(moment_names(settings.kind).size()), settings_(settings), parameters_(parameters) {
+  const FlatLayout& layout = parameters.layout();
+  for (Array& moment : moments) moment = Array(device, DType::kFloat32, layout.parameter_rows, FlatLayout::kColumns);
+  std::vector<float> decay(layout.parameter_rows);
+  std::vector<int32_t> scaled_tensors;
+  for (size_t index = 0; index < layout.rows.size(); ++index) {
+    if (!decays(parameters.network().entries[index], settings.spare)) continue;
+    std::fill_n(decay.begin() + layout.rows[index].begin, layout.rows[index].size(), settings.weight_decay);
+    scaled_tensors.push_back(static_cast<int32_t>(layout.rows[index].begin));
+    scaled_tensors.push_back(static_cast<int32_t>(layout.rows[index].end));
+  }
+  decay_ = to_device(device, decay);
+  if (!uses_trust_ratios(settings.kind)) return;
+  scaled_tensors_ = to_device(device, scaled_tensors, 2);
+  row_squares_ = Array(device, DType::kFloat32, layout.parameter_rows, 2);
+  trust_ratios_ = to_device(device, std::vector<float>(layout.parameter_rows, 1));
+}
+
+void Optimiser::update(double lr, double factor) {
+  const kernels::FlatState state{parameters_.weights, parameters_.gradients, moments.front(),
+                                 moments.back(),      parameters_.narrowed,  decay_};
+  ++updates;
+  const kernels::FlatStep step{.lr = lr,
+                               .factor = factor,
+                               .momentum = keeps_adam_moments(settings_.kind) ? settings_.beta1 : settings_.momentum,
+                               .beta2 = settings_.beta2,
+                               .eps = settings_.eps,
+                               .count = updates,
+                               .trust = settings_.trust};
+  const kernels::TrustRatios trust{scaled_tensors_, row_squares_, trust_ratios_};
+  switch (settings_.kind) {
+    case OptimizerKind::kSgd:
+      return kernels::flat_sgd(state, step);
+    case OptimizerKind::kAdamW:
+      return kernels::flat_adamw(state, step);
+    case OptimizerKind::kLars:
+      return kernels::flat_lars(state, step, trust);
+    case OptimizerKind::kLamb:
+      return kernels::flat_lamb(state, step, trust);
+  }
+}
+
+}  // namespace throng

@@ -1,0 +1,140 @@
+#include "tower/stored_tower.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "config/deck.hpp"
+#include "core/error.hpp"
+
+namespace throng {
+namespace {
+
+using Role = Entry::Role;
+
+constexpr const char* kUpdates = "optimizer/updates";
+
+std::string array_name(const Entry& entry) { return "backbone/" + entry.name; }
+
+std::string array_name(const Entry& entry, const std::string& moment) {
+  return fmt::format("optimizer/{}/{}", moment, entry.name);
+}
+
+/// The arrays in the file's order, with no rows given to a rank yet. Without `parameters` they cannot be filled.
+std::vector<StoredArray> stored_arrays(const Network& network, OptimizerKind kind, const Parameters* parameters,
+                                       const Optimiser* optimiser) {
+  std::vector<StoredArray> arrays;
+  const bool has_state = parameters != nullptr;
+  const auto add_count = [&](const std::string& name, int64_t count) {
+    arrays.push_back(
+        {name, DType::kInt64, {}, {}, [count](Range /*rows*/, Buffer slab) { *slab.as<int64_t>() = count; }});
+  };
+  const auto add_values = [&](const std::string& name, const Entry& entry, const Buffer& part) {
+    // The step waits only for the plain copy.
+    const auto fill = [part](Range rows, Buffer slab) { copy(part.slice(rows), slab); };
+    const auto rearrange = [pixels = entry.pixels](const Buffer& slab) { to_pytorch_order(slab, pixels); };
+    arrays.push_back({name, DType::kFloat32, entry.shape, {}, fill, rearrange});
+  };
+  const std::vector<std::string> moments = moment_names(kind);
+  for (int index = 0; index < std::ssize(network.entries); ++index) {
+    const Entry& entry = network.entries[index];
+    if (entry.role == Role::kCounter) {
+      add_count(array_name(entry), has_state ? parameters->batches_tracked : 0);
+      continue;
+    }
+    add_values(array_name(entry), entry, has_state ? parameters->value(index) : Buffer{});
+    for (size_t moment = 0; entry.role == Role::kTrained && moment < moments.size(); ++moment) {
+      add_values(array_name(entry, moments[moment]), entry,
+                 has_state ? parameters->part(optimiser->moments[moment], index) : Buffer{});
+    }
+  }
+  add_count(kUpdates, has_state ? optimiser->updates : 0);
+  return arrays;
+}
+
+int64_t bytes_of(const std::vector<StoredArray>& arrays) {
+  int64_t bytes = 0;
+  for (const StoredArray& array : arrays) bytes += array.rows() * array.row_bytes();
+  return bytes;
+}
+
+int64_t read_count(const CheckpointReader& checkpoint, const std::string& name) {
+  int64_t count = 0;
+  checkpoint.read_whole(name, host_buffer(std::span(&count, 1)));
+  return count;
+}
+
+void check_shape(const CheckpointReader& checkpoint, const std::string& name, const Entry& entry) {
+  if (checkpoint.type(name) != DType::kFloat32 || checkpoint.shape(name) != entry.shape) {
+    throw InputError("\"{}\" in {} has the shape {}, and this network's is {} in fp32. It belongs to another recipe.",
+                     name, checkpoint.path().string(), checkpoint.shape(name), entry.shape);
+  }
+}
+
+}  // namespace
+
+void add_backbone(CheckpointWriter& writer, const Network& network, OptimizerKind kind, int ranks,
+                  const Parameters* parameters, const Optimiser* optimiser) {
+  std::vector<StoredArray> arrays = stored_arrays(network, kind, parameters, optimiser);
+  // With the arrays laid end to end, a rank gives the rows that begin within its share of the bytes. The backbone's
+  // ranks are the world's first.
+  const Range share = parameters != nullptr ? Partition(bytes_of(arrays), ranks)[writer.ranks().rank()] : Range{};
+  int64_t start = 0;
+  for (StoredArray& array : arrays) {
+    const int64_t bytes = array.rows() * array.row_bytes();
+    const auto row_at = [&](int64_t byte) {
+      return ceil_div(std::clamp<int64_t>(byte - start, 0, bytes), array.row_bytes());
+    };
+    array.mine = {row_at(share.begin), row_at(share.end)};
+    start += bytes;
+    writer.add(std::move(array));
+  }
+}
+
+int64_t stored_backbone_bytes(const Network& network, OptimizerKind kind) {
+  return bytes_of(stored_arrays(network, kind, nullptr, nullptr));
+}
+
+void read_backbone(const CheckpointReader& checkpoint, OptimizerKind kind, Parameters& parameters,
+                   Optimiser& optimiser) {
+  const std::vector<std::string> moments = moment_names(kind);
+  const std::vector<Entry>& entries = parameters.network().entries;
+  for (int index = 0; index < std::ssize(entries); ++index) {
+    const Entry& entry = entries[index];
+    if (entry.role == Role::kCounter) {
+      parameters.batches_tracked = read_count(checkpoint, array_name(entry));
+      continue;
+    }
+    const auto read = [&](const std::string& name, const Buffer& part) {
+      check_shape(checkpoint, name, entry);
+      checkpoint.verify(name, checkpoint.read(name, {0, entry.rows()}, [&](Range rows, Buffer slab) {
+        parameters.write(part, index, rows, slab);
+      }));
+    };
+    read(array_name(entry), parameters.value(index));
+    for (size_t moment = 0; entry.role == Role::kTrained && moment < moments.size(); ++moment) {
+      read(array_name(entry, moments[moment]), parameters.part(optimiser.moments[moment], index));
+    }
+  }
+  optimiser.updates = read_count(checkpoint, kUpdates);
+  parameters.refresh_narrowed();
+}
+
+Model read_stored_model(const CheckpointReader& checkpoint) {
+  const Deck deck = parse_deck(checkpoint.header().at("deck").get<std::string>(), checkpoint.path().string());
+  Model model{describe_network(deck.backbone, deck.data.size)};
+  for (const Entry& entry : model.network.entries) {
+    std::vector<float>& values = model.values.emplace_back();
+    if (entry.role == Role::kCounter) {
+      model.batches_tracked = read_count(checkpoint, array_name(entry));
+      continue;
+    }
+    check_shape(checkpoint, array_name(entry), entry);
+    values.resize(entry.size());
+    checkpoint.read_whole(array_name(entry), host_buffer(values));
+  }
+  return model;
+}
+
+}  // namespace throng

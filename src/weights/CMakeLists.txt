@@ -1,0 +1,1 @@
+throng_layer(weights HEADERS nlohmann/json.hpp PUBLIC throng_tower)

@@ -1,0 +1,129 @@
+#include "weights/initial_weights.hpp"
+
+#include <fmt/ranges.h>
+
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "io/checkpoint_file.hpp"
+#include "weights/import.hpp"
+#include "weights/recognise.hpp"
+
+namespace throng {
+namespace {
+
+Network network_of_checkpoint(const Path& path) {
+  const Deck deck = parse_deck(CheckpointReader(path).header().at("deck"), path.string());
+  return describe_network(deck.backbone, deck.data.size);
+}
+
+/// Of the newest checkpoint that opens. Reporting the damaged ones is the run folder's job.
+std::optional<Network> network_of_run(const Path& folder) {
+  if (!std::filesystem::is_directory(folder)) return std::nullopt;
+  for (const Path& checkpoint : list_checkpoints(folder)) {
+    try {
+      return network_of_checkpoint(checkpoint);
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
+/// backbone.bgr stands in for --colour-order only where the user wrote it.
+ModelOptions options_of(const Deck& deck) {
+  const bool given = deck.has("backbone.bgr") && deck.origins.at("backbone.bgr") != "backbone.init";
+  return {.bgr = given ? std::optional(deck.backbone.bgr) : std::nullopt};
+}
+
+Network initial_network(const Deck& deck) {
+  if (!std::filesystem::exists(deck.backbone.init)) {
+    deck.refuse("backbone.init", "does not exist. Name a weights file, a checkpoint or a run folder.");
+  }
+  const std::optional<Path> checkpoint = find_checkpoint(deck.backbone.init);
+  if (!checkpoint) return import_network(deck.backbone.init, options_of(deck));
+  Network network = network_of_checkpoint(*checkpoint);
+  if (deck.has("backbone.bgr") && deck.backbone.bgr != network.settings.bgr) {
+    deck.refuse("backbone.bgr", fmt::format("is not how {} was trained. Remove the key.", checkpoint->string()));
+  }
+  return network;
+}
+
+bool is_resnet(const BackboneSettings& settings) {
+  return family_of(settings.arch) == Family::kResNet || family_of(settings.arch) == Family::kBottleneckResNet;
+}
+
+std::map<std::string, std::string> keys_to_adopt(const Deck& deck, const Network& network) {
+  const BackboneSettings& settings = network.settings;
+  std::map<std::string, std::string> keys{{"backbone.bgr", fmt::format("{}", settings.bgr)},
+                                          {"data.size", std::to_string(network.input_size)}};
+  const std::string family = family_name(family_of(settings.arch));
+  const bool sized = deck.has("backbone.widths") || deck.has("backbone.depths");
+  keys["backbone.arch"] = sized ? family : settings.arch;
+  if (!sized && (!deck.has("backbone.arch") || deck.backbone.arch == family)) {
+    keys["backbone.widths"] = fmt::format("{}", settings.widths);
+    keys["backbone.depths"] = fmt::format("{}", settings.depths);
+  }
+  // A softmax head takes the place of a ResNet's linear layer.
+  const bool head_ends_it = is_resnet(settings) && deck.head.margin == Margin::kSoftmax;
+  const bool same_family = !deck.has("backbone.arch") || family_of(deck.backbone.arch) == family_of(settings.arch);
+  if (same_family && !head_ends_it && !deck.has("backbone.fc") && !deck.has("backbone.embedding")) {
+    keys["backbone.embedding"] = std::to_string(settings.embedding);
+    keys["backbone.fc"] = fmt::format("{}", settings.fc);
+  }
+  std::erase_if(keys, [&](const auto& key) { return deck.has(key.first); });
+  return keys;
+}
+
+}  // namespace
+
+Deck load_training_deck(const Path& path, const std::vector<std::string>& overrides) {
+  Deck given = load_deck(path, overrides);
+  if (given.backbone.init.empty()) return given;
+  const std::optional<Network> begun = network_of_run(given.output);
+  const auto adopted = keys_to_adopt(given, begun ? *begun : initial_network(given));
+  std::vector<std::string> all = overrides;
+  for (const auto& [key, value] : adopted) all.push_back(fmt::format("{}={}", key, value));
+  Deck deck = load_deck(path, all);
+  for (const auto& [key, value] : adopted) deck.origins[key] = "backbone.init";
+  return deck;
+}
+
+Model with_initial_weights(const Deck& deck, Model fresh) {
+  Model source = read_model(deck.backbone.init, options_of(deck));
+  const bool drops_classifier = !deck.backbone.fc && source.network.settings.fc && is_resnet(source.network.settings);
+  std::map<std::string, std::vector<int64_t>> shapes;
+  std::map<std::string, std::vector<float>> values;
+  for (size_t i = 0; i < source.values.size(); ++i) {
+    const Entry& entry = source.network.entries[i];
+    if (drops_classifier && entry.name.starts_with("fc.")) continue;
+    shapes[entry.name] = entry.shape;
+    values[entry.name] = std::move(source.values[i]);
+  }
+  size_t taken = 0;
+  for (size_t i = 0; i < fresh.values.size(); ++i) {
+    const Entry& entry = fresh.network.entries[i];
+    if (entry.role == Entry::Role::kCounter || !shapes.contains(entry.name) || shapes[entry.name] != entry.shape)
+      continue;
+    fresh.values[i] = std::move(values[entry.name]);
+    ++taken;
+  }
+  fresh.batches_tracked = source.batches_tracked;
+
+  if (const Mismatch mismatch(fresh.network, shapes); !mismatch.empty()) {
+    if (!deck.backbone.init_partial || taken == 0) {
+      deck.refuse(
+          "backbone.init",
+          fmt::format("is {}, and the deck asks for {}:{}\nRemove the deck's backbone.arch, widths, depths and "
+                      "embedding and data.size, which then come from the file.{}",
+                      summary_of(source.network), summary_of(fresh.network), mismatch.lines(),
+                      taken == 0 ? "" : " Or set backbone.init_partial = true to start these entries at random."));
+    }
+    log_warning("backbone.init gives {} entries. The missing and misshapen ones start at random:{}", taken,
+                mismatch.lines());
+  }
+  log_info("The backbone starts from {}{}. The head starts at random.", deck.backbone.init,
+           drops_classifier ? ", without fc.weight and fc.bias" : "");
+  return fresh;
+}
+
+}  // namespace throng

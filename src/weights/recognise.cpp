@@ -1,0 +1,295 @@
+#include "weights/recognise.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "core/error.hpp"
+
+namespace throng {
+namespace {
+
+constexpr int64_t kFaceSize = 112;
+constexpr int64_t kImageNetSize = 224;
+constexpr int64_t kLargestSize = 4096;
+constexpr size_t kMostStages = 12;
+
+struct Landmark {
+  std::string_view entry;
+  const char* arch;
+};
+
+/// Entries that tell the families apart, the most particular first. Most have two, so that a file which lacks one gets
+/// the list of what it lacks.
+constexpr auto kLandmarks = std::to_array<Landmark>({
+    {"input_layer.0.weight", "adaface_ir"},
+    {"output_layer.3.weight", "adaface_ir"},
+    {"conv_sep.layers.0.weight", "mobilefacenet"},
+    {"features.layers.2.weight", "mobilefacenet"},
+    {"patch_embed.proj.weight", "vit"},
+    {"blocks.0.attn.qkv.weight", "vit"},
+    {"layer1.0.prelu.weight", "iresnet"},
+    {"features.running_mean", "iresnet"},
+    {"layer1.0.conv3.weight", "resnet_bottleneck"},
+    {"layer1.0.bn3.weight", "resnet_bottleneck"},
+    {"layer1.0.conv1.weight", "resnet"},
+    {"layer1.0.conv2.weight", "resnet"},
+});
+
+std::vector<std::string> prefixes_of(const TensorFile& file, std::string_view entry) {
+  std::vector<std::string> prefixes;
+  for (const StoredTensor& tensor : file.tensors) {
+    if (!tensor.name.ends_with(entry)) continue;
+    std::string prefix = tensor.name.substr(0, tensor.name.size() - entry.size());
+    if (prefix.empty() || prefix.ends_with('.')) prefixes.push_back(std::move(prefix));
+  }
+  return prefixes;
+}
+
+[[noreturn]] void refuse_unknown(const TensorFile& file) {
+  const std::string path = file.file.path().string();
+  if (file.tensors.empty()) {
+    throw InputError("{} holds no state dict. Save one with torch.save(model.state_dict(), ...).", path);
+  }
+  std::vector<std::string> first;
+  for (size_t i = 0; i < std::min<size_t>(4, file.tensors.size()); ++i) {
+    first.push_back(fmt::format("\"{}\" {}", file.tensors[i].name, file.tensors[i].shape));
+  }
+  throw InputError(
+      "{} holds no network that Throng knows: its {} tensors begin with {}. Give the weights of arcface_torch's IR, "
+      "MobileFaceNet or ViT, of AdaFace's IR, or of torchvision's ResNet.",
+      path, file.tensors.size(), fmt::join(first, ", "));
+}
+
+/// Sizes from shapes. Where an entry is missing or malformed they guess, and the comparison then reports that entry.
+class Sizes {
+ public:
+  Sizes(const StateDict& entries, const Metadata& metadata) : entries_(entries), metadata_(metadata) {}
+
+  /// Fills in the settings, and returns the side of the largest input that the shapes allow.
+  int64_t infer(BackboneSettings& settings) const {
+    switch (family_of(settings.arch)) {
+      case Family::kIResNet:
+        numbered_stages(settings);
+        return flattening_end(settings, "fc.weight");
+      case Family::kAdaFaceIr:
+        adaface_stages(settings);
+        return flattening_end(settings, "output_layer.3.weight");
+      case Family::kMobileFaceNet:
+        for (size_t stage = 0; stage < settings.depths.size(); ++stage) {
+          settings.depths[stage] = count(fmt::format("layers.{}.layers.", 2 * stage + 3));
+        }
+        settings.embedding = dimension("features.layers.2.weight", 0, settings.embedding);
+        return 16 * dimension("features.layers.0.layers.0.weight", 2, kFaceSize / 16);
+      case Family::kVit:
+        settings.widths = {ceil_div(dimension("patch_embed.proj.weight", 0, 256), kVitHeads) * kVitHeads};
+        settings.depths = {count("blocks.")};
+        settings.embedding = dimension("feature.2.weight", 0, settings.embedding);
+        return kVitPatch * side_of(dimension("pos_embed", 1, 144));
+      default:
+        numbered_stages(settings);
+        settings.fc = has_under("fc.") && stated("fc") != "classifier";
+        settings.embedding = settings.fc ? dimension("fc.weight", 0, settings.embedding) : pooled_width(settings);
+        return kImageNetSize;
+    }
+  }
+
+  std::string stated(const std::string& key) const { return metadata_.contains(key) ? metadata_.at(key) : ""; }
+
+  /// The positive numbers in a value of the metadata.
+  std::vector<int64_t> stated_numbers(const std::string& key) const {
+    const std::string text = stated(key);
+    std::vector<int64_t> numbers;
+    for (const char* at = text.data(); at < text.data() + text.size(); ++at) {
+      int64_t number = 0;
+      at = std::from_chars(at, text.data() + text.size(), number).ptr;
+      if (number > 0 && number <= kLargestSize) numbers.push_back(number);
+    }
+    return numbers;
+  }
+
+ private:
+  static int64_t side_of(int64_t area) { return std::max<int64_t>(1, std::llround(std::sqrt(area))); }
+
+  static int64_t pooled_width(const BackboneSettings& settings) {
+    return settings.widths.back() * (family_of(settings.arch) == Family::kBottleneckResNet ? 4 : 1);
+  }
+
+  int64_t dimension(const std::string& name, size_t axis, int64_t otherwise) const {
+    constexpr int64_t kLargest = 1 << 26;
+    const auto found = entries_.find(name);
+    if (found == entries_.end() || axis >= found->second->shape.size()) return otherwise;
+    const int64_t size = found->second->shape[axis];
+    return size > 0 && size <= kLargest ? size : otherwise;
+  }
+
+  bool has_under(const std::string& prefix) const {
+    const auto next = entries_.lower_bound(prefix);
+    return next != entries_.end() && next->first.starts_with(prefix);
+  }
+
+  /// Of the modules "0", "1", ... under `prefix`; at least 1.
+  int64_t count(const std::string& prefix) const {
+    int64_t modules = 1;
+    while (has_under(fmt::format("{}{}.", prefix, modules))) ++modules;
+    return modules;
+  }
+
+  void numbered_stages(BackboneSettings& settings) const {
+    settings.widths.clear();
+    settings.depths.clear();
+    for (size_t stage = 1; stage == 1 || (stage <= kMostStages && has_under(fmt::format("layer{}.", stage))); ++stage) {
+      const std::string name = fmt::format("layer{}.", stage);
+      settings.widths.push_back(dimension(name + "0.conv1.weight", 0, dimension(name + "0.conv2.weight", 0, 64)));
+      settings.depths.push_back(count(name));
+    }
+  }
+
+  /// The blocks are numbered straight through, and a stage shows only by its width. Throng's own files state their
+  /// depths, because its stages may be equally wide.
+  void adaface_stages(BackboneSettings& settings) const {
+    const std::vector<int64_t> stated_depths = stated_numbers("depths");
+    settings.widths.clear();
+    settings.depths.clear();
+    for (int64_t block = 0, blocks = count("body."); block < blocks; ++block) {
+      const std::string name = fmt::format("body.{}.res_layer.", block);
+      const int64_t width = dimension(name + "1.weight", 0, dimension(name + "4.weight", 0, 64));
+      const size_t stages = settings.depths.size();
+      const bool opens = stages == 0 || width != settings.widths.back() ||
+                         (stages < stated_depths.size() && settings.depths.back() == stated_depths[stages - 1]);
+      if (opens && stages < kMostStages) {
+        settings.widths.push_back(width);
+        settings.depths.push_back(0);
+      }
+      ++settings.depths.back();
+    }
+  }
+
+  int64_t flattening_end(BackboneSettings& settings, const std::string& linear) const {
+    settings.embedding = dimension(linear, 0, settings.embedding);
+    const int64_t columns = dimension(linear, 1, 0);
+    return columns == 0 ? kFaceSize : side_of(columns / settings.widths.back()) << settings.widths.size();
+  }
+
+  const StateDict& entries_;
+  const Metadata& metadata_;
+};
+
+/// Takes the published name of these sizes, if they have one.
+void name_architecture(BackboneSettings& settings) {
+  for (const std::string& name : architecture_names()) {
+    const BackboneSettings named = architecture_defaults(name);
+    if (name == settings.arch || family_of(name) != family_of(settings.arch)) continue;
+    if (named.widths != settings.widths || named.depths != settings.depths) continue;
+    settings.arch = name;
+    return;
+  }
+}
+
+bool same_shapes(const BackboneSettings& settings, int64_t size, int64_t other_size) {
+  return std::ranges::equal(describe_network(settings, size).entries, describe_network(settings, other_size).entries,
+                            {}, &Entry::shape, &Entry::shape);
+}
+
+int64_t choose_size(const Path& path, const BackboneSettings& settings, int64_t inferred, const Sizes& sizes,
+                    const ModelOptions& options) {
+  const Family family = family_of(settings.arch);
+  const bool any_size = family == Family::kResNet || family == Family::kBottleneckResNet;
+  inferred = std::min(inferred, kLargestSize);
+  const auto fits = [&](int64_t size) {
+    return (family != Family::kVit || size >= kVitPatch) && same_shapes(settings, size, inferred);
+  };
+  const std::vector<int64_t> stated = sizes.stated_numbers("input_size");
+  int64_t usual = !any_size && fits(kFaceSize) ? kFaceSize : inferred;
+  if (!stated.empty() && fits(stated.front())) usual = stated.front();
+  if (options.input_size == 0) return usual;
+  if (fits(options.input_size)) return options.input_size;
+  throw InputError("the shapes in {} are those for images of {} pixels, and do not fit {}. Leave out --input-size.",
+                   path.string(), usual, options.input_size);
+}
+
+bool choose_bgr(const Path& path, const std::string& prefix, Family family, const Sizes& sizes,
+                const ModelOptions& options, std::vector<std::string>& warnings) {
+  if (const std::string stated = sizes.stated("colour_order"); stated == "RGB" || stated == "BGR") {
+    if (options.bgr.value_or(stated == "BGR") == (stated == "BGR")) return stated == "BGR";
+    throw InputError("{} says that it takes {} images. Leave out --colour-order, or backbone.bgr in a deck.",
+                     path.string(), stated);
+  }
+  if (options.bgr || family != Family::kAdaFaceIr) return options.bgr.value_or(false);
+  const auto under = [&](const char* module) { return ("." + prefix).find(module) != std::string::npos; };
+  if (under(".net.")) return false;  // CVLface
+  if (!under(".model.")) {
+    warnings.push_back(fmt::format(
+        "{} does not show its colour order, so it is taken to be AdaFace's BGR. CVLface's is RGB: for that, "
+        "pass --colour-order rgb, or set backbone.bgr = false.",
+        path.string()));
+  }
+  return true;
+}
+
+}  // namespace
+
+Recognised recognise(const TensorFile& file, const ModelOptions& options) {
+  const Path& path = file.file.path();
+  const auto* landmark =
+      std::ranges::find_if(kLandmarks, [&](const Landmark& each) { return !prefixes_of(file, each.entry).empty(); });
+  if (landmark == kLandmarks.end()) refuse_unknown(file);
+  const std::vector<std::string> prefixes = prefixes_of(file, landmark->entry);
+  const std::string& prefix = prefixes.front();
+
+  Recognised found;
+  if (prefixes.size() > 1) {
+    found.warnings.push_back(fmt::format(
+        "{} holds networks under {}, and the first is used. For another, save it alone.", path.string(), prefixes));
+  }
+  std::vector<std::string> others;
+  for (const StoredTensor& tensor : file.tensors) {
+    const auto under = [&](const std::string& start) { return tensor.name.starts_with(start); };
+    const auto under_other = [&](const std::string& other) { return other.size() > prefix.size() && under(other); };
+    if (under(prefix) && std::ranges::none_of(prefixes, under_other)) {
+      found.entries[tensor.name.substr(prefix.size())] = &tensor;
+    } else {
+      others.push_back(tensor.name);
+    }
+  }
+  if (!others.empty()) {
+    found.notes.push_back(fmt::format("Passed over what lies outside the network: \"{}\"{}.", others.front(),
+                                      others.size() > 1 ? fmt::format(" and {} more", others.size() - 1) : ""));
+  }
+
+  const Sizes sizes(found.entries, file.metadata);
+  BackboneSettings settings = architecture_defaults(landmark->arch);
+  const int64_t largest_size = sizes.infer(settings);
+  if (!settings.fc) std::erase_if(found.entries, [](const auto& entry) { return entry.first.starts_with("fc."); });
+  settings.bgr = choose_bgr(path, prefix, family_of(settings.arch), sizes, options, found.warnings);
+  name_architecture(settings);
+  found.network = describe_network(settings, choose_size(path, settings, largest_size, sizes, options));
+  return found;
+}
+
+Metadata metadata_of(const Network& network, double centre_crop) {
+  const BackboneSettings& settings = network.settings;
+  return {{"architecture", settings.arch},
+          {"widths", fmt::format("{}", settings.widths)},
+          {"depths", fmt::format("{}", settings.depths)},
+          {"input_size", std::to_string(network.input_size)},
+          {"centre_crop", fmt::format("{}", centre_crop)},
+          {"colour_order", settings.bgr ? "BGR" : "RGB"},
+          {"normalisation", "(pixel / 255 - mean) / std"},
+          {"mean", fmt::format("{}", network.mean)},
+          {"std", fmt::format("{}", network.deviation)}};
+}
+
+std::string summary_of(const Network& network) {
+  const BackboneSettings& settings = network.settings;
+  const BackboneSettings named = architecture_defaults(settings.arch);
+  const bool usual = named.widths == settings.widths && named.depths == settings.depths;
+  return fmt::format("{0}{1}, {2} dimensions, {3} x {3} {4}", settings.arch,
+                     usual ? "" : fmt::format(" of widths {} and depths {}", settings.widths, settings.depths),
+                     network.dimensions(), network.input_size, settings.bgr ? "BGR" : "RGB");
+}
+
+}  // namespace throng

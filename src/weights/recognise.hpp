@@ -1,0 +1,33 @@
+// Which network a weights file holds, from the names and shapes of its tensors.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "formats/tensors/tensor_file.hpp"
+#include "tower/embedder.hpp"
+#include "tower/native/network.hpp"
+
+namespace throng {
+
+/// A file's tensors under one prefix, by their names without it.
+using StateDict = std::map<std::string, const StoredTensor*>;
+
+struct Recognised {
+  Network network;  ///< the nearest one: whether all entries fit it is not yet known
+  StateDict entries;
+  std::vector<std::string> notes;  ///< what was assumed or passed over, for the user
+  std::vector<std::string> warnings;
+};
+
+/// Throws an InputError if it holds no network that Throng knows, or if `options` contradict its metadata.
+Recognised recognise(const TensorFile& file, const ModelOptions& options);
+
+/// What an exported file says about its network; recognise() reads it back.
+Metadata metadata_of(const Network& network, double centre_crop);
+
+/// "iresnet50, 512 dimensions, 112 x 112 RGB".
+std::string summary_of(const Network& network);
+
+}  // namespace throng
