@@ -10,6 +10,7 @@
 #include "kernels/runtime.hpp"
 #include "plan/learning_rate.hpp"
 #include "run/checkpoints/run_folder.hpp"
+#include "run/job_requests.hpp"
 #include "run/logs/step_log.hpp"
 #include "run/logs/transport.hpp"
 #include "run/planning/checkpoint_choice.hpp"
