@@ -39,6 +39,13 @@ CONFINED = {
     "CLI11": (r"CLI/", {"app"}),
 }
 
+# Likewise what lies behind a seam. Other programs' weights are native networks', and diagnostics and benchmarks time
+# or check one kind on purpose.
+KINDS = {
+    "the native tower": (r"tower/native/", {"tower", "weights", "diagnostics"}),
+    "the classes objective": (r"objective/classes/", {"objective", "diagnostics", "app"}),
+}
+
 
 def fault(layer: str, header: str) -> str | None:
     """What is wrong with a file of `layer` including `header`."""
@@ -47,7 +54,7 @@ def fault(layer: str, header: str) -> str | None:
         return "name it from src/"
     if folder in LAYERS and LAYERS.index(folder) > LAYERS.index(layer):
         return f"{layer} may use only the layers above it"
-    for library, (pattern, allowed) in CONFINED.items():
+    for library, (pattern, allowed) in (CONFINED | KINDS).items():
         if re.match(pattern, header) and layer not in allowed:
             return f"{library} belongs to {' and '.join(sorted(allowed))}"
     return None

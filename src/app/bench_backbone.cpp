@@ -7,8 +7,7 @@
 #include "core/timer.hpp"
 #include "device/array.hpp"
 #include "device/device.hpp"
-#include "tower/native/cost.hpp"
-#include "tower/replica.hpp"
+#include "train/replica.hpp"
 
 namespace throng {
 namespace {
@@ -28,20 +27,23 @@ struct Inputs {
     gradient = to_device(device, values, embeddings.columns);
   }
 
-  Array images;
-  Array gradient;
-  Array embeddings;
-  Array squared_norm;
+  Array images;        ///< [batch, size x size x 3] uint8
+  Array gradient;      ///< [batch, dimensions] fp32
+  Array embeddings;    ///< the same
+  Array squared_norm;  ///< [1] fp32
 };
 
-void take_step(Replica& replica, const Deck& deck, const Inputs& inputs, int rank, int64_t step) {
-  replica.begin_step(step);
-  replica.forward(rank, inputs.images, inputs.embeddings);
-  replica.backward(rank, inputs.gradient, /*last=*/true);
+void take_step(Replica& replica, const Deck& deck, const Inputs& inputs, StepInputs& step_inputs, int64_t step) {
+  step_inputs.set({.step = step});
+  replica.begin_step({{{kPixels, inputs.images}}});
+  replica.forward(0, inputs.embeddings);
+  replica.backward(0, inputs.gradient, /*starts_reducing=*/true);
   replica.reduce_gradients(inputs.squared_norm);
   const double norm = std::sqrt(to_vector<float>(inputs.squared_norm)[0]);
   if (!std::isfinite(norm)) throw Error("the gradient is not finite at step {}. Lower optimizer.lr.", step);
-  replica.update(deck.optimizer.lr, deck.optimizer.clip > 0 ? std::min(1.0, deck.optimizer.clip / norm) : 1.0);
+  const double clipping = deck.optimizer.clip > 0 ? std::min(1.0, deck.optimizer.clip / norm) : 1.0;
+  step_inputs.set({.step = step, .lr = deck.optimizer.lr, .gradient_factor = clipping});
+  replica.update();
 }
 
 class BenchBackbone final : public Command {
@@ -62,18 +64,21 @@ class BenchBackbone final : public Command {
     const std::unique_ptr<Collectives> ranks = make_collectives(context.world, context.device);
     const Inputs inputs(deck, context.device, ranks->rank());
     const int64_t at_start = peak_bytes(context.device);
-    Replica replica(deck, context.device, *ranks);
+    const std::shared_ptr<const TowerSpec> tower = tower_spec(deck);
+    StepInputs step_inputs(context.device);
+    Replica replica(deck, *tower, Range{0, batch_}.shifted(ranks->rank() * batch_), batch_, context.device, *ranks,
+                    step_inputs);
     const int64_t before_steps = peak_bytes(context.device);
     std::vector<double> seconds;
     for (int64_t step = 1; step <= warmup_ + steps_; ++step) {
       const Stopwatch clock;
-      take_step(replica, deck, inputs, ranks->rank(), step);
+      take_step(replica, deck, inputs, step_inputs, step);
       ranks->synchronise();
       if (step > warmup_) seconds.push_back(clock.seconds());
     }
     const double per_step = context.world.all_reduce(median(seconds), Reduction::kMax);
     const int64_t peak = context.world.all_reduce(peak_bytes(context.device), Reduction::kMax);
-    const BackboneCost cost = backbone_cost(deck, context.device.space);
+    const BackboneCosts cost = replica_costs(deck, *tower, context.device.space);
     const double images_per_s = static_cast<double>(deck.train.batch) / per_step;
     const double gflops = cost.flops_per_image * static_cast<double>(batch_) / per_step / 1e9;
     return {{{"seconds_per_step", per_step},

@@ -75,7 +75,8 @@ class BenchHead final : public Command {
     const HeadShape shape(deck, {classes_, world.rank(), world.size(), batch_, 1, context.device.space});
     require_memory(context, shape.state_bytes() + shape.work_bytes());
     const auto ranks = make_collectives(world, context.device);
-    ShardedHead head(deck, shape, context.device, *ranks);
+    StepInputs inputs(context.device);
+    ShardedHead head(deck, shape, context.device, *ranks, inputs);
     PlainProducts products(context.device, shape, *ranks);
     const Array embeddings = random_matrix(context.device, DType::kFloat32, batch_, dimensions_);
     const Array gradient(context.device, DType::kFloat32, batch_, dimensions_);
@@ -88,14 +89,15 @@ class BenchHead final : public Command {
       world.barrier();
       const Stopwatch clock;
       phases.enter("sampling");
-      head.begin_step(step + 1, labels);
+      inputs.set({.step = step + 1, .lr = 0.1});
+      head.begin_step(labels);
       phases.enter("softmax");
       head.score(0, embeddings, gradient);
       phases.enter("communication");
       ranks->wait(ranks->all_reduce(gradient, Reduction::kSum));
       ranks->synchronise();
       phases.enter("update");
-      head.update(0.1);
+      head.update();
       phases.enter(nullptr);
       ranks->synchronise();
       const std::map<std::string, double> of_step = phases.collect();

@@ -69,8 +69,8 @@ class BenchLoader final : public Command {
     Loader loader(deck, dataset, world, context.io, context.device, mine, 0);
     for (int64_t step = 0; step < steps_; ++step) {
       const Batch batch = loader.next();
-      if (uploaded.rows > 0) copy(batch.images, uploaded);
-      kernels::normalise_pixels(uploaded.rows > 0 ? uploaded : batch.images, {0.5F, 0.5F, 0.5F}, {0.5F, 0.5F, 0.5F},
+      if (uploaded.rows > 0) copy(batch[kPixels], uploaded);
+      kernels::normalise_pixels(uploaded.rows > 0 ? uploaded : batch[kPixels], {0.5F, 0.5F, 0.5F}, {0.5F, 0.5F, 0.5F},
                                 /*bgr=*/false, inputs);
       device_ranks->synchronise();
     }

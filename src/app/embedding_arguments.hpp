@@ -20,7 +20,7 @@ class EmbeddingArguments {
   ModelArguments model_arguments_;
   int64_t batch_ = 0;
   double centre_crop_ = -1;
-  std::unique_ptr<Embedder> model_;
+  std::unique_ptr<Tower> model_;
 };
 
 }  // namespace throng

@@ -2,9 +2,8 @@
 
 #include "app/model_arguments.hpp"
 #include "eval/embed/dataset_embedding.hpp"
-#include "objective/classes/trained_head.hpp"
+#include "objective/trained_classes.hpp"
 #include "weights/import.hpp"
-#include "weights/recognise.hpp"
 
 namespace throng {
 namespace {
@@ -33,21 +32,25 @@ class Export final : public Command {
     check_outputs();
     // A running job may write a newer checkpoint meanwhile, and both files are to come from one.
     const std::optional<Path> checkpoint = find_checkpoint(model_.path);
-    const std::optional<TrainedHead> head = checkpoint ? std::make_optional<TrainedHead>(*checkpoint) : std::nullopt;
+    const std::optional<TrainedClasses> head =
+        checkpoint ? std::make_optional<TrainedClasses>(*checkpoint) : std::nullopt;
     if (!centres_.empty() && !head) {
       throw InputError("--centres needs a checkpoint or a run folder, and {} is a weights file.", model_.path);
     }
-    if (logits_ && !(head && head->is_softmax())) {
+    if (!centres_.empty() && head->kind() == ClassVectors::kNone) {
+      throw InputError("the objective of {} learns no class centres. Leave out --centres.", model_.path);
+    }
+    if (logits_ && !(head && head->kind() == ClassVectors::kClassifier)) {
       throw InputError("--logits needs a checkpoint trained with head.margin = \"softmax\". Leave it out.");
     }
     const std::vector<std::string> names = centres_.empty() ? std::vector<std::string>() : head->class_names(data_);
     const Path source = checkpoint.value_or(model_.path);
     const Model model = read_model(source, model_.options());
 
-    Result result{{{"architecture", model.network.settings.arch},
-                   {"parameters", model.network.parameters()},
-                   {"dimensions", model.network.dimensions()},
-                   {"input_size", model.network.input_size}}};
+    Result result{{{"architecture", model.tower->architecture},
+                   {"parameters", count_parameters(model.tower->entries)},
+                   {"dimensions", model.tower->dimensions},
+                   {"input_size", model.tower->image.size}}};
     if (!out_.empty()) write_model(model, head, trained_centre_crop(source), result);
     if (!centres_.empty()) {
       head->write_centres(names, alone, centres_);
@@ -74,15 +77,16 @@ class Export final : public Command {
     }
   }
 
-  void write_model(const Model& model, const std::optional<TrainedHead>& head, double centre_crop,
+  void write_model(const Model& model, const std::optional<TrainedClasses>& head, double centre_crop,
                    Result& result) const {
     const bool onnx = export_format(out_) == ExportFormat::kOnnx;
-    const bool completes_resnet = head && head->is_softmax() && !model.network.settings.fc;
-    const bool with_head = onnx ? logits_ : completes_resnet;
+    const bool completes_state_dict =
+        head && head->kind() == ClassVectors::kClassifier && !model.tower->classifier_prefix.empty();
+    const bool with_head = onnx ? logits_ : completes_state_dict;
     export_model(model, with_head ? std::optional(head->classifier()) : std::nullopt, centre_crop, out_);
-    const bool bgr = model.network.settings.bgr;
+    const bool bgr = model.tower->image.bgr;
     result.json.update({{"out", out_}, {"colour_order", bgr && !onnx ? "BGR" : "RGB"}});
-    result.text = fmt::format("Wrote {} to {}{}{}\n", summary_of(model.network), out_,
+    result.text = fmt::format("Wrote {} to {}{}{}\n", model.tower->summary, out_,
                               with_head ? ", with its softmax head as the last layer" : "",
                               bgr && onnx ? ". The graph takes RGB: its first weights are reordered." : "");
   }

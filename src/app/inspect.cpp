@@ -109,7 +109,7 @@ class Inspect final : public Command {
     deck.train.batch = std::min({deck.train.batch, dataset.images, kMostPreviewed});
     const Communicator alone = Communicator::self();
     Loader loader(deck, dataset, alone, context.io, context.device, {0, deck.train.batch}, 0);
-    write_file(preview_, encode_png(contact_sheet(loader.next().images, static_cast<int>(deck.data.size))));
+    write_file(preview_, encode_png(contact_sheet(loader.next()[kPixels], static_cast<int>(deck.data.size))));
   }
 
   Result inspect_checkpoint(const Path& path) const {

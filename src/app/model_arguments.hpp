@@ -5,7 +5,7 @@
 #include <string>
 
 #include "app/command.hpp"
-#include "tower/embedder.hpp"
+#include "weights/model_file.hpp"
 
 namespace throng {
 
@@ -37,9 +37,9 @@ struct ModelArguments {
   }
 
   /// Collective: a model that cannot be loaded is reported once.
-  std::unique_ptr<Embedder> load(const Context& context) const {
-    std::unique_ptr<Embedder> model;
-    context.world.agree([&] { model = load_model(path, options(), context.device); });
+  std::unique_ptr<Tower> load(const Context& context) const {
+    std::unique_ptr<Tower> model;
+    context.world.agree([&] { model = load_model(read_model(path, options()), options().precision, context.device); });
     return model;
   }
 };

@@ -103,7 +103,8 @@ class Plan final : public Command {
     std::vector<Job> jobs;
     jobs.reserve(rank_counts_.size());
     for (const int64_t ranks : rank_counts_) {
-      jobs.push_back(describe_job(deck, dataset, nodes_of_ranks(ranks, ranks_per_node(deck, space, ranks)), space));
+      jobs.push_back(describe_job(deck, model_spec(deck), dataset,
+                                  nodes_of_ranks(ranks, ranks_per_node(deck, space, ranks)), space));
     }
     const HoursEstimate estimate(pace_, jobs[0], dataset ? dataset->images : deck.data.images);
     Result result = jobs.size() == 1 ? plan_one(jobs[0], limits, estimate) : plan_several(jobs, limits, estimate);

@@ -85,7 +85,7 @@ StepWork work_of(const MeasuredRun& run) {
   deck.layout.head_nodes = 0;
   deck.layout.head_ranks = run.head_ranks;
   deck.validation = {};  // its sets may have gone
-  const Job job = describe_job(deck, {}, nodes_of_ranks(run.ranks, 1), run.space);
+  const Job job = describe_job(deck, model_spec(deck), {}, nodes_of_ranks(run.ranks, 1), run.space);
   MemoryPlan plan(job);
   plan.costs.sent_image_bytes = run.image_bytes;
   return step_work(job, plan);

@@ -1,4 +1,5 @@
-// Sums the flat gradients over the ranks in pieces, last rows first, so that the backward pass hides the transfers.
+// Sums the flat gradients over the ranks in buckets, as PyTorch's DDP does, so that the transfers overlap the
+// backward pass.
 #pragma once
 
 #include <vector>
@@ -8,7 +9,7 @@
 
 namespace throng {
 
-/// A bucket's size. MPI takes as much again for each one under way.
+/// The size of a bucket. MPI needs as much memory again for each one that is under way.
 int64_t bucket_bytes(Space space);
 
 class Buckets {
@@ -17,15 +18,15 @@ class Buckets {
 
   /// The rows from `row` on are final. Starts the buckets that this completes, in a fixed order, and never blocks.
   void ready_from(int64_t row);
-  /// Starts the others and waits for all.
+  /// Starts the remaining buckets, and waits for all.
   void finish();
 
  private:
-  Buffer gradients_;
-  Array narrowed_;  ///< what travels, if that is bf16
+  Buffer gradients_;  ///< [parameter_rows, kColumns] fp32
+  Array narrowed_;    ///< the same in bf16, if the gradients travel in that
   Collectives& ranks_;
-  std::vector<Range> buckets_;
-  std::vector<Ticket> started_;
+  std::vector<Range> buckets_;   ///< their rows, last rows first
+  std::vector<Ticket> started_;  ///< of the first so many buckets
 };
 
 }  // namespace throng

@@ -166,7 +166,7 @@ std::string how_to_fit(const Job& job, const MemoryLimits& limits) {
 
 int64_t class_limit(const Job& job, const MemoryLimits& limits) {
   Job changed = job;
-  const LayerCosts costs = job.costs(job.deck, Layout(job.deck, job.nodes));
+  const BackboneCosts costs = job.costs(job.deck, Layout(job.deck, job.nodes));
   changed.costs = [&](const Deck&, const Layout&) { return costs; };
   int64_t fitting = 0;
   for (int64_t step = int64_t{1} << 30; step > 0; step /= 2) {
@@ -185,7 +185,7 @@ std::optional<SplitAdvice> recommend_split(const Job& job, const MemoryLimits& l
     const Job split = with_groups(job, ranks, head_ranks);
     const std::optional<MemoryPlan> plan = plan_if_it_fits(split, limits);
     if (!plan) continue;
-    const double time = step_flops(split, *plan) / step_flops(shared, *shared_plan);
+    const double time = step_flops(*plan) / step_flops(*shared_plan);
     if (!best || time < best->relative_step_time) best = {static_cast<int>(head_ranks), time};
   }
   return best;

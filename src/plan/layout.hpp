@@ -10,8 +10,10 @@
 
 namespace throng {
 
-/// The backbone ranks come first in the world. A step has rounds: in each, every backbone rank hands the head the
-/// embeddings of some micro-batches. All run the same number of rounds, and a rank that has run out hands empty rows.
+/// The backbone ranks come first in the world. Each passes its micro-batches through the tower in waves: some go
+/// forward, the objective scores them, and they go backward. The objective gets a wave in one or more rounds, each with
+/// rows from every backbone rank. All ranks take part in every wave and round, and one whose micro-batches have run out
+/// hands over empty rows.
 class Layout {
  public:
   /// `nodes` has each rank's node, as any number that is equal for ranks that share one. Refuses what cannot run.
@@ -35,13 +37,22 @@ class Layout {
   int64_t most_micro_batches() const { return deal_.largest(); }
   /// Micro-batches whose activations a rank holds at once.
   int64_t wave() const { return wave_; }
+  /// The micro-batches of each wave, as a rank counts its own from 0.
+  std::vector<Range> waves() const { return chunks({0, deal_.largest()}, wave_); }
+  /// Whether the gradients may start their all-reduce during the backward pass of a rank's `micro`-th micro-batch. It
+  /// must be the rank's last, and an objective on the same ranks must have no wave left to communicate for.
+  bool may_reduce_during(int rank, int64_t micro) const {
+    return micro + 1 == deal_[rank].size() && (is_split() || micro / wave_ + 1 == rounds());
+  }
 
   /// The head works on a whole wave at once where it shares the ranks, and otherwise on one micro-batch of each rank.
   int64_t micro_batches_per_round() const { return is_split() ? 1 : wave_; }
   int64_t rounds() const { return ceil_div(deal_.largest(), micro_batches_per_round()); }
-  /// What one backbone rank hands the head in a round.
+  /// The embeddings that one backbone rank hands the head in a round, and that all of them do.
   int64_t rank_rows() const { return micro_batches_per_round() * micro_batch_; }
   int64_t round_rows() const { return rank_rows() * backbone_ranks_; }
+  /// The rows that a rank has for its embeddings in a step, the empty ones included.
+  int64_t embedding_rows(int rank) const { return has_backbone(rank) ? rounds() * rank_rows() : 0; }
 
   /// The head orders a step's rows by round, and within a round by rank.
   Range head_rows(int64_t round) const { return Range{0, round_rows()}.shifted(round * round_rows()); }
@@ -53,7 +64,7 @@ class Layout {
   int ranks_;
   int backbone_ranks_;
   int64_t micro_batch_;
-  Partition deal_;
+  Partition deal_;  ///< of the global batch's micro-batches among the backbone ranks
   int64_t wave_;
 };
 

@@ -19,36 +19,29 @@ constexpr int64_t kCudnnBytes = 768 * kMiB;
 constexpr int64_t kNcclBytesPerCommunicator = 300 * kMiB;
 constexpr double kFragmentedShare = 0.1;  ///< of what is allocated inside a step
 
-int64_t link_bytes(const Deck& deck, const Layout& layout, int rank) {
-  int64_t rows = layout.has_backbone(rank) ? layout.rounds() * layout.rank_rows() : 0;
-  if (layout.has_head(rank)) rows += layout.round_rows() * (layout.is_split() ? layout.rounds() : 1);
-  return 2 * rows * deck.backbone.embedding * 4;
-}
-
-RankMemory rank_memory(const Job& job, const Layout& layout, const LayerCosts& costs, int rank) {
+RankMemory rank_memory(const Job& job, const Layout& layout, const BackboneCosts& costs, int rank) {
   const bool on_gpu = job.space == Space::kCuda;
   const bool has_backbone = layout.has_backbone(rank);
   const auto if_backbone = [&](int64_t bytes) { return has_backbone ? bytes : 0; };
-  const auto if_head = [&](int64_t bytes) { return layout.has_head(rank) ? bytes : 0; };
-  const HeadShape head = head_shape(job.deck, layout, job.classes, rank, job.space);
+  const ObjectiveCost objective = job.objective_cost(job, layout, rank);
+  const int64_t embeddings_and_gradients = 2 * layout.embedding_rows(rank) * job.deck.backbone.embedding * 4;
   const int64_t wave = has_backbone ? std::min(layout.wave(), layout.micro_batches(rank).size()) : 0;
   const int64_t activations = if_backbone(wave * costs.activation_bytes + costs.workspace_bytes);
-  const int64_t largest_array =
-      std::max(if_head(head.mine.size() * head.width * size_of(head.state)), if_backbone(costs.parameters * 4));
+  const int64_t largest_array = std::max(objective.largest_array_bytes, if_backbone(costs.parameters * 4));
   const bool copies = job.deck.checkpoint.write == CheckpointWriting::kBackground;
   const int64_t staging = std::min(copies ? costs.checkpoint_read_bytes : costs.checkpoint_slab_bytes, largest_array);
-  const int64_t stored =
-      if_head(head.state_bytes()) + if_backbone(ceil_div(costs.stored_backbone_bytes, layout.backbone_ranks()));
+  const int64_t stored = objective.state_bytes + if_backbone(ceil_div(costs.stored_bytes, layout.backbone_ranks()));
   const int64_t loader = if_backbone(costs.loader_bytes + costs.validation_bytes);
 
-  RankMemory memory{{{"head", if_head(head.state_bytes())},
-                     {"head work", if_head(head.work_bytes()) + link_bytes(job.deck, layout, rank)},
-                     {"backbone", if_backbone(costs.backbone_bytes)},
-                     {"activations", activations}}};
+  RankMemory memory{.parts = {{"head", objective.state_bytes},
+                              {"head work", objective.work_bytes + embeddings_and_gradients},
+                              {"backbone", if_backbone(costs.state_bytes)},
+                              {"activations", activations}},
+                    .objective = objective};
   memory.checkpoint_copy_bytes = copies ? stored : 0;
   const auto add = [&](const char* name, int64_t bytes) { memory.parts.push_back({name, bytes}); };
   if (on_gpu) {
-    add("images", has_backbone ? layout.samples(rank).size() * job.deck.data.size * job.deck.data.size * 3 : 0);
+    add("images", has_backbone ? layout.samples(rank).size() * costs.input_bytes : 0);
     add("context allowance", kContextBytes);
     add("cuDNN allowance", if_backbone(kCudnnBytes));
     add("NCCL allowance", (layout.is_split() ? 2 : 1) * kNcclBytesPerCommunicator);
@@ -65,12 +58,6 @@ RankMemory rank_memory(const Job& job, const Layout& layout, const LayerCosts& c
 }
 
 }  // namespace
-
-HeadShape head_shape(const Deck& deck, const Layout& layout, int64_t classes, int rank, Space space) {
-  return {deck,
-          {classes, std::max(0, rank - layout.first_head_rank()), layout.head_ranks(), layout.round_rows(),
-           layout.rounds(), space}};
-}
 
 int64_t RankMemory::peak_bytes() const {
   int64_t total = 0;

@@ -6,33 +6,46 @@
 #include <string>
 #include <vector>
 
-#include "plan/head_shape.hpp"
+#include "core/buffer.hpp"
 #include "plan/layout.hpp"
 
 namespace throng {
 
-/// What the layers below know about their own needs.
-struct LayerCosts {
+/// What a backbone rank needs: for its replica of the tower, for the loader and for validation.
+struct BackboneCosts {
   int64_t parameters = 0;
-  int64_t backbone_bytes = 0;
-  int64_t activation_bytes = 0;  ///< of one micro-batch
-  int64_t workspace_bytes = 0;
+  int64_t state_bytes = 0;       ///< weights, gradients, the optimiser's state and the 16-bit copies
+  int64_t activation_bytes = 0;  ///< what one micro-batch holds between its forward and its backward pass
+  int64_t workspace_bytes = 0;   ///< what a pass needs on top of that while it runs
+  int64_t input_bytes = 0;       ///< of one sample's fields, which a GPU holds a copy of
   double flops_per_image = 0;
   int64_t summed_bytes = 0;      ///< the gradients and batch statistics that the backbone's ranks add up in a step
+  int64_t stored_bytes = 0;      ///< of the tower and its optimiser in a checkpoint
   int64_t sent_image_bytes = 0;  ///< a mean image as the loader sends it; 0 until the data is packed
   int64_t loader_bytes = 0;
   int64_t validation_bytes = 0;  ///< on the host
   int64_t checkpoint_slab_bytes = 0;
   int64_t checkpoint_read_bytes = 0;  ///< the slab through which a checkpoint is read back
-  int64_t stored_backbone_bytes = 0;  ///< of the backbone and its optimiser in a checkpoint
 };
 
+/// What one rank's part of an objective needs. The plan shows it to users as the head's.
+struct ObjectiveCost {
+  int64_t state_bytes = 0;          ///< what lasts from step to step, and goes into a checkpoint
+  int64_t largest_array_bytes = 0;  ///< of those
+  int64_t work_bytes = 0;           ///< all else that it holds
+  int64_t sent_bytes = 0;           ///< in a step
+  double scoring_flops = 0;         ///< for the loss and the embeddings' gradient, which the backward pass waits for
+  double update_flops = 0;
+};
+
+/// A run on some ranks. The tower and the objective lie in later layers, so their costs come as functions.
 struct Job {
   Deck deck;
   int64_t classes = 0;
-  std::vector<int64_t> nodes;  ///< of each rank
+  std::vector<int64_t> nodes;  ///< [ranks]: the node of each
   Space space = Space::kHost;
-  std::function<LayerCosts(const Deck&, const Layout&)> costs;
+  std::function<BackboneCosts(const Deck&, const Layout&)> costs;
+  std::function<ObjectiveCost(const Job&, const Layout&, int rank)> objective_cost;
 };
 
 /// 0 for no limit.
@@ -51,6 +64,7 @@ struct RankMemory {
   int64_t host_bytes = 0;         ///< on a CPU, the same as peak_bytes()
   /// The part of host_bytes from which checkpoints are written, if checkpoint.write is "background".
   int64_t checkpoint_copy_bytes = 0;
+  ObjectiveCost objective;
 
   int64_t peak_bytes() const;
 };
@@ -59,16 +73,13 @@ struct MemoryPlan {
   explicit MemoryPlan(const Job& job);
 
   Layout layout;
-  LayerCosts costs;
+  BackboneCosts costs;
   std::vector<RankMemory> ranks;
-  std::vector<int64_t> node_host_bytes;
+  std::vector<int64_t> node_host_bytes;  ///< [nodes]
 
   int64_t largest_rank_bytes() const;
   int64_t largest_node_bytes() const;
   bool fits(const MemoryLimits& limits) const;
 };
-
-/// The part of the head that world rank `rank` holds. A rank that holds none gets the first.
-HeadShape head_shape(const Deck& deck, const Layout& layout, int64_t classes, int rank, Space space);
 
 }  // namespace throng

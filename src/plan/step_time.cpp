@@ -6,24 +6,22 @@
 
 namespace throng {
 
-double step_flops(const Job& job, const MemoryPlan& plan) {
+double step_flops(const MemoryPlan& plan) {
   const Layout& layout = plan.layout;
-  const HeadShape head = head_shape(job.deck, layout, job.classes, layout.ranks() - 1, job.space);
-  const double product = 2.0 * static_cast<double>(head.rows() * head.slots()) * static_cast<double>(head.width);
-  const double first_pass = 2 * product;
-  const double second_pass = (head.keeps_tiles ? 1 : 2) * product;
+  const double scoring = plan.ranks.back().objective.scoring_flops;
+  const double update = plan.ranks.back().objective.update_flops;
   const double micro = plan.costs.flops_per_image * static_cast<double>(layout.micro_batch());
   const auto rounds = static_cast<double>(layout.most_micro_batches());
-  if (!layout.is_split()) return rounds * micro + first_pass + second_pass;
+  if (!layout.is_split()) return rounds * micro + scoring + update;
   // The head's first round must hide behind a wave's other forwards, and its update behind the step's first forward.
   const double forward = micro / 3;
   const auto wave = static_cast<double>(layout.wave());
-  const double late = std::max(0.0, first_pass / rounds - (wave - 1) * forward) * rounds / wave;
-  return std::max(rounds * micro + late + std::max(0.0, second_pass - forward), first_pass + second_pass);
+  const double late = std::max(0.0, scoring / rounds - (wave - 1) * forward) * rounds / wave;
+  return std::max(rounds * micro + late + std::max(0.0, update - forward), scoring + update);
 }
 
 StepWork step_work(const Job& job, const MemoryPlan& plan) {
-  return {step_flops(job, plan), static_cast<double>(busiest_traffic(job.deck, plan).total())};
+  return {step_flops(plan), static_cast<double>(busiest_traffic(job.deck, plan).total())};
 }
 
 double Pace::sending_s(const StepWork& work) const {

@@ -12,7 +12,7 @@ struct StepWork {
 };
 
 /// The head's and the backbone's operations count as equally fast. With two groups, `flops` includes the waiting.
-double step_flops(const Job& job, const MemoryPlan& plan);
+double step_flops(const MemoryPlan& plan);
 StepWork step_work(const Job& job, const MemoryPlan& plan);
 
 /// How fast a rank works.

@@ -11,14 +11,14 @@
 
 namespace throng {
 
-/// A signal may reach any rank, and clocks are read by rank 0 alone. The trainer ORs all ranks' wishes.
+/// A signal may reach any rank, and clocks are read by rank 0 alone. The trainer joins all ranks' requests.
 class JobRequests {
  public:
   /// Catches SIGUSR1 and SIGTERM from here on. The time limit is the earlier of checkpoint.wall_minutes and
   /// $SLURM_JOB_END_TIME.
   JobRequests(const Deck& deck, const Communicator& world);
 
-  /// This rank's wishes for the end of `step`. Call it once a step. It does not communicate.
+  /// This rank's requests for the end of `step`. Call it once a step. It does not communicate.
   Requests poll(int64_t step);
   /// Training goes on, and the checkpoint that it stopped for may still be on its way to the disk.
   void checkpoint_started();

@@ -6,6 +6,7 @@
 #include "comm/session.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
+#include "data/load/loader.hpp"
 #include "device/device.hpp"
 #include "kernels/runtime.hpp"
 #include "plan/learning_rate.hpp"
@@ -47,17 +48,19 @@ MemoryPlan checked_plan(const Job& job, const RunOptions& options, const Communi
 
 class TrainingRun {
  public:
-  TrainingRun(const Deck& deck, const RunOptions& options, const Communicator& world, const Device& device, IoQueue& io)
+  TrainingRun(const Deck& deck, const ModelSpec& model, const RunOptions& options, const Communicator& world,
+              const Device& device, IoQueue& io)
       : deck_(deck),
         world_(world),
         device_(device),
         io_(io),
         requests_(deck, world),
         dataset_(open_training_set(deck, world)),
-        choice_(choose_checkpoint_writing(describe_job(deck, dataset_, nodes_of(world), device.space, world), world)),
+        choice_(choose_checkpoint_writing(describe_job(deck, model, dataset_, nodes_of(world), device.space, world),
+                                          world)),
         plan_(checked_plan(choice_.job, options, world, device)),
         folder_(deck, {dataset_.fingerprint, dataset_.images, dataset_.classes}, world, io, options.accept_changes),
-        trainer_(deck, plan_.layout, dataset_.classes, world, device),
+        trainer_(deck, model, plan_.layout, dataset_.classes, world, device),
         validation_(deck, dataset_, trainer_, world, device, io),
         steps_per_epoch_(dataset_.images / deck.train.batch),
         total_steps_(steps_per_epoch_ * deck.train.epochs),
@@ -90,14 +93,16 @@ class TrainingRun {
  private:
   void load_initial_weights() {
     world_.agree([&] {
-      if (Replica* replica = trainer_.replica()) replica->load(with_initial_weights(deck_, replica->model()));
+      if (trainer_.tower() == nullptr) return;
+      Parameters& parameters = trainer_.tower()->parameters;
+      parameters.load(with_initial_weights(deck_, *trainer_.model().tower, parameters.to_host()));
     });
   }
 
   void run_steps() {
     log_info("{}", choice_.reason);
     if (writes_in_background()) folder_.save_in_background(plan_.ranks[world_.rank()].checkpoint_copy_bytes);
-    if (trainer_.replica() != nullptr) {
+    if (trainer_.tower() != nullptr) {
       loader_.emplace(deck_, dataset_, trainer_.group(), io_, device_, plan_.layout.samples(world_.rank()), step_);
     }
     StepLog log(deck_, steps_per_epoch_, {step_, last_step_}, world_.is_root());
@@ -123,18 +128,18 @@ class TrainingRun {
     trainer_.clock().enter("reading");
     const Batch batch = loader_ ? loader_->next() : Batch{};
     const StepStatus status = trainer_.step(step_, batch, lr, [&] { return requests_.poll(step_); });
-    loss_ = status.head.loss;
+    loss_ = status.loss;
     const int64_t read = loader_ ? loader_->bytes_read() : 0;
     StepTimes times{.steps = 1, .seconds = clock.seconds(), .bytes_read = read - std::exchange(bytes_read_, read)};
     times.add_phases(trainer_.clock().lap());
     statistics_.add_step(times);
-    peak_bytes(device_);  // a GPU's is sampled
+    peak_bytes(device_);  // a GPU's peak is only known if it is sampled
     return {status, times};
   }
 
   void note_skipped_step(const StepStatus& status) {
-    if (trainer_.failed_steps() == 0) return;  // the loss scale is finding its level
-    const char* what = std::isfinite(status.head.loss) ? "gradient" : "loss";
+    if (trainer_.failed_steps() == 0) return;  // a lower loss scale may mend it
+    const char* what = std::isfinite(status.loss) ? "gradient" : "loss";
     log_warning("step {} was skipped on all ranks, because its {} is not finite.", step_, what);
     if (trainer_.failed_steps() < deck_.train.max_skipped) return;
     collect_checkpoint(/*wait=*/true);
@@ -147,7 +152,7 @@ class TrainingRun {
         ExitStatus::kFailure);
   }
 
-  /// A job that has been told to stop has no time for it.
+  /// A job that has been told to stop has no time to validate.
   bool is_time_to_validate(const StepStatus& status) const {
     const int64_t every = deck_.validation.every_steps > 0 ? deck_.validation.every_steps : steps_per_epoch_;
     return deck_.validation.any() && (step_ == last_step_ || (step_ % every == 0 && !status.requests.stop));
@@ -252,9 +257,9 @@ class TrainingRun {
 
 }  // namespace
 
-RunOutcome train(const Deck& deck, const RunOptions& options, const Communicator& world, const Device& device,
-                 IoQueue& io) {
-  return TrainingRun(deck, options, world, device, io).run();
+RunOutcome train(const Deck& deck, const ModelSpec& model, const RunOptions& options, const Communicator& world,
+                 const Device& device, IoQueue& io) {
+  return TrainingRun(deck, model, options, world, device, io).run();
 }
 
 }  // namespace throng

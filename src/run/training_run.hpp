@@ -6,6 +6,7 @@
 #include "comm/communicator.hpp"
 #include "config/deck.hpp"
 #include "io/io_queue.hpp"
+#include "train/model_spec.hpp"
 
 namespace throng {
 
@@ -20,7 +21,7 @@ struct RunOutcome {
 };
 
 /// Starts or resumes the deck's run. Collective.
-RunOutcome train(const Deck& deck, const RunOptions& options, const Communicator& world, const Device& device,
-                 IoQueue& io);
+RunOutcome train(const Deck& deck, const ModelSpec& model, const RunOptions& options, const Communicator& world,
+                 const Device& device, IoQueue& io);
 
 }  // namespace throng

@@ -1,1 +1,1 @@
-throng_layer(train PUBLIC throng_objective)
+throng_layer(train HEADERS nlohmann/json.hpp PUBLIC throng_objective)

@@ -1,118 +1,142 @@
 #include "train/trainer.hpp"
 
-#include <array>
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
-#include "core/log.hpp"
-#include "objective/classes/head_checkpoint.hpp"
-#include "plan/memory_plan.hpp"
+#include "core/error.hpp"
+#include "tower/tower_checkpoint.hpp"
 
 namespace throng {
 
-Trainer::Trainer(const Deck& deck, const Layout& layout, int64_t classes, const Communicator& world,
+Trainer::Trainer(const Deck& deck, ModelSpec model, const Layout& layout, int64_t classes, const Communicator& world,
                  const Device& device, const CollectivesFactory& make)
     : deck_(deck),
+      model_(std::move(model)),
       layout_(layout),
       world_(world),
-      head_shape_(head_shape(deck, layout, classes, world.rank(), device.space)),
-      schedule_(step_schedule(layout, world.rank())),
       clock_(device),
       group_(world.split(layout.has_backbone(world.rank()) ? 0 : 1)),
       collectives_(make(group_, device)),
+      inputs_(device),
+      embeddings_(device, DType::kFloat32, layout.embedding_rows(world.rank()), deck.backbone.embedding),
+      gradients_(device, DType::kFloat32, embeddings_.rows, embeddings_.columns),
       squared_norm_(device, DType::kFloat32, 1),
       staged_squared_norm_(Array::staging(device, DType::kFloat32, 1)),
       loss_scale_(deck.train) {
-  if (layout.has_backbone(world.rank())) replica_.emplace(deck, device, *collectives_);
-  if (replica_ && device.space != Space::kHost) {
-    device_images_ =
-        Array(device, DType::kUInt8, layout.samples(world.rank()).size(), deck.data.size * deck.data.size * 3);
+  require(model_.tower->dimensions == deck.backbone.embedding, "a tower's embeddings must have the deck's size");
+  if (layout.has_backbone(world.rank())) {
+    replica_.emplace(deck_, *model_.tower, layout.samples(world.rank()), layout.micro_batch(), device, *collectives_,
+                     inputs_);
   }
-  if (layout.has_head(world.rank())) head_.emplace(deck, head_shape_, device, *collectives_);
-  link_ = make_head_link({layout_, world, device, deck.backbone.embedding, *collectives_, head(), clock_}, make);
+  objective_ = model_.objective->make(
+      {deck_, classes, layout_, world, device, *collectives_, make, inputs_, clock_, embeddings_, gradients_});
 }
 
-StepStatus Trainer::step(int64_t step, const Batch& batch, double lr, const std::function<Requests()>& wishes) {
-  if (device_images_.rows > 0) copy(batch.images, device_images_);
-  link_->begin_step(step, batch.labels, loss_scale_.value);
-  if (replica_) replica_->begin_step(step);
-  for (const Task& task : schedule_) run(task, device_images_.rows > 0 ? device_images_ : batch.images);
+StepStatus Trainer::step(int64_t step, const Batch& batch, double lr, const std::function<Requests()>& poll_requests) {
+  // Load: the step's numbers and its samples go to the device.
+  StepValues values{.step = step, .lr = lr, .loss_scale = loss_scale_.value};
+  inputs_.set(values);
+  if (replica_) replica_->begin_step(batch);
+  objective_->begin_step(batch);
 
+  // Forward, objective and backward, a wave of micro-batches at a time. A head rank has none of its own.
+  const int64_t micro_batches = replica_ ? layout_.micro_batches(world_.rank()).size() : 0;
+  for (const Range wave : layout_.waves()) {
+    const int64_t end = std::min(wave.end, micro_batches);
+    for (int64_t micro = wave.begin; micro < end; ++micro) {
+      clock_.enter("forward");
+      replica_->forward(micro, embeddings_.slice(rows_of(micro)));
+      objective_->embeddings_ready(micro);
+    }
+    objective_->score(wave);
+    for (int64_t micro = wave.begin; micro < end; ++micro) {
+      objective_->wait_for_gradient(micro);
+      clock_.enter("backward");
+      replica_->backward(micro, gradients_.slice(rows_of(micro)), layout_.may_reduce_during(world_.rank(), micro));
+    }
+  }
+
+  // Agree: the ranks sum their gradients, and decide together whether the step counts.
   clock_.enter("communication");
   if (replica_) replica_->reduce_gradients(squared_norm_);
-  const StepStatus status = agree_on_status(wishes);
-
-  clock_.enter("update");
-  const bool scale_is_to_blame = std::isfinite(status.head.loss) && loss_scale_.can_fall();
-  failed_steps_ = status.skipped ? failed_steps_ + (scale_is_to_blame ? 0 : 1) : 0;
-  if (std::isfinite(status.head.loss)) loss_scale_.record(status.skipped);
+  StepStatus status = agree_on_status(poll_requests);
+  note_outcome(status);
   if (status.skipped) return status;
 
-  const double clip = deck_.optimizer.clip;
-  const double clipping = clip > 0 ? std::min(1.0, clip / (status.gradient_norm + 1e-6)) : 1;
-  if (replica_) replica_->update(lr, clipping / status.loss_scale);
+  // Update.
+  clock_.enter("update");
+  values.gradient_factor = gradient_factor(status);
+  inputs_.set(values);
+  if (replica_) replica_->update();
   clock_.enter("head");
-  if (head_) head_->update(lr * deck_.optimizer.head_lr_factor);
+  objective_->update();
   return status;
 }
 
-void Trainer::run(const Task& task, const Buffer& images) {
-  if (task.kind != Task::Kind::kForward && task.kind != Task::Kind::kBackward) return link_->run(task);
-  const int64_t micro = layout_.micro_batches(world_.rank()).begin + task.index;
-  if (task.kind == Task::Kind::kForward) {
-    clock_.enter("forward");
-    const Range rows = Range{0, layout_.micro_batch()}.shifted(task.index * layout_.micro_batch());
-    replica_->forward(micro, images.slice(rows), link_->embeddings(task.index));
-  } else {
-    clock_.enter("backward");
-    replica_->backward(micro, link_->gradient(task.index), task.is_last);
-  }
-}
-
-// The step's one wait for the device. Each entry of the status word is the largest that any rank has, so that all
-// decide from the same bits; a NaN, which has no order, travels as infinity.
-StepStatus Trainer::agree_on_status(const std::function<Requests()>& wishes) {
+// This is the step's one wait for the device. The ranks take the maximum of each number, so that all decide from the
+// same bits. A rank that does not know a number offers minus infinity, and a NaN, which has no order, goes as infinity.
+StepStatus Trainer::agree_on_status(const std::function<Requests()>& poll_requests) {
+  enum Number { kCheckpoint, kStop, kSquaredNorm, kLoss, kFirstMetric };
+  const std::vector<std::string>& metrics = model_.objective->metrics;
   queue_copy(squared_norm_, staged_squared_norm_);
-  link_->synchronise();
-  const HeadReport report = head_ ? head_->report() : HeadReport{};
-  const Requests mine = wishes();
-  const auto offer = [](bool has, double value) {
-    return !has ? -INFINITY : (std::isfinite(value) ? value : INFINITY);
-  };
-  std::array<double, 6> word{offer(head_.has_value(), report.loss),
-                             offer(head_.has_value(), report.embedding_norm),
-                             offer(head_.has_value(), report.target_cosine),
-                             offer(replica_.has_value(), *staged_squared_norm_.as<float>()),
-                             mine.checkpoint ? 1.0 : 0.0,
-                             mine.stop ? 1.0 : 0.0};
-  world_.all_reduce(host_buffer(std::span<double>(word)), Reduction::kMax);
-  const auto [loss, embedding_norm, target_cosine, squared_norm, checkpoint, stop] = word;
-  return {.head = {loss, embedding_norm, target_cosine},
-          .gradient_norm = std::sqrt(squared_norm) / loss_scale_.value,
-          .loss_scale = loss_scale_.value,
-          .skipped = !std::isfinite(loss + embedding_norm + squared_norm),
-          .requests = {checkpoint > 0, stop > 0}};
+  synchronise();
+  std::vector<double> numbers(kFirstMetric + metrics.size(), -INFINITY);
+  const std::vector<double> report = objective_->report();
+  require(report.empty() || report.size() == 1 + metrics.size(), "an objective must report its loss and every metric");
+  const auto offered = [](double number) { return std::isfinite(number) ? number : INFINITY; };
+  std::ranges::transform(report, numbers.begin() + kLoss, offered);
+  if (replica_) numbers[kSquaredNorm] = offered(*staged_squared_norm_.as<float>());
+  const Requests mine = poll_requests();
+  numbers[kCheckpoint] = mine.checkpoint ? 1 : 0;
+  numbers[kStop] = mine.stop ? 1 : 0;
+  world_.all_reduce(host_buffer(numbers), Reduction::kMax);
+
+  StepStatus status{.loss = numbers[kLoss],
+                    .gradient_norm = std::sqrt(numbers[kSquaredNorm]) / loss_scale_.value,
+                    .loss_scale = loss_scale_.value,
+                    .skipped = !std::ranges::all_of(numbers, [](double number) { return std::isfinite(number); }),
+                    .requests = {numbers[kCheckpoint] > 0, numbers[kStop] > 0}};
+  for (size_t i = 0; i < metrics.size(); ++i) status.metrics[metrics[i]] = numbers[kFirstMetric + i];
+  return status;
 }
 
-void Trainer::save(CheckpointWriter& writer, nlohmann::json& header) const {
-  save_backbone(writer, deck_, replica_ ? &*replica_ : nullptr);
-  save_head(writer, head_shape_, head_ ? &*head_ : nullptr);
+// A finite loss with a gradient that is not may be fp16's overflow, which a lower loss scale mends.
+void Trainer::note_outcome(const StepStatus& status) {
+  const bool scale_is_to_blame = std::isfinite(status.loss) && loss_scale_.can_fall();
+  failed_steps_ = status.skipped ? failed_steps_ + (scale_is_to_blame ? 0 : 1) : 0;
+  if (std::isfinite(status.loss)) loss_scale_.record(status.skipped);
+}
+
+double Trainer::gradient_factor(const StepStatus& status) const {
+  const double clip = deck_.optimizer.clip;
+  const double clipping = clip > 0 ? std::min(1.0, clip / (status.gradient_norm + 1e-6)) : 1;
+  return clipping / status.loss_scale;
+}
+
+void Trainer::synchronise() {
+  objective_->finish_transfers();
+  collectives_->synchronise();
+}
+
+void Trainer::save(CheckpointWriter& writer, nlohmann::json& header) {
+  save_tower(writer, model_.tower->entries, deck_.optimizer.kind, layout_.backbone_ranks(),
+             replica_ ? &replica_->tower().parameters : nullptr, replica_ ? &replica_->optimiser() : nullptr);
+  objective_->save(writer);
   header["loss_scale"] = {{"value", loss_scale_.value}, {"good_steps", loss_scale_.good_steps}};
 }
 
 void Trainer::restore(const CheckpointReader& checkpoint) {
   world_.agree([&] {
-    // One rank reads the backbone's many arrays. Sending them on costs far less than every rank finding them.
-    if (replica_ && group_.is_root()) replica_->restore(checkpoint);
+    // One rank reads the tower's many arrays. Sending them on costs far less than every rank finding them.
+    if (world_.is_root())
+      restore_tower(checkpoint, deck_.optimizer.kind, replica_->tower().parameters, replica_->optimiser());
     if (!loss_scale_.is_dynamic) return;
     loss_scale_.value = checkpoint.header().at("loss_scale").at("value");
     loss_scale_.good_steps = checkpoint.header().at("loss_scale").at("good_steps");
   });
   if (replica_) replica_->broadcast_state();
-  // Only a resume with accepted changes gets here with other classes.
-  if (checkpoint.header().at("data").at("classes") != head_shape_.classes) {
-    return log_warning("the classes have changed, so the head starts afresh.");
-  }
-  restore_head(checkpoint, world_, head());
+  objective_->restore(checkpoint);
 }
 
 }  // namespace throng

@@ -1,77 +1,81 @@
-// One rank's part of a model in training, and the training step.
+// The training step, for any tower and any objective.
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 
-#include "data/load/loader.hpp"
-#include "objective/classes/head_link.hpp"
-#include "tower/replica.hpp"
 #include "train/loss_scale.hpp"
+#include "train/model_spec.hpp"
+#include "train/replica.hpp"
 
 namespace throng {
 
+/// What a rank asks of the whole job at the end of a step.
 struct Requests {
   bool checkpoint = false;
   bool stop = false;  ///< implies a checkpoint; the job then exits with status 75
 };
 
-/// Equal on all ranks.
+/// How a step went. It is equal on all ranks.
 struct StepStatus {
-  HeadReport head;
-  double gradient_norm = 0;  ///< the backbone's, before clipping
+  double loss = 0;
+  std::map<std::string, double> metrics;  ///< the objective's
+  double gradient_norm = 0;               ///< the tower's, before clipping
   double loss_scale = 1;
   bool skipped = false;
-  Requests requests;
+  Requests requests;  ///< of any rank
 };
 
-/// Every call is collective over the world.
+/// One rank's part of a model in training. Every call but the accessors is collective over the world.
 class Trainer {
  public:
-  Trainer(const Deck& deck, const Layout& layout, int64_t classes, const Communicator& world, const Device& device,
-          const CollectivesFactory& make = make_collectives);
+  Trainer(const Deck& deck, ModelSpec model, const Layout& layout, int64_t classes, const Communicator& world,
+          const Device& device, const CollectivesFactory& make = make_collectives);
 
-  /// `batch` is this rank's share, and empty on a head rank. `wishes` is asked once, as late as possible. A step whose
-  /// loss or gradient is not finite changes nothing but the loss scale.
-  StepStatus step(int64_t step, const Batch& batch, double lr, const std::function<Requests()>& wishes);
+  /// `batch` is this rank's share, from Loader::next(); it is empty on a head rank. `poll_requests` is called once, as
+  /// late as possible. A step whose loss or gradient is not finite changes nothing but the loss scale.
+  StepStatus step(int64_t step, const Batch& batch, double lr, const std::function<Requests()>& poll_requests);
 
-  /// Steps in a row that were skipped although the loss scale was not to blame.
+  /// Steps in a row that were skipped although a lower loss scale could not have helped.
   int64_t failed_steps() const { return failed_steps_; }
 
   /// Waits for the device, as before a checkpoint.
-  void synchronise() { link_->synchronise(); }
+  void synchronise();
   /// Adds the state to `writer`, which must copy or write it before the next step.
-  void save(CheckpointWriter& writer, nlohmann::json& header) const;
+  void save(CheckpointWriter& writer, nlohmann::json& header);
   void restore(const CheckpointReader& checkpoint);
 
+  const ModelSpec& model() const { return model_; }
+  /// Null on a head rank.
+  Tower* tower() { return replica_ ? &replica_->tower() : nullptr; }
+  Objective& objective() { return *objective_; }
   PhaseClock& clock() { return clock_; }
   /// This rank's group: the backbone's ranks, or the head's own.
   const Communicator& group() const { return group_; }
   Collectives& collectives() { return *collectives_; }
-  /// Null where this rank has none.
-  Replica* replica() { return replica_ ? &*replica_ : nullptr; }
-  ShardedHead* head() { return head_ ? &*head_ : nullptr; }
 
  private:
-  void run(const Task& task, const Buffer& images);
-  StepStatus agree_on_status(const std::function<Requests()>& wishes);
+  Range rows_of(int64_t micro) const { return {micro * layout_.micro_batch(), (micro + 1) * layout_.micro_batch()}; }
+  StepStatus agree_on_status(const std::function<Requests()>& poll_requests);
+  void note_outcome(const StepStatus& status);
+  double gradient_factor(const StepStatus& status) const;
 
   Deck deck_;
+  ModelSpec model_;
   Layout layout_;
   const Communicator& world_;
-  HeadShape head_shape_;
-  std::vector<Task> schedule_;
   PhaseClock clock_;
   Communicator group_;
   std::unique_ptr<Collectives> collectives_;
+  StepInputs inputs_;
+  Array embeddings_;           ///< [layout.embedding_rows(rank), dimensions] fp32
+  Array gradients_;            ///< the same: the loss's gradient by the embeddings
+  Array squared_norm_;         ///< [1] fp32: of the tower's gradient
+  Array staged_squared_norm_;  ///< the same, on the host
   std::optional<Replica> replica_;
-  std::optional<ShardedHead> head_;
-  std::unique_ptr<HeadLink> link_;
-  Array device_images_;  ///< empty on a CPU, which reads the loader's
-  Array squared_norm_;
-  Array staged_squared_norm_;
+  std::unique_ptr<Objective> objective_;
   LossScale loss_scale_;
   int64_t failed_steps_ = 0;
 };

@@ -1,12 +1,65 @@
 #include "weights/export.hpp"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "formats/tensors/onnx.hpp"
 #include "formats/tensors/safetensors.hpp"
 #include "formats/tensors/torch_file.hpp"
-#include "weights/recognise.hpp"
 
 namespace throng {
+namespace {
+
+/// What an exported file says about its tower. recognise() reads it back.
+Metadata metadata_of(const TowerSpec& tower, const ImageInput& image, double centre_crop) {
+  Metadata metadata = tower.metadata;
+  metadata.insert({{"architecture", tower.architecture},
+                   {"input_size", std::to_string(image.size)},
+                   {"centre_crop", fmt::format("{}", centre_crop)},
+                   {"colour_order", image.bgr ? "BGR" : "RGB"},
+                   {"normalisation", "(pixel / 255 - mean) / std"},
+                   {"mean", fmt::format("{}", image.mean)},
+                   {"std", fmt::format("{}", image.deviation)}});
+  return metadata;
+}
+
+ImageInput in_rgb_order(ImageInput image) {
+  if (!std::exchange(image.bgr, false)) return image;
+  std::ranges::reverse(image.mean);
+  std::ranges::reverse(image.deviation);
+  return image;
+}
+
+std::array<NamedTensor, 2> weight_and_bias(const Classifier& classifier, const std::string& prefix,
+                                           int64_t dimensions) {
+  const int64_t classes = std::ssize(classifier.biases);
+  return {{{prefix + "weight", {classes, dimensions}, host_buffer(classifier.weights)},
+           {prefix + "bias", {classes}, host_buffer(classifier.biases)}}};
+}
+
+void export_onnx(const Model& model, const std::optional<Classifier>& classifier, double centre_crop,
+                 const Path& path) {
+  const TowerSpec& tower = *model.tower;
+  int64_t bytes = classifier ? host_buffer(classifier->weights).bytes() + host_buffer(classifier->biases).bytes() : 0;
+  for (const std::vector<float>& values : model.weights.values) bytes += host_buffer(values).bytes();
+  OnnxGraph graph(bytes);
+
+  const OnnxGraph::Port input{"input", {3, tower.image.size, tower.image.size}};
+  OnnxGraph::Port output{"embedding", {tower.dimensions}};
+  std::string result = tower.add_to_onnx(graph, model.weights, input.name);
+  if (classifier) {
+    const auto [weight, bias] = weight_and_bias(*classifier, "head.", tower.dimensions);
+    result = graph.node("Gemm", {result, graph.constant(weight), graph.constant(bias)}, {{"transB", int64_t{1}}});
+    output = {"logits", bias.shape};
+  }
+  std::move(graph).write(path, input, result, output, metadata_of(tower, in_rgb_order(tower.image), centre_crop));
+}
+
+}  // namespace
 
 ExportFormat export_format(const Path& path) {
   const std::string ending = lower_case(path.extension().string());
@@ -22,19 +75,19 @@ void export_model(const Model& model, const std::optional<Classifier>& classifie
   const ExportFormat format = export_format(path);
   if (format == ExportFormat::kOnnx) return export_onnx(model, classifier, centre_crop, path);
 
-  Metadata metadata = metadata_of(model.network, centre_crop);
+  const auto& [tower, weights] = model;
+  Metadata metadata = metadata_of(*tower, tower->image, centre_crop);
   std::vector<NamedTensor> tensors;
-  for (size_t i = 0; i < model.values.size(); ++i) {
-    const Entry& entry = model.network.entries[i];
+  for (size_t i = 0; i < tower->entries.size(); ++i) {
+    const Entry& entry = tower->entries[i];
     const bool counts = entry.role == Entry::Role::kCounter;
     tensors.push_back({entry.name, entry.shape,
-                       counts ? host_buffer(std::span(&model.batches_tracked, 1)) : host_buffer(model.values[i])});
+                       counts ? host_buffer(std::span(&weights.batches_tracked, 1)) : host_buffer(weights.values[i])});
   }
   if (classifier) {
-    require(!model.network.settings.fc, "a classifier is stored only where the network has no fc");
-    const int64_t classes = std::ssize(classifier->biases);
-    tensors.push_back({"fc.weight", {classes, model.network.dimensions()}, host_buffer(classifier->weights)});
-    tensors.push_back({"fc.bias", {classes}, host_buffer(classifier->biases)});
+    require(!tower->classifier_prefix.empty(), "a state dict must have a place for its classifier");
+    std::ranges::copy(weight_and_bias(*classifier, tower->classifier_prefix, tower->dimensions),
+                      std::back_inserter(tensors));
     metadata["fc"] = "classifier";
   }
   (format == ExportFormat::kTorch ? write_torch_file : write_safetensors)(path, tensors, metadata);

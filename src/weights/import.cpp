@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "io/checkpoint_file.hpp"
+#include "tower/native/native_spec.hpp"
 #include "weights/recognise.hpp"
 
 namespace throng {
@@ -26,7 +27,7 @@ Recognised recognise_whole(const TensorFile& file, const ModelOptions& options) 
   Recognised found = recognise(file, options);
   std::map<std::string, std::vector<int64_t>> shapes;
   for (const auto& [name, tensor] : found.entries) shapes[name] = tensor->shape;
-  if (const Mismatch mismatch(found.network, std::move(shapes)); !mismatch.empty()) {
+  if (const Mismatch mismatch(found.network.entries, std::move(shapes)); !mismatch.empty()) {
     throw InputError(
         "{} is nearest to {}, but does not fit it:{}\nGive the whole state dict of a network that "
         "docs/networks.md lists.",
@@ -37,9 +38,9 @@ Recognised recognise_whole(const TensorFile& file, const ModelOptions& options) 
 
 }  // namespace
 
-Mismatch::Mismatch(const Network& network, std::map<std::string, std::vector<int64_t>> shapes) {
+Mismatch::Mismatch(const std::vector<Entry>& entries, std::map<std::string, std::vector<int64_t>> shapes) {
   std::erase_if(shapes, [](const auto& each) { return each.first.ends_with(".num_batches_tracked"); });
-  for (const Entry& entry : network.entries) {
+  for (const Entry& entry : entries) {
     if (entry.role == Entry::Role::kCounter) continue;
     const auto given = shapes.extract(entry.name);
     if (!given) {
@@ -61,7 +62,7 @@ Network import_network(const Path& path, const ModelOptions& options) {
 
 double trained_centre_crop(const Path& model) {
   if (const std::optional<Path> checkpoint = find_checkpoint(model)) {
-    return parse_deck(CheckpointReader(*checkpoint).header().at("deck"), checkpoint->string()).data.centre_crop;
+    return stored_deck(CheckpointReader(*checkpoint)).data.centre_crop;
   }
   const std::string stated = open_tensor_file(model, "the model").metadata["centre_crop"];
   double share = 0;
@@ -72,16 +73,16 @@ double trained_centre_crop(const Path& model) {
 Model import_model(const Path& path, const ModelOptions& options) {
   const TensorFile file = open_tensor_file(path, "the model");
   const Recognised found = recognise_whole(file, options);
-  Model model{found.network};
+  Model model{std::make_shared<NativeSpec>(found.network)};
   std::vector<std::string> not_finite;
   std::vector<std::string> not_floating;
-  for (const Entry& entry : model.network.entries) {
-    std::vector<float>& values = model.values.emplace_back();
+  for (const Entry& entry : found.network.entries) {
+    std::vector<float>& values = model.weights.values.emplace_back();
     const auto given = found.entries.find(entry.name);
     if (entry.role == Entry::Role::kCounter) {
       // Old files have no counters, and some converters turn them into floats. Nothing is computed from them.
       if (given != found.entries.end() && given->second->type == StoredType::kInt64 && given->second->shape.empty()) {
-        file.read(*given->second, {0, 1}, std::span(&model.batches_tracked, 1));
+        file.read(*given->second, {0, 1}, std::span(&model.weights.batches_tracked, 1));
       }
     } else if (!is_floating(given->second->type)) {
       not_floating.push_back(entry.name);
@@ -99,7 +100,7 @@ Model import_model(const Path& path, const ModelOptions& options) {
         "quantised.",
         path.string(), listed("not finite", not_finite), listed("not floating-point", not_floating));
   }
-  log_info("{} is {}.", path.string(), summary_of(model.network));
+  log_info("{} is {}.", path.string(), model.tower->summary);
   for (const std::string& note : found.notes) log_line(note);
   for (const std::string& warning : found.warnings) log_warning("{}", warning);
   return model;

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "tower/model.hpp"
+#include "tower/native/network.hpp"
+#include "weights/model_file.hpp"
 
 namespace throng {
 
@@ -18,13 +19,13 @@ Network import_network(const Path& path, const ModelOptions& options);
 /// The data.centre_crop of a checkpoint, a run folder or an exported file; 0 for a file that does not say.
 double trained_centre_crop(const Path& model);
 
-/// How some tensors differ from a network's entries, each as a name with its shapes. Counters are not compared.
+/// How some tensors differ from a tower's entries, each as a name with its shapes. Counters are not compared.
 struct Mismatch {
   std::vector<std::string> missing;
   std::vector<std::string> misshapen;
   std::vector<std::string> unexpected;
 
-  Mismatch(const Network& network, std::map<std::string, std::vector<int64_t>> shapes);
+  Mismatch(const std::vector<Entry>& entries, std::map<std::string, std::vector<int64_t>> shapes);
 
   bool empty() const { return missing.empty() && misshapen.empty() && unexpected.empty(); }
   /// Indented lines, each after a newline. A long list is cut short, with its count.

@@ -6,13 +6,12 @@
 #include "core/log.hpp"
 #include "io/checkpoint_file.hpp"
 #include "weights/import.hpp"
-#include "weights/recognise.hpp"
 
 namespace throng {
 namespace {
 
 Network network_of_checkpoint(const Path& path) {
-  const Deck deck = parse_deck(CheckpointReader(path).header().at("deck"), path.string());
+  const Deck deck = stored_deck(CheckpointReader(path));
   return describe_network(deck.backbone, deck.data.size);
 }
 
@@ -88,41 +87,44 @@ Deck load_training_deck(const Path& path, const std::vector<std::string>& overri
   return deck;
 }
 
-Model with_initial_weights(const Deck& deck, Model fresh) {
+Weights with_initial_weights(const Deck& deck, const TowerSpec& tower, Weights fresh) {
   Model source = read_model(deck.backbone.init, options_of(deck));
-  const bool drops_classifier = !deck.backbone.fc && source.network.settings.fc && is_resnet(source.network.settings);
+  std::vector<std::string> classifier;
   std::map<std::string, std::vector<int64_t>> shapes;
   std::map<std::string, std::vector<float>> values;
-  for (size_t i = 0; i < source.values.size(); ++i) {
-    const Entry& entry = source.network.entries[i];
-    if (drops_classifier && entry.name.starts_with("fc.")) continue;
+  for (size_t i = 0; i < source.tower->entries.size(); ++i) {
+    const Entry& entry = source.tower->entries[i];
+    if (!tower.classifier_prefix.empty() && entry.name.starts_with(tower.classifier_prefix)) {
+      classifier.push_back(entry.name);
+      continue;
+    }
     shapes[entry.name] = entry.shape;
-    values[entry.name] = std::move(source.values[i]);
+    values[entry.name] = std::move(source.weights.values[i]);
   }
   size_t taken = 0;
-  for (size_t i = 0; i < fresh.values.size(); ++i) {
-    const Entry& entry = fresh.network.entries[i];
+  for (size_t i = 0; i < tower.entries.size(); ++i) {
+    const Entry& entry = tower.entries[i];
     if (entry.role == Entry::Role::kCounter || !shapes.contains(entry.name) || shapes[entry.name] != entry.shape)
       continue;
     fresh.values[i] = std::move(values[entry.name]);
     ++taken;
   }
-  fresh.batches_tracked = source.batches_tracked;
+  fresh.batches_tracked = source.weights.batches_tracked;
 
-  if (const Mismatch mismatch(fresh.network, shapes); !mismatch.empty()) {
+  if (const Mismatch mismatch(tower.entries, shapes); !mismatch.empty()) {
     if (!deck.backbone.init_partial || taken == 0) {
       deck.refuse(
           "backbone.init",
           fmt::format("is {}, and the deck asks for {}:{}\nRemove the deck's backbone.arch, widths, depths and "
                       "embedding and data.size, which then come from the file.{}",
-                      summary_of(source.network), summary_of(fresh.network), mismatch.lines(),
+                      source.tower->summary, tower.summary, mismatch.lines(),
                       taken == 0 ? "" : " Or set backbone.init_partial = true to start these entries at random."));
     }
     log_warning("backbone.init gives {} entries. The missing and misshapen ones start at random:{}", taken,
                 mismatch.lines());
   }
   log_info("The backbone starts from {}{}. The head starts at random.", deck.backbone.init,
-           drops_classifier ? ", without fc.weight and fc.bias" : "");
+           classifier.empty() ? "" : fmt::format(", without {}", fmt::join(classifier, " and ")));
   return fresh;
 }
 

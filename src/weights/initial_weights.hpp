@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "config/deck.hpp"
-#include "tower/model.hpp"
+#include "weights/model_file.hpp"
 
 namespace throng {
 
@@ -13,8 +13,8 @@ namespace throng {
 /// backbone.init. A run that has a checkpoint keeps the ones that it began with, and no longer needs that file.
 Deck load_training_deck(const Path& path, const std::vector<std::string>& overrides);
 
-/// `fresh`, the deck's network at its random start, with backbone.init's weights. Throws an InputError that lists the
-/// entries at fault; with backbone.init_partial a warning does, and they stay as they were. No communication.
-Model with_initial_weights(const Deck& deck, Model fresh);
+/// Returns `fresh`, the tower's random start, with the values of backbone.init in it. Throws an InputError that lists
+/// the entries at fault; with backbone.init_partial a warning does, and they stay as they were. No communication.
+Weights with_initial_weights(const Deck& deck, const TowerSpec& tower, Weights fresh);
 
 }  // namespace throng

@@ -17,14 +17,14 @@ constexpr int64_t kImageNetSize = 224;
 constexpr int64_t kLargestSize = 4096;
 constexpr size_t kMostStages = 12;
 
-struct Landmark {
+struct Signature {
   std::string_view entry;
   const char* arch;
 };
 
 /// Entries that tell the families apart, the most particular first. Most have two, so that a file which lacks one gets
 /// the list of what it lacks.
-constexpr auto kLandmarks = std::to_array<Landmark>({
+constexpr auto kSignatures = std::to_array<Signature>({
     {"input_layer.0.weight", "adaface_ir"},
     {"output_layer.3.weight", "adaface_ir"},
     {"conv_sep.layers.0.weight", "mobilefacenet"},
@@ -64,7 +64,8 @@ std::vector<std::string> prefixes_of(const TensorFile& file, std::string_view en
       path, file.tensors.size(), fmt::join(first, ", "));
 }
 
-/// Sizes from shapes. Where an entry is missing or malformed they guess, and the comparison then reports that entry.
+/// Works out a network's sizes from its tensors' shapes. Where an entry is missing or malformed it guesses, and the
+/// comparison then reports that entry.
 class Sizes {
  public:
   Sizes(const StateDict& entries, const Metadata& metadata) : entries_(entries), metadata_(metadata) {}
@@ -234,10 +235,10 @@ bool choose_bgr(const Path& path, const std::string& prefix, Family family, cons
 
 Recognised recognise(const TensorFile& file, const ModelOptions& options) {
   const Path& path = file.file.path();
-  const auto* landmark =
-      std::ranges::find_if(kLandmarks, [&](const Landmark& each) { return !prefixes_of(file, each.entry).empty(); });
-  if (landmark == kLandmarks.end()) refuse_unknown(file);
-  const std::vector<std::string> prefixes = prefixes_of(file, landmark->entry);
+  const auto* signature =
+      std::ranges::find_if(kSignatures, [&](const Signature& each) { return !prefixes_of(file, each.entry).empty(); });
+  if (signature == kSignatures.end()) refuse_unknown(file);
+  const std::vector<std::string> prefixes = prefixes_of(file, signature->entry);
   const std::string& prefix = prefixes.front();
 
   Recognised found;
@@ -261,35 +262,13 @@ Recognised recognise(const TensorFile& file, const ModelOptions& options) {
   }
 
   const Sizes sizes(found.entries, file.metadata);
-  BackboneSettings settings = architecture_defaults(landmark->arch);
+  BackboneSettings settings = architecture_defaults(signature->arch);
   const int64_t largest_size = sizes.infer(settings);
   if (!settings.fc) std::erase_if(found.entries, [](const auto& entry) { return entry.first.starts_with("fc."); });
   settings.bgr = choose_bgr(path, prefix, family_of(settings.arch), sizes, options, found.warnings);
   name_architecture(settings);
   found.network = describe_network(settings, choose_size(path, settings, largest_size, sizes, options));
   return found;
-}
-
-Metadata metadata_of(const Network& network, double centre_crop) {
-  const BackboneSettings& settings = network.settings;
-  return {{"architecture", settings.arch},
-          {"widths", fmt::format("{}", settings.widths)},
-          {"depths", fmt::format("{}", settings.depths)},
-          {"input_size", std::to_string(network.input_size)},
-          {"centre_crop", fmt::format("{}", centre_crop)},
-          {"colour_order", settings.bgr ? "BGR" : "RGB"},
-          {"normalisation", "(pixel / 255 - mean) / std"},
-          {"mean", fmt::format("{}", network.mean)},
-          {"std", fmt::format("{}", network.deviation)}};
-}
-
-std::string summary_of(const Network& network) {
-  const BackboneSettings& settings = network.settings;
-  const BackboneSettings named = architecture_defaults(settings.arch);
-  const bool usual = named.widths == settings.widths && named.depths == settings.depths;
-  return fmt::format("{0}{1}, {2} dimensions, {3} x {3} {4}", settings.arch,
-                     usual ? "" : fmt::format(" of widths {} and depths {}", settings.widths, settings.depths),
-                     network.dimensions(), network.input_size, settings.bgr ? "BGR" : "RGB");
 }
 
 }  // namespace throng

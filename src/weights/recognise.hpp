@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "formats/tensors/tensor_file.hpp"
-#include "tower/embedder.hpp"
 #include "tower/native/network.hpp"
+#include "weights/model_file.hpp"
 
 namespace throng {
 
@@ -23,11 +23,5 @@ struct Recognised {
 
 /// Throws an InputError if it holds no network that Throng knows, or if `options` contradict its metadata.
 Recognised recognise(const TensorFile& file, const ModelOptions& options);
-
-/// What an exported file says about its network; recognise() reads it back.
-Metadata metadata_of(const Network& network, double centre_crop);
-
-/// "iresnet50, 512 dimensions, 112 x 112 RGB".
-std::string summary_of(const Network& network);
 
 }  // namespace throng

@@ -88,7 +88,7 @@ TEST(Centres, AreGatheredUpToDateAndAtUnitLength) {
   std::vector<float> out(6, NAN);
   gather_centres(stored.centres, host_buffer(std::vector<int32_t>{1, -1, 0}), host_buffer(out, 2));
   EXPECT_THAT(out, testing::Pointwise(testing::FloatEq(), std::vector<float>{0, 1, 0, 0, 0.6F, 0.8F}));
-  sweep_centres(stored.centres, {});
+  catch_up_centres(stored.centres, {});
   EXPECT_THAT(stored.weights, testing::ElementsAre(3, 4, 0, 2));
   EXPECT_THAT(stored.momentum, testing::ElementsAre(9, 9, 8, -2));
   EXPECT_THAT(stored.since, testing::ElementsAre(0, 0));
@@ -100,8 +100,9 @@ TEST(Centres, StepsBelowTheResolutionOfBFloat16CountOnAverage) {
   std::ranges::fill(stored.weights, narrow<BFloat16>(1));
   const std::vector<float> gradient(4096, 1);
   for (int step = 1; step <= 100; ++step) {
+    const StepValues values{.lr = 2e-4};
     update_centres(stored.centres, host_buffer(std::vector<int32_t>{0}), host_buffer(gradient, 4096),
-                   {.lr = 2e-4F, .rounding = Random(1, "rounding", step)});
+                   {.values = &values, .rounding = Random(1, "rounding", step)});
   }
   double mean = 0;
   for (const BFloat16 weight : stored.weights) mean += widen(weight) / 4096.0;
@@ -154,12 +155,13 @@ TEST(Softmax, OneSampleAndTwoClassesByHand) {
                         host_buffer(weighted, 2)};
   begin_softmax(softmax, samples, host_buffer(embedding, 2), host_buffer(no_sum, 2), host_buffer(compact, 2));
   exponentiate_tile(softmax, samples, {0, 2}, host_buffer(tile, 2), host_buffer(tile, 2), host_buffer(maxima));
-  accumulate(samples.partials, host_buffer(tile, 2), samples.weighted);
+  accumulate(samples.partials, host_buffer(tile, 2), samples.weighted_centres);
   std::vector<float> largest(1), summed(kSummedColumns);
-  offer_largest_logits(samples, host_buffer(largest));
-  offer_sums(samples, host_buffer(largest), host_buffer(summed, kSummedColumns));
-  finish_softmax(softmax, samples, host_buffer(largest), host_buffer(summed, kSummedColumns), host_buffer(no_sum, 2), 1,
-                 host_buffer(gradient, 2));
+  local_largest_logits(samples, host_buffer(largest));
+  local_sums(samples, host_buffer(largest), host_buffer(summed, kSummedColumns));
+  const StepValues step;
+  finish_softmax(softmax, samples, host_buffer(largest), host_buffer(summed, kSummedColumns), host_buffer(no_sum, 2),
+                 &step, 1, host_buffer(gradient, 2));
   weigh_tile(softmax, samples, {0, 2}, host_buffer(maxima), 1, host_buffer(tile, 2));
   const float other = 1 / (1 + std::exp(1.0F));
   EXPECT_NEAR(totals[kLoss], -std::log(1 - other), 1e-6);

@@ -29,17 +29,23 @@ void expect_close(const std::vector<double>& got, const std::vector<double>& wan
 /// A head on all ranks, with the whole batch in one round.
 struct Rig {
   Rig(const Deck& deck, const HeadShape& shape)
-      : ranks(make_collectives(world(), device())), head(deck, shape, device(), *ranks) {}
+      : ranks(make_collectives(world(), device())), inputs(device()), head(deck, shape, device(), *ranks, inputs) {}
   Rig(const Deck& deck, int64_t classes)
       : Rig(deck, HeadShape(deck, {classes, world().rank(), world().size(), deck.train.batch})) {}
 
   std::vector<double> score(int64_t step, const std::vector<int64_t>& labels, const std::vector<float>& embeddings) {
     const Array in = to_device(device(), embeddings, head.shape().dimensions);
     const Array gradient(device(), DType::kFloat32, in.rows, in.columns);
-    head.begin_step(step, labels);
+    inputs.set({.step = step});
+    head.begin_step(labels);
     head.score(0, in, gradient);
     ranks->wait(ranks->all_reduce(gradient, Reduction::kSum));
     return to_vector<double>(gradient);
+  }
+
+  void update(double lr) {
+    inputs.set({.step = inputs.on_host().step, .lr = lr});
+    head.update();
   }
 
   void train(Range steps) {
@@ -50,7 +56,7 @@ struct Rig {
       for (size_t i = 0; i < labels.size(); ++i) labels[i] = Random(1, "labels", step).below(i, shape.classes);
       for (size_t i = 0; i < embeddings.size(); ++i) embeddings[i] = Random(1, "values", step).normal(i);
       score(step, labels, embeddings);
-      head.update(0.01);
+      update(0.01);
     }
   }
 
@@ -62,6 +68,7 @@ struct Rig {
   }
 
   std::unique_ptr<Collectives> ranks;
+  StepInputs inputs;
   ShardedHead head;
 };
 
@@ -106,7 +113,7 @@ void expect_golden_cases(int empty_shards) {
     expect_close(rig.score(1, labels, embeddings), flat<double>(one.at("d_embeddings")), 2e-5);
     EXPECT_NEAR(rig.head.report().loss, one.at("loss").get<double>(), 2e-6 * one.at("loss").get<double>());
     if (is_adaface) rig.head.set_norm_statistics(statistics_of(one.at("stats_before")));
-    rig.head.update(0.1);
+    rig.update(0.1);
     expect_close(rig.whole(stored.momentum), flat<double>(one.at("d_centres")), 2e-5);
     if (!is_adaface) continue;
     EXPECT_NEAR(rig.head.norm_statistics().mean, statistics_of(one.at("stats_updated_and_used")).mean, 1e-5);
@@ -186,12 +193,13 @@ std::vector<double> after_lopsided_steps(const Deck& deck, HeadShape shape) {
   const Array embeddings = to_device(device(), values, shape.dimensions);
   const Array gradient(device(), DType::kFloat32, embeddings.rows, embeddings.columns);
   for (const int64_t step : {1, 2}) {
-    rig.head.begin_step(step, labels);
+    rig.inputs.set({.step = step});
+    rig.head.begin_step(labels);
     for (int64_t round = 0; round < shape.rounds; ++round) {
       const Range rows = Partition(shape.rows(), shape.rounds)[round];
       rig.head.score(round, embeddings.slice(rows), gradient.slice(rows));
     }
-    rig.head.update(0.002);
+    rig.update(0.002);
   }
   rig.ranks->wait(rig.ranks->all_reduce(gradient, Reduction::kSum));
   std::vector<double> result = to_vector<double>(gradient);
@@ -228,8 +236,8 @@ TEST(Head, EmptyRowsCountForNothing) {
   wanted.insert(wanted.begin() + 3, 3, 0.0);
   expect_close(holed.score(1, {4, kNoLabel, 8}, padded), wanted, 1e-5);
   EXPECT_NEAR(holed.head.report().loss, plain.head.report().loss, 1e-4);
-  plain.head.update(0.1);
-  holed.head.update(0.1);
+  plain.update(0.1);
+  holed.update(0.1);
   expect_close(holed.whole(holed.head.store().centres().weights), plain.whole(plain.head.store().centres().weights),
                1e-5);
 }
@@ -265,7 +273,7 @@ TEST(Head, ACheckpointRestoresItAndExportsCentresThatHaveCaughtUp) {
   const CheckpointReader reader(path);
   Rig second(deck, 41);
   restore_head(reader, world(), &second.head);
-  kernels::sweep_centres(second.head.store().centres(), {});
+  kernels::catch_up_centres(second.head.store().centres(), {});
   std::vector<double> exported;
   read_centres(reader, 6, [&](Range /*rows*/, Buffer slab) { exported = to_vector<double>(slab); });
   expect_close(exported, second.whole(second.head.store().centres().weights), 1e-6);

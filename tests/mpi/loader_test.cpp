@@ -62,8 +62,8 @@ class LoaderTest : public testing::Test {
     Seen seen;
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       const Batch batch = loader.next();
-      std::ranges::copy(gather_rows(ranks, to_vector<uint8_t>(batch.images)), std::back_inserter(seen.pixels));
-      std::ranges::copy(gather_rows(ranks, to_vector<int64_t>(batch.labels)), std::back_inserter(seen.labels));
+      std::ranges::copy(gather_rows(ranks, to_vector<uint8_t>(batch[kPixels])), std::back_inserter(seen.pixels));
+      std::ranges::copy(gather_rows(ranks, to_vector<int64_t>(batch[kLabel])), std::back_inserter(seen.labels));
     }
     seen.collective = loader.reads_were_collective();
     return seen;

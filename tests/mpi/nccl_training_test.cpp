@@ -25,7 +25,7 @@ Deck small_deck(std::vector<std::string> keys) {
 /// The loss and the gradient's norm of three steps.
 std::vector<double> trace(const Deck& deck, const Communicator& ranks, const CollectivesFactory& make) {
   const Layout layout(deck, std::vector<int64_t>(ranks.size()));
-  Trainer trainer(deck, layout, kClasses, ranks, device(), make);
+  Trainer trainer(deck, model_spec(deck), layout, kClasses, ranks, device(), make);
   const Range mine = layout.has_backbone(ranks.rank()) ? layout.samples(ranks.rank()) : Range{};
   std::vector<uint8_t> pixels(deck.train.batch * kSide * kSide * 3);
   std::vector<int64_t> labels(deck.train.batch);
@@ -34,9 +34,9 @@ std::vector<double> trace(const Deck& deck, const Communicator& ranks, const Col
     const Random random(1, "batch", step);
     for (int64_t i = 0; i < std::ssize(pixels); ++i) pixels[i] = random.below(i, 256);
     for (int64_t i = 0; i < std::ssize(labels); ++i) labels[i] = random.below(-1 - i, kClasses);
-    const Batch batch{host_buffer(pixels, kSide * kSide * 3).slice(mine), host_buffer(labels).slice(mine)};
-    const StepStatus status = trainer.step(step, batch, 0.001, [] { return Requests{}; });
-    values.insert(values.end(), {status.head.loss, status.gradient_norm});
+    const Batch whole{{{kPixels, host_buffer(pixels, kSide * kSide * 3)}, {kLabel, host_buffer(labels)}}};
+    const StepStatus status = trainer.step(step, whole.slice(mine), 0.001, [] { return Requests{}; });
+    values.insert(values.end(), {status.loss, status.gradient_norm});
   }
   return values;
 }
@@ -60,7 +60,7 @@ TEST(NcclTraining, SharedLayoutMatchesOneRank) {
 TEST(NcclTraining, EverySplitLayoutMatchesOneRank) {
   if (world().size() == 1) GTEST_SKIP();
   for (int head_ranks = 1; head_ranks < world().size(); ++head_ranks) {
-    for (const char* wave : {"layout.wave=2", "layout.wave=3"}) {
+    for (const char* wave : {"layout.wave=1", "layout.wave=2", "layout.wave=3"}) {
       expect_as_on_one_rank({fmt::format("layout.head_ranks={}", head_ranks), wave});
     }
   }

@@ -37,9 +37,9 @@ class TeamReading : public testing::Test {
     std::vector<int64_t> numbers;
     for (int64_t step = 0; step < kImages / deck.train.batch; ++step) {
       const Batch batch = loader.next();
-      const std::vector<int64_t> labels = to_vector<int64_t>(batch.labels);
+      const std::vector<int64_t> labels = to_vector<int64_t>(batch[kLabel]);
       for (int64_t i = 0; i < std::ssize(labels); ++i) {
-        EXPECT_EQ(batch.images.as<uint8_t>()[i * batch.images.columns], labels[i]);
+        EXPECT_EQ(batch[kPixels].as<uint8_t>()[i * batch[kPixels].columns], labels[i]);
       }
       std::ranges::copy(gather_rows(ranks, labels), std::back_inserter(numbers));
     }

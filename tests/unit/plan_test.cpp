@@ -1,11 +1,12 @@
 #include <rapidcheck/gtest.h>
 
 #include <algorithm>
-#include <deque>
 #include <set>
 #include <sstream>
 
 #include "objective/classes/hand_over.hpp"
+#include "objective/classes/head_shape.hpp"
+#include "objective/objective.hpp"
 #include "plan/advice.hpp"
 #include "plan/learning_rate.hpp"
 #include "support/decks.hpp"
@@ -16,8 +17,6 @@ namespace {
 
 using test::deck_with;
 using test::fails_with;
-using Kind = Task::Kind;
-using Content = Message::Content;
 
 Layout layout_of(const std::vector<std::string>& keys, int ranks, int per_node = 4) {
   return {deck_with(keys), nodes_of_ranks(ranks, per_node)};
@@ -41,96 +40,19 @@ TEST(Layout, RefusesWhatCannotRunAndSaysWhatWould) {
               fails_with("node by node"));
 }
 
-/// Runs all ranks' schedules as the harshest back end would: a rank's groups run one after another, and a message moves
-/// only while both of its ends are in the running group.
-class Simulator {
- public:
-  explicit Simulator(const Layout& layout, std::vector<std::vector<Task>> schedules) : layout_(layout) {
-    for (auto& tasks : schedules) ranks_.push_back({{tasks.begin(), tasks.end()}});
-  }
-
-  bool completes() {
-    for (bool moved = true; moved;) {
-      moved = false;
-      for (int rank = 0; rank < layout_.ranks(); ++rank) moved = compute(rank) || transfer(rank) || moved;
-    }
-    return std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.tasks.empty() && rank.groups.empty(); });
-  }
-
-  int64_t backwards() const { return backwards_; }
-
- private:
-  struct Rank {
-    std::deque<Task> tasks;
-    std::deque<std::vector<Message>> groups;  ///< what is left of those that have not finished
-    std::vector<std::vector<Message>> started;
-    std::vector<Message> known;  ///< of the groups that were waited for
-    std::set<int64_t> computed;
-    int64_t held = 0;
-    bool reducing = false;
-  };
-
-  bool knows(const Rank& rank, Content content, int64_t round, int from) const {
-    return std::ranges::any_of(rank.known, [&](const Message& message) {
-      return message.content == content && message.round == round && (from < 0 || message.from == from);
-    });
-  }
-
-  bool compute(int index) {
-    Rank& rank = ranks_[index];
-    if (rank.tasks.empty()) return false;
-    const Task& task = rank.tasks.front();
-    if (task.kind == Kind::kWait) {
-      if (task.index >= std::ssize(rank.started) - std::ssize(rank.groups)) return false;
-      rank.known.insert(rank.known.end(), rank.started[task.index].begin(), rank.started[task.index].end());
-    } else if (task.kind == Kind::kStart) {
-      RC_ASSERT(!rank.reducing && task.index == std::ssize(rank.started));
-      for (const Message& message : task.messages)
-        RC_ASSERT(message.from != index || rank.computed.contains(message.round));
-      rank.started.push_back(task.messages);
-      rank.groups.push_back(task.messages);
-    } else if (task.kind == Kind::kBackward) {
-      RC_ASSERT(knows(rank, Content::kGradient, task.index, -1) && !rank.reducing);
-      rank.reducing = task.is_last;
-      --rank.held;
-      ++backwards_;
-    } else {
-      for (int from = 0; task.kind == Kind::kHead && from < layout_.backbone_ranks(); ++from) {
-        RC_ASSERT(task.index >= layout_.micro_batches(from).size() ||
-                  knows(rank, Content::kEmbeddings, task.index, from));
-      }
-      RC_ASSERT(task.kind == Kind::kHead || ++rank.held <= layout_.wave());
-      rank.computed.insert(task.index);
-    }
-    rank.tasks.pop_front();
-    return true;
-  }
-
-  bool transfer(int index) {
-    auto& mine = ranks_[index].groups;
-    if (mine.empty()) return false;
-    if (mine.front().empty()) return mine.pop_front(), true;
-    for (const Message message : mine.front()) {
-      auto& theirs = ranks_[message.from == index ? message.to : message.from].groups;
-      if (theirs.empty() || std::erase(theirs.front(), message) == 0) continue;
-      std::erase(mine.front(), message);
-      return true;
-    }
-    return false;
-  }
-
-  const Layout& layout_;
-  std::vector<Rank> ranks_;
-  int64_t backwards_ = 0;
-};
-
-std::vector<std::vector<Task>> schedules_of(const Layout& layout) {
-  std::vector<std::vector<Task>> all(layout.ranks());
-  for (int rank = 0; rank < layout.ranks(); ++rank) all[rank] = step_schedule(layout, rank);
-  return all;
+TEST(Layout, ARankThatRunsOutHoldsItsGradientsBackWhileTheHeadCommunicates) {
+  const Layout layout = layout_of({"train.batch=6", "train.micro_batch=2"}, 2);
+  EXPECT_THAT(layout.waves(), testing::ElementsAre(Range{0, 1}, Range{1, 2}));
+  EXPECT_FALSE(layout.may_reduce_during(0, 0));
+  EXPECT_FALSE(layout.may_reduce_during(1, 0));
+  EXPECT_TRUE(layout.may_reduce_during(1, 1));
+  EXPECT_TRUE(layout_of({"train.batch=6", "train.micro_batch=2", "layout.head_ranks=1", "layout.wave=1"}, 3)
+                  .may_reduce_during(0, 0));
 }
 
-RC_GTEST_PROP(StepSchedule, CompletesWithoutBuffering, ()) {
+// All ranks start their hand-overs in one order. So if both ends of every message have it in the same hand-over, the
+// earliest one that is unfinished can always finish, even if no send is buffered.
+RC_GTEST_PROP(HandOver, BothEndsHaveEachMessageInTheSameOneAndEveryRowTravelsOnce, ()) {
   const int backbones = *rc::gen::inRange(1, 6);
   const int heads = *rc::gen::inRange(1, 5);
   const int micro_batches = backbones + *rc::gen::inRange(0, 20);
@@ -138,30 +60,29 @@ RC_GTEST_PROP(StepSchedule, CompletesWithoutBuffering, ()) {
       layout_of({fmt::format("layout.head_ranks={}", heads), fmt::format("layout.wave={}", *rc::gen::inRange(0, 5)),
                  fmt::format("train.batch={}", 2 * micro_batches), "train.micro_batch=2"},
                 backbones + heads);
-  Simulator simulator(layout, schedules_of(layout));
-  RC_ASSERT(simulator.completes());
-  RC_ASSERT(simulator.backwards() == micro_batches);
-}
-
-TEST(StepSchedule, TheSimulatorSeesADeadlock) {
-  const Layout layout = layout_of({"layout.head_ranks=1"}, 2);
-  const auto start = [](int64_t index, Message message) { return Task{Kind::kStart, index, {message}}; };
-  const Message up{Content::kEmbeddings, 0, 0, 1};
-  const Message down{Content::kGradient, 9, 1, 0};
-  const Task forward{Kind::kForward, 0};
-  const Task head{Kind::kHead, 9};
-  EXPECT_FALSE(
-      Simulator(layout, {{forward, start(0, up), start(1, down)}, {head, start(0, down), start(1, up)}}).completes());
-  EXPECT_TRUE(
-      Simulator(layout, {{forward, start(0, up), start(1, down)}, {head, start(0, up), start(1, down)}}).completes());
-}
-
-TEST(StepSchedule, ARankThatRunsOutStillMeetsTheHeadAndHoldsItsGradientsBack) {
-  const Layout layout = layout_of({"train.batch=6", "train.micro_batch=2"}, 2);
-  const std::vector<Task> tasks = step_schedule(layout, 0);
-  EXPECT_EQ(std::ranges::count(tasks, Kind::kHead, &Task::kind), 2);
-  EXPECT_EQ(std::ranges::count(tasks, true, &Task::is_last), 0);
-  EXPECT_TRUE(step_schedule(layout, 1).back().is_last);
+  std::set<std::tuple<int64_t, int>> embeddings;  // the micro-batch, and the rank that got it
+  std::set<int64_t> gradients;
+  for (const Range wave : layout.waves()) {
+    for (int64_t round = wave.begin; round <= wave.end; ++round) {
+      for (int rank = 0; rank < layout.ranks(); ++rank) {
+        for (const Message& message : hand_over(layout, rank, wave, round)) {
+          const int peer = message.from == rank ? message.to : message.from;
+          RC_ASSERT(std::ranges::count(hand_over(layout, peer, wave, round), message) == 1);
+          if (message.to != rank) continue;
+          const Range own = layout.micro_batches(std::min(rank, peer));
+          const int64_t micro = own.begin + message.round;
+          RC_ASSERT(own.contains(micro));
+          if (message.content == Message::Content::kEmbeddings) {
+            RC_ASSERT(message.round == round && embeddings.emplace(micro, rank).second);
+          } else {
+            RC_ASSERT(message.round < round && embeddings.contains({micro, peer}) && gradients.insert(micro).second);
+          }
+        }
+      }
+    }
+  }
+  RC_ASSERT(std::ssize(embeddings) == micro_batches * heads);
+  RC_ASSERT(std::ssize(gradients) == micro_batches);
 }
 
 TEST(LearningRate, WarmsUpAndDecays) {
@@ -181,10 +102,15 @@ TEST(LearningRate, WarmsUpAndDecays) {
 }
 
 Job job_of(const std::vector<std::string>& keys, int64_t classes, int ranks) {
-  return {deck_with(keys), classes, nodes_of_ranks(ranks, 8), Space::kCuda, [](const Deck& deck, const Layout& layout) {
-            return LayerCosts{.activation_bytes = layout.micro_batch() * (deck.backbone.recompute ? 8 : 32) * kMiB,
-                              .flops_per_image = 7e10};
-          }};
+  return {deck_with(keys),
+          classes,
+          nodes_of_ranks(ranks, 8),
+          Space::kCuda,
+          [](const Deck& deck, const Layout& layout) {
+            return BackboneCosts{.activation_bytes = layout.micro_batch() * (deck.backbone.recompute ? 8 : 32) * kMiB,
+                                 .flops_per_image = 7e10};
+          },
+          std::bind_front(&ObjectiveSpec::cost, objective_spec(deck_with(keys)))};
 }
 
 TEST(Advice, NamesTheSmallestChangeThatFits) {

@@ -2,7 +2,8 @@
 #include "core/random.hpp"
 #include "formats/tensors/torch_file.hpp"
 #include "support/fixture.hpp"
-#include "tower/replica.hpp"
+#include "tower/native/native_spec.hpp"
+#include "train/replica.hpp"
 #include "weights/export.hpp"
 #include "weights/import.hpp"
 #include "weights/initial_weights.hpp"
@@ -23,10 +24,11 @@ Network network_of(const std::string& arch, int64_t size, const std::vector<int6
 }
 
 Model random_model(const Network& network, uint64_t seed = 1) {
-  Model model{.network = network, .batches_tracked = 7};
+  Model model{std::make_shared<NativeSpec>(network), {.batches_tracked = 7}};
   for (const Entry& entry : network.entries) {
     const Random random(seed, entry.name);
-    std::vector<float>& values = model.values.emplace_back(entry.role == Entry::Role::kCounter ? 0 : entry.size());
+    std::vector<float>& values =
+        model.weights.values.emplace_back(entry.role == Entry::Role::kCounter ? 0 : entry.size());
     for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = random.uniform(i, 0.01F, 0.1F);
   }
   return model;
@@ -35,9 +37,10 @@ Model random_model(const Network& network, uint64_t seed = 1) {
 /// As another program would save it: no metadata, and no counters.
 std::vector<NamedTensor> state_dict(const Model& model, const std::string& prefix = "") {
   std::vector<NamedTensor> tensors;
-  for (size_t i = 0; i < model.values.size(); ++i) {
-    const Entry& entry = model.network.entries[i];
-    if (!model.values[i].empty()) tensors.push_back({prefix + entry.name, entry.shape, host_buffer(model.values[i])});
+  for (size_t i = 0; i < model.weights.values.size(); ++i) {
+    const Entry& entry = model.tower->entries[i];
+    if (!model.weights.values[i].empty())
+      tensors.push_back({prefix + entry.name, entry.shape, host_buffer(model.weights.values[i])});
   }
   return tensors;
 }
@@ -100,20 +103,20 @@ TEST(Import, TakesTheColourOrderFromThePrefixOrTheOption) {
            {"", true}, {"state_dict.model.", true}, {"net.", false}, {"module.net.", false}, {"model.net.", false}}) {
     const Path path = saved(state_dict(model, prefix));
     const Model read = read_model(path, {});
-    EXPECT_EQ(read.network.settings.bgr, bgr) << prefix;
-    EXPECT_EQ(read.values, model.values) << prefix;
-    EXPECT_EQ(read_model(path, {.bgr = !bgr}).network.settings.bgr, !bgr) << prefix;
+    EXPECT_EQ(read.tower->image.bgr, bgr) << prefix;
+    EXPECT_EQ(read.weights.values, model.weights.values) << prefix;
+    EXPECT_EQ(read_model(path, {.bgr = !bgr}).tower->image.bgr, !bgr) << prefix;
     EXPECT_EQ(recognise(open_tensor_file(path, "the model"), {}).warnings.size(), prefix.empty() ? 1 : 0) << prefix;
   }
 }
 
 TEST(Import, TakesTheFirstOfTwoNetworksAndSaysSo) {
   const Model first = random_model(network_of("iresnet", 16), 1);
-  const Model second = random_model(first.network, 2);
+  const Model second = random_model(network_of("iresnet", 16), 2);
   std::vector<NamedTensor> tensors = state_dict(first);
   for (const NamedTensor& tensor : state_dict(second, "ema.")) tensors.push_back(tensor);
   const Path path = saved(tensors);
-  EXPECT_EQ(read_model(path, {}).values, first.values);
+  EXPECT_EQ(read_model(path, {}).weights.values, first.weights.values);
   EXPECT_THAT(recognise(open_tensor_file(path, "the model"), {}).warnings, ElementsAre(testing::HasSubstr("ema.")));
 }
 
@@ -126,22 +129,23 @@ TEST(Import, ListsTheEntriesAtFault) {
               fails_with("missing: layer1.1.bn2.bias [8]", "unexpected: layer1.1.se.bias [8]",
                          "wrong shape: bn2.weight is [4, 4] in the file, and needs [16]"));
 
-  model.values[0][3] = NAN;
+  model.weights.values[0][3] = NAN;
   EXPECT_THAT([&] { read_model(saved(state_dict(model)), {}); }, fails_with("not finite: conv1.weight"));
   EXPECT_THAT([&] { read_model(saved({tensors[0]}), {}); }, fails_with("no network", "\"conv1.weight\" [8, 3, 3, 3]"));
   EXPECT_THAT([&] { read_model(saved({}), {}); }, fails_with("no state dict"));
 }
 
 TEST(Export, KeepsWhatShapesCannotShow) {
-  Model model = random_model(network_of("adaface_ir", 13, {8, 8, 16}, {2, 1, 1}));
-  model.network.settings.bgr = false;
+  Network network = network_of("adaface_ir", 13, {8, 8, 16}, {2, 1, 1});
+  network.settings.bgr = false;
+  const Model model = random_model(network);
   for (const char* name : {"model.pt", "model.safetensors"}) {
     const Path path = scratch_folder() / name;
     export_model(model, {}, 0.875, path);
     const Model read = read_model(path, {});
-    EXPECT_EQ(summary_of(read.network), summary_of(model.network));
-    EXPECT_EQ(read.values, model.values);
-    EXPECT_EQ(read.batches_tracked, 7);
+    EXPECT_EQ(read.tower->summary, model.tower->summary);
+    EXPECT_EQ(read.weights.values, model.weights.values);
+    EXPECT_EQ(read.weights.batches_tracked, 7);
     EXPECT_EQ(trained_centre_crop(path), 0.875);
     EXPECT_THAT([&] { read_model(path, {.bgr = true}); }, fails_with("takes RGB", "--colour-order"));
   }
@@ -158,7 +162,9 @@ class InitialWeights : public testing::Test {
   }
 
   static Model fresh(const Deck& deck) { return random_model(describe_network(deck.backbone, deck.data.size), 2); }
-  static Model started(const Deck& deck) { return with_initial_weights(deck, fresh(deck)); }
+  static Model started(const Deck& deck) {
+    return {tower_spec(deck), with_initial_weights(deck, *tower_spec(deck), fresh(deck).weights)};
+  }
 
   Path folder_ = scratch_folder();
   Model face_ = random_model(network_of("adaface_ir", 16));
@@ -168,8 +174,8 @@ TEST_F(InitialWeights, DecideTheKeysThatTheDeckLeavesOut) {
   for (const auto& overrides : std::vector<std::vector<std::string>>{
            {}, {"backbone.arch=adaface_ir"}, {"backbone.widths=[8,16]", "backbone.depths=[2,1]"}}) {
     const Model model = started(deck(face_, overrides));
-    EXPECT_EQ(summary_of(model.network), "adaface_ir of widths [8, 16] and depths [2, 1], 24 dimensions, 16 x 16 RGB");
-    EXPECT_EQ(model.values, face_.values);
+    EXPECT_EQ(model.tower->summary, "adaface_ir of widths [8, 16] and depths [2, 1], 24 dimensions, 16 x 16 RGB");
+    EXPECT_EQ(model.weights.values, face_.weights.values);
   }
   EXPECT_TRUE(deck(face_, {"backbone.bgr=true"}).backbone.bgr);
   EXPECT_EQ(deck(random_model(network_of("vit", 18, {16}, {2})), {"backbone.drop_path=0.3"}).backbone.drop_path, 0.3);
@@ -184,40 +190,43 @@ TEST_F(InitialWeights, LeaveNothingRandomUnlessAsked) {
   const Deck partial = deck(face_, {"backbone.embedding=10", "backbone.init_partial=true"});
   const Model model = started(partial);
   const Model random = fresh(partial);
-  for (size_t i = 0; i < model.values.size(); ++i) {
-    const std::string& name = model.network.entries[i].name;
+  for (size_t i = 0; i < model.weights.values.size(); ++i) {
+    const std::string& name = model.tower->entries[i].name;
     const bool resized = name.starts_with("output_layer.3") || name.starts_with("output_layer.4");
-    EXPECT_EQ(model.values[i], (resized ? random : face_).values[i]) << name;
+    EXPECT_EQ(model.weights.values[i], (resized ? random : face_).weights.values[i]) << name;
   }
 }
 
 TEST_F(InitialWeights, GiveAResNetsLastLayerUpToASoftmaxHead) {
   const Model resnet = random_model(network_of("resnet", 32));
-  EXPECT_EQ(started(deck(resnet)).values, resnet.values);
+  EXPECT_EQ(started(deck(resnet)).weights.values, resnet.weights.values);
   const Model pooled = started(deck(resnet, {"head.margin=softmax"}));
-  EXPECT_EQ(pooled.network.dimensions(), 16);
-  EXPECT_EQ(pooled.values, std::vector(resnet.values.begin(), resnet.values.end() - 2));
+  EXPECT_EQ(pooled.tower->dimensions, 16);
+  EXPECT_EQ(pooled.weights.values, std::vector(resnet.weights.values.begin(), resnet.weights.values.end() - 2));
 }
 
 TEST_F(InitialWeights, StayFrozenForTheFirstSteps) {
   const Deck frozen = deck(face_, {"backbone.freeze_steps=2"});
   const auto ranks = make_mpi_collectives(world());
-  Replica replica(frozen, device(), *ranks);
-  replica.load(started(frozen));
+  StepInputs inputs(device());
+  Replica replica(frozen, *tower_spec(frozen), {0, 4}, 4, device(), *ranks, inputs);
+  replica.tower().parameters.load(started(frozen).weights);
   std::vector<uint8_t> images(4 * 16 * 16 * 3);
   for (size_t i = 0; i < images.size(); ++i) images[i] = Random(1, "images").bits(i);
+  const Batch batch{{{kPixels, host_buffer(images, 16 * 16 * 3)}}};
   std::vector<float> evaluated(4 * 24);
   std::vector<float> embeddings(4 * 24);
   std::vector<float> squared_norm{-1};
-  replica.embed(host_buffer(images, 16 * 16 * 3), host_buffer(evaluated, 24));
+  replica.tower().embed(batch, host_buffer(evaluated, 24));
   for (int64_t step = 1; step <= 3; ++step) {
-    replica.begin_step(step);
-    replica.forward(0, host_buffer(images, 16 * 16 * 3), host_buffer(embeddings, 24));
+    inputs.set({.step = step, .lr = 0.1});
+    replica.begin_step(batch);
+    replica.forward(0, host_buffer(embeddings, 24));
     replica.backward(0, host_buffer(evaluated, 24), true);
     replica.reduce_gradients(host_buffer(squared_norm));
-    replica.update(0.1, 1);
+    replica.update();
     EXPECT_EQ(embeddings == evaluated, step <= 2) << step;
-    EXPECT_EQ(replica.model().values == face_.values, step <= 2) << step;
+    EXPECT_EQ(replica.tower().parameters.to_host().values == face_.weights.values, step <= 2) << step;
     EXPECT_EQ(squared_norm[0] == 0, step <= 2) << step;
   }
 }

@@ -72,7 +72,7 @@ class Loader::Pipeline {
     const EvaluationBatch batch = decoder_.finish();
     ++step_;
     start_batch();
-    return {batch.images, batch.labels};
+    return {{{kPixels, batch.images}, {kLabel, batch.labels}}, batch.source_rows};
   }
 
   const WindowReader& reader() const { return reader_; }

@@ -5,19 +5,13 @@
 #include <memory>
 
 #include "comm/communicator.hpp"
-#include "core/buffer.hpp"
+#include "data/batch.hpp"
 #include "data/dataset.hpp"
 #include "io/io_queue.hpp"
 
 namespace throng {
 
 struct Deck;
-
-/// In staging memory on the host.
-struct Batch {
-  Buffer images;  ///< uint8, a row an image: size x size x RGB, augmented
-  Buffer labels;  ///< int64
-};
 
 /// A position of a step's global batch gets the same pixels and label on any number of ranks. The constructor, next()
 /// and the destructor are collective over `readers`, on the main thread, and submit jobs to `io` at points that depend

@@ -13,7 +13,7 @@ int64_t image_bytes(Framing framing) { return int64_t{3} * framing.size * framin
 
 }  // namespace
 
-ImageEmbedder::ImageEmbedder(Embedder& model, const EmbeddingOptions& options, const Device& device)
+ImageEmbedder::ImageEmbedder(Tower& model, const EmbeddingOptions& options, const Device& device)
     : model_(model),
       options_(options),
       device_(device),
@@ -25,7 +25,7 @@ std::span<float> ImageEmbedder::embed(Buffer images) {
     to.resize(images.rows * dimensions());
     if (images.rows == 0) return;
     copy(from, images_.first(images.rows));
-    model_.embed(images_.first(images.rows), embeddings_.first(images.rows));
+    model_.embed({{{kPixels, images_.first(images.rows)}}}, embeddings_.first(images.rows));
     copy(embeddings_.first(images.rows), host_buffer(to));
     beat();
   };

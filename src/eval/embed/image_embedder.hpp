@@ -8,7 +8,7 @@
 
 #include "data/augment/transform.hpp"
 #include "device/array.hpp"
-#include "tower/embedder.hpp"
+#include "tower/tower.hpp"
 
 namespace throng {
 
@@ -20,7 +20,7 @@ struct EmbeddingOptions {
 
 class ImageEmbedder {
  public:
-  ImageEmbedder(Embedder& model, const EmbeddingOptions& options, const Device& device);
+  ImageEmbedder(Tower& model, const EmbeddingOptions& options, const Device& device);
 
   int64_t batch() const { return options_.batch; }
   int64_t dimensions() const { return model_.dimensions(); }
@@ -31,7 +31,7 @@ class ImageEmbedder {
   std::span<float> embed(Buffer images);
 
  private:
-  Embedder& model_;
+  Tower& model_;
   EmbeddingOptions options_;
   Device device_;
   Array images_;

@@ -118,6 +118,7 @@ void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUp
         const int64_t index = list(slot, 0);
         if (index < 0) return;
         const CentreUpdate step = settings;
+        const auto lr = static_cast<float>(step.values->lr * step.lr_factor);
         const Row<State> row = all[index];
         const Gradient* given = &gradients(slot, 0);
         // Through the normalisation: the part along the centre drops out, and the rest is divided by the length.
@@ -136,7 +137,7 @@ void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUp
             const float second = step.beta2 * widen(variance[j]) + (1 - step.beta2) * slope * slope;
             const float direction = first * step.first_correction / (sqrtf(second * step.second_correction) + step.eps);
             const uint32_t bits = noise(static_cast<uint32_t>(key), j);
-            row.weights[j] = stored<State>(weight - step.lr * (direction + step.weight_decay * weight), bits);
+            row.weights[j] = stored<State>(weight - lr * (direction + step.weight_decay * weight), bits);
             row.moments[j] = stored<State>(first, bits >> 16);
             variance[j] = stored<State>(second, noise(static_cast<uint32_t>(key >> 32), j));
           });
@@ -146,7 +147,7 @@ void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUp
             const float slope = (widen(given[j]) - along * weight) * factor + step.weight_decay * weight;
             const float moment = step.momentum * row.moment(j) + slope;
             const uint32_t bits = noise(static_cast<uint32_t>(key), j);
-            row.weights[j] = stored<State>(weight - step.lr * moment, bits);
+            row.weights[j] = stored<State>(weight - lr * moment, bits);
             row.moments[j] = stored<State>(moment, bits >> 16);
           });
         }
@@ -155,10 +156,10 @@ void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUp
 }
 
 template <class State>
-void sweep(const Centres& centres, Random rounding) {
+void catch_up(const Centres& centres, Random rounding) {
   const Rows<State> all(centres);
   for_each_row(
-      "sweep_centres", centres.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t index) {
+      "catch_up_centres", centres.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t index) {
         const Row<State> row = all[index];
         const auto key = static_cast<uint32_t>(rounding.bits(all.first_class + index));
         lanes.each(all.width, [&](int j) {
@@ -192,8 +193,8 @@ void update_centres(const Centres& centres, Buffer rows, Buffer gradient, const 
   });
 }
 
-void sweep_centres(const Centres& centres, Random rounding) {
-  with_state_type(centres.weights.type, [&](auto state) { sweep<decltype(state)>(centres, rounding); });
+void catch_up_centres(const Centres& centres, Random rounding) {
+  with_state_type(centres.weights.type, [&](auto state) { catch_up<decltype(state)>(centres, rounding); });
 }
 
 }  // namespace throng::kernels

@@ -6,17 +6,18 @@
 
 #include "core/buffer.hpp"
 #include "core/random.hpp"
+#include "core/step_values.hpp"
 
 namespace throng::kernels {
 
 /// One rank's classes, a row each. A row is stored as it stood when it was last updated: its present (weight, momentum)
 /// is the stored pair times the 2 x 2 matrix idle_table[idle_since[row]].
 struct Centres {
-  Buffer weights;  ///< fp32 or bf16, as the next two
+  Buffer weights;  ///< [classes, width] fp32 or bf16, as the next two
   Buffer momentum;
   Buffer variance;    ///< AdamW's second moment; empty for SGD
-  Buffer idle_since;  ///< int32
-  Buffer idle_table;  ///< fp32, 4 columns
+  Buffer idle_since;  ///< [classes] int32
+  Buffer idle_table;  ///< [entries, 4] fp32: see IdleTable
   int64_t first_class = 0;
   bool normalised = true;  ///< whether a centre enters the products at unit length
 };
@@ -25,19 +26,20 @@ struct Centres {
 /// uniform numbers: nearly normal, the same bits on every device, and fast enough for billions.
 void initialise_centres(const Centres& centres, int64_t dimensions, Random random);
 
-/// The rows' present weights, as they enter the products; zeros for -1.
+/// `out`, [rows, width], gets the rows' present weights as they enter the products, and zeros for -1.
 void gather_centres(const Centres& centres, Buffer rows, Buffer out);
 
 struct CentreUpdate {
   float gradient_factor = 1;
-  float lr = 0;
+  const StepValues* values = nullptr;  ///< on the device
+  double lr_factor = 1;
   float momentum = 0;  ///< AdamW's beta1
   float weight_decay = 0;
   float beta2 = 0;
   float eps = 0;
   float first_correction = 1;  ///< AdamW: 1 / (1 - beta1^t)
   float second_correction = 1;
-  int32_t idle_since = 0;  ///< what the rows get
+  int32_t idle_since = 0;  ///< the new idle_since of the updated rows
   Random rounding;
 };
 
@@ -45,6 +47,6 @@ struct CentreUpdate {
 void update_centres(const Centres& centres, Buffer rows, Buffer gradient, const CentreUpdate& update);
 
 /// Stores every row's present state, and sets its idle_since to 0.
-void sweep_centres(const Centres& centres, Random rounding);
+void catch_up_centres(const Centres& centres, Random rounding);
 
 }  // namespace throng::kernels

@@ -29,18 +29,19 @@ KOKKOS_INLINE_FUNCTION int column_of(int32_t target, Range slots) {
   return slots.contains(target) ? static_cast<int>(target - slots.begin) : -1;
 }
 
-template <class Compact>
-void begin(const Softmax& softmax, const Samples& samples, Buffer embeddings, Buffer centre_sum, Buffer compact) {
+template <class Narrow>
+void begin(const Softmax& softmax, const Samples& samples, Buffer embeddings, Buffer centre_sum,
+           Buffer narrow_embeddings) {
   const auto raws = matrix<const float>(embeddings);
   const auto targets = matrix<const int32_t>(samples.targets);
   const auto partials = matrix<float>(samples.partials);
-  const auto units = matrix<float>(samples.units);
+  const auto units = matrix<float>(samples.unit_embeddings);
   const auto centres = matrix<const float>(samples.target_centres);
-  const auto weighted = matrix<float>(samples.weighted);
+  const auto weighted = matrix<float>(samples.weighted_centres);
   const auto sums = matrix<const float>(centre_sum);
-  const auto compacts = matrix<Compact>(compact);
+  const auto copies = matrix<Narrow>(narrow_embeddings);
   const int dimensions = static_cast<int>(embeddings.columns);
-  const int width = static_cast<int>(compact.columns);
+  const int width = static_cast<int>(narrow_embeddings.columns);
   for_each_row(
       "begin_softmax", embeddings.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
         const float* raw = &raws(row, 0);
@@ -48,14 +49,14 @@ void begin(const Softmax& softmax, const Samples& samples, Buffer embeddings, Bu
         const float* sum = &sums(0, 0);
         float* unit = &units(row, 0);
         float* running = &weighted(row, 0);
-        Compact* copy = &compacts(row, 0);
+        Narrow* copy = &copies(row, 0);
         const int given = targets(row, 0) == kNoSample ? 0 : dimensions;
         const float norm = sqrtf(lanes.sum(given, [&](int j) { return raw[j] * raw[j]; }));
         const float factor = softmax.normalised ? 1 / larger(norm, kShortest) : 1;
         lanes.each(width, [&](int j) { unit[j] = j == dimensions ? 1 : 0; });
         lanes.each(given, [&](int j) { unit[j] = raw[j] * factor; });
         lanes.each(width, [&](int j) {
-          copy[j] = narrow<Compact>(unit[j]);
+          copy[j] = narrow<Narrow>(unit[j]);
           running[j] = 0;
         });
         const float cosine = lanes.sum(width, [&](int j) { return unit[j] * centre[j]; });
@@ -132,7 +133,7 @@ void add_product(Buffer partials, Buffer product, Buffer sums) {
 
 struct Joined {
   float log_partition;
-  float others;  ///< the chance of a class other than the target
+  float others;  ///< the probability of a class other than the target
   float loss;
   float cosine;
 };
@@ -187,9 +188,10 @@ void count(Buffer target_slots, Buffer target_scores, Range slots, Buffer cosine
 }  // namespace
 
 void begin_softmax(const Softmax& softmax, const Samples& samples, Buffer embeddings, Buffer centre_sum,
-                   Buffer compact) {
-  with_float_type(compact.type,
-                  [&](auto value) { begin<decltype(value)>(softmax, samples, embeddings, centre_sum, compact); });
+                   Buffer narrow_embeddings) {
+  with_float_type(narrow_embeddings.type, [&](auto value) {
+    begin<decltype(value)>(softmax, samples, embeddings, centre_sum, narrow_embeddings);
+  });
 }
 
 void exponentiate_tile(const Softmax& softmax, const Samples& samples, Range slots, Buffer cosines, Buffer exponentials,
@@ -207,23 +209,23 @@ void accumulate(Buffer partials, Buffer product, Buffer sums) {
   with_float_type(product.type, [&](auto value) { add_product<decltype(value)>(partials, product, sums); });
 }
 
-void offer_largest_logits(const Samples& samples, Buffer largest) {
+void local_largest_logits(const Samples& samples, Buffer largest) {
   const auto targets = matrix<const int32_t>(samples.targets);
   const auto partials = matrix<const float>(samples.partials);
   const auto outs = matrix<float>(largest);
   for_each(
-      "offer_largest_logits", largest.rows, KOKKOS_LAMBDA(int64_t row) {
+      "local_largest_logits", largest.rows, KOKKOS_LAMBDA(int64_t row) {
         const float target = targets(row, 0) == kTargetElsewhere ? kLowest : partials(row, kTargetLogit);
         outs(row, 0) = larger(target, partials(row, kRunningMax));
       });
 }
 
-void offer_sums(const Samples& samples, Buffer largest, Buffer summed) {
+void local_sums(const Samples& samples, Buffer largest, Buffer summed) {
   const auto partials = matrix<const float>(samples.partials);
   const auto most = matrix<const float>(largest);
   const auto outs = matrix<float>(summed);
   for_each(
-      "offer_sums", summed.rows, KOKKOS_LAMBDA(int64_t row) {
+      "local_sums", summed.rows, KOKKOS_LAMBDA(int64_t row) {
         outs(row, kOthersSum) = partials(row, kRunningSum) * expf(partials(row, kRunningMax) - most(row, 0));
         outs(row, kSummedLogits) = partials(row, kLogitSum);
         outs(row, kSummedTargetLogit) = partials(row, kTargetLogit);
@@ -232,15 +234,15 @@ void offer_sums(const Samples& samples, Buffer largest, Buffer summed) {
 }
 
 void finish_softmax(const Softmax& softmax, const Samples& samples, Buffer largest, Buffer summed, Buffer centre_sum,
-                    float factor, Buffer gradient) {
+                    const StepValues* step, int64_t batch, Buffer gradient) {
   const auto targets = matrix<const int32_t>(samples.targets);
   const auto partials = matrix<const float>(samples.partials);
   const auto most = matrix<const float>(largest);
   const auto terms = matrix<const float>(summed);
   const auto totals = matrix<float>(samples.totals);
-  const auto units = matrix<const float>(samples.units);
+  const auto units = matrix<const float>(samples.unit_embeddings);
   const auto centres = matrix<const float>(samples.target_centres);
-  const auto weighted = matrix<const float>(samples.weighted);
+  const auto weighted = matrix<const float>(samples.weighted_centres);
   const auto sums = matrix<const float>(centre_sum);
   const auto outs = matrix<float>(gradient);
   const int dimensions = static_cast<int>(gradient.columns);
@@ -262,6 +264,7 @@ void finish_softmax(const Softmax& softmax, const Samples& samples, Buffer large
         // The way back through the normalisation is linear, so each rank may take it before the shares are summed.
         const float radial = softmax.normalised ? along : 0;
         const float length = softmax.normalised ? larger(partials(row, kNorm), kShortest) : 1;
+        const auto factor = static_cast<float>(step->loss_scale / static_cast<double>(batch));
         const float weight = targets(row, 0) == kNoSample ? 0 : factor * softmax.scale / length;
         lanes.each(dimensions, [&](int j) { out[j] = (out[j] - radial * unit[j]) * weight; });
         lanes.once([&] {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/buffer.hpp"
+#include "core/step_values.hpp"
 #include "kernels/head/margin.hpp"
 
 namespace throng::kernels {
@@ -47,25 +48,25 @@ struct Softmax {
   float smoothing_per_class = 0;
 };
 
-/// Some samples' arrays, a row each.
+/// The arrays of some samples. `width` is that of a centre.
 struct Samples {
-  Buffer targets;         ///< int32
-  Buffer partials;        ///< fp32, kPartialColumns
-  Buffer totals;          ///< fp32, kTotalColumns
-  Buffer units;           ///< fp32: the embeddings as they enter the products
-  Buffer target_centres;  ///< fp32; zeros unless the class is this rank's
-  Buffer weighted;        ///< fp32: the sum of exp(logit - running maximum) x centre over the tiles so far
+  Buffer targets;           ///< [rows] int32: a slot, kTargetElsewhere or kNoSample
+  Buffer partials;          ///< [rows, kPartialColumns] fp32
+  Buffer totals;            ///< [rows, kTotalColumns] fp32
+  Buffer unit_embeddings;   ///< [rows, width] fp32: at unit length, or for a plain softmax followed by a 1 for the bias
+  Buffer target_centres;    ///< [rows, width] fp32; zeros unless the class is this rank's
+  Buffer weighted_centres;  ///< [rows, width] fp32: the sum of exp(logit - running maximum) x centre so far
 };
 
-/// Fills `units` and its copy `compact` from raw embeddings (at unit length, or followed by a 1 for the bias), scores
-/// the targets, and clears the sums. `centre_sum` is the sum of this rank's sampled centres, or zeros without
+/// Fills `unit_embeddings`, and their copy in the products' type, from raw `embeddings`. It also scores the targets and
+/// clears the sums. `centre_sum`, [1, width] fp32, is the sum of this rank's sampled centres, or zeros without label
 /// smoothing.
 void begin_softmax(const Softmax& softmax, const Samples& samples, Buffer embeddings, Buffer centre_sum,
-                   Buffer compact);
+                   Buffer narrow_embeddings);
 
 /// exponentials = exp(logit - running maximum), with the maximum raised first and noted in `maxima`. `slots` are the
-/// tile's columns that hold a class; the rest, the target and what the filter takes become 0. It spoils `cosines`, and
-/// may work in place.
+/// tile's columns that hold a class; the rest, the target and what the filter takes become 0. It overwrites `cosines`,
+/// and may work in place. Both are [rows, tile].
 void exponentiate_tile(const Softmax& softmax, const Samples& samples, Range slots, Buffer cosines, Buffer exponentials,
                        Buffer maxima);
 
@@ -73,20 +74,20 @@ void exponentiate_tile(const Softmax& softmax, const Samples& samples, Range slo
 void accumulate(Buffer partials, Buffer product, Buffer sums);
 
 // The ranks join their parts of a softmax in two all-reduces, so a rank's traffic does not grow with their number:
-// offer_largest_logits(), a maximum over the ranks, offer_sums(), a sum over the ranks, and finish_softmax().
+// local_largest_logits(), a maximum over the ranks, local_sums(), a sum over the ranks, and finish_softmax().
 
 /// `largest`, [rows] fp32, gets each sample's largest logit on this rank.
-void offer_largest_logits(const Samples& samples, Buffer largest);
+void local_largest_logits(const Samples& samples, Buffer largest);
 
 /// `summed`, [rows, kSummedColumns] fp32, gets this rank's terms. `largest` is the maximum over all ranks.
-void offer_sums(const Samples& samples, Buffer largest, Buffer summed);
+void local_sums(const Samples& samples, Buffer largest, Buffer summed);
 
-/// Works out the totals from all ranks' `largest` and `summed`. `gradient` gets this rank's share of the loss's
-/// gradient by the raw embeddings, times `factor`.
+/// Works out the totals from all ranks' `largest` and `summed`. `gradient`, [rows, dimensions] fp32, gets this rank's
+/// share of the loss's gradient by the raw embeddings, times the step's loss scale and divided by `batch`.
 void finish_softmax(const Softmax& softmax, const Samples& samples, Buffer largest, Buffer summed, Buffer centre_sum,
-                    float factor, Buffer gradient);
+                    const StepValues* step, int64_t batch, Buffer gradient);
 
-/// Turns a tile of exponentials into `boost` x d loss / d cosine / scale, in place.
+/// Turns a tile of exponentials, in place, into the loss's gradient by the cosines, times `boost` / softmax.scale.
 void weigh_tile(const Softmax& softmax, const Samples& samples, Range slots, Buffer maxima, float boost, Buffer tile);
 
 /// Adds to each count (fp32) the other classes of a tile that reach the target's cosine. `target_scores` are partials.

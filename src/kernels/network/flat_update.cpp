@@ -7,20 +7,34 @@
 namespace throng::kernels {
 namespace {
 
-/// weight = rule(row, element, weight, gradient, decay)
+/// The step's values in fp32, as they apply to one row.
+struct Rates {
+  float lr;
+  float factor;  ///< multiplies the gradient
+  float stride;  ///< lr with the bias correction of Adam's first moment
+  float decay;
+};
+
+/// What Adam's first moment is divided by, since it started at zero.
+double first_bias(const FlatStep& step) { return 1 - std::pow(step.momentum, step.count); }
+
+/// Sets every weight to rule(row, element, weight, gradient, rates).
 template <class T, class Rule>
-void update_as(const char* label, const FlatState& state, const Rule& rule) {
+void update_as(const char* label, const FlatState& state, const FlatStep& step, const Rule& rule) {
   const int width = static_cast<int>(state.weights.columns);
   float* weights = state.weights.as<float>();
   float* gradients = state.gradients.as<float>();
   const float* decays = state.decay.as<float>();
   T* narrowed = state.narrowed.size() > 0 ? state.narrowed.as<T>() : nullptr;
+  const StepValues* values = step.values;
+  const double bias = first_bias(step);
   for_each_row(
       label, state.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
         const int64_t start = row * width;
-        const float decay = decays[row];
+        const Rates rates{static_cast<float>(values->lr), static_cast<float>(values->gradient_factor),
+                          static_cast<float>(values->lr / bias), decays[row]};
         lanes.each(width, [&](int j) {
-          weights[start + j] = rule(row, start + j, weights[start + j], gradients[start + j], decay);
+          weights[start + j] = rule(row, start + j, weights[start + j], gradients[start + j], rates);
           gradients[start + j] = 0;
         });
         if (narrowed != nullptr) lanes.each(width, [&](int j) { narrowed[start + j] = narrow<T>(weights[start + j]); });
@@ -28,8 +42,8 @@ void update_as(const char* label, const FlatState& state, const Rule& rule) {
 }
 
 template <class Rule>
-void update(const char* label, const FlatState& state, const Rule& rule) {
-  with_float_type(state.narrowed.type, [&]<class T>(T) { update_as<T>(label, state, rule); });
+void update(const char* label, const FlatState& state, const FlatStep& step, const Rule& rule) {
+  with_float_type(state.narrowed.type, [&]<class T>(T) { update_as<T>(label, state, step, rule); });
 }
 
 /// Adam's moments, and the direction in which they point.
@@ -38,7 +52,6 @@ class AdamMoments {
   AdamMoments(const FlatState& state, const FlatStep& step)
       : firsts_(state.momentum.as<float>()),
         seconds_(state.second_moment.as<float>()),
-        factor_(static_cast<float>(step.factor)),
         first_rate_(static_cast<float>(1 - step.momentum)),
         second_rate_(static_cast<float>(1 - step.beta2)),
         eps_(static_cast<float>(step.eps)),
@@ -46,8 +59,8 @@ class AdamMoments {
 
   /// Takes the gradient into an element's moments, and returns `stride` x first / sqrt(second). The first moment's bias
   /// correction belongs in `stride`.
-  KOKKOS_INLINE_FUNCTION float advance(int64_t at, float gradient, float stride) const {
-    const float scaled = factor_ * gradient;
+  KOKKOS_INLINE_FUNCTION float advance(int64_t at, float gradient, float factor, float stride) const {
+    const float scaled = factor * gradient;
     const float first = firsts_[at] + first_rate_ * (scaled - firsts_[at]);
     const float second = seconds_[at] + second_rate_ * (scaled * scaled - seconds_[at]);
     firsts_[at] = first;
@@ -58,7 +71,6 @@ class AdamMoments {
  private:
   float* firsts_;
   float* seconds_;
-  float factor_;
   float first_rate_;
   float second_rate_;
   float eps_;
@@ -102,43 +114,43 @@ void set_trust_ratios(const FlatState& state, const TrustRatios& trust, const Ru
 
 void flat_sgd(const FlatState& state, const FlatStep& step) {
   float* velocities = state.momentum.as<float>();
-  const auto lr = static_cast<float>(step.lr);
-  const auto factor = static_cast<float>(step.factor);
   const auto momentum = static_cast<float>(step.momentum);
   update(
-      "backbone: SGD", state, KOKKOS_LAMBDA(int64_t /*row*/, int64_t at, float weight, float gradient, float decay) {
-        const float velocity = momentum * velocities[at] + (factor * gradient + decay * weight);
+      "backbone: SGD", state, step,
+      KOKKOS_LAMBDA(int64_t /*row*/, int64_t at, float weight, float gradient, const Rates& rates) {
+        const float velocity = momentum * velocities[at] + (rates.factor * gradient + rates.decay * weight);
         velocities[at] = velocity;
-        return weight - lr * velocity;
+        return weight - rates.lr * velocity;
       });
 }
 
 void flat_adamw(const FlatState& state, const FlatStep& step) {
   const AdamMoments moments(state, step);
-  const auto lr = static_cast<float>(step.lr);
-  const auto stride = static_cast<float>(step.lr / (1 - std::pow(step.momentum, step.count)));
   update(
-      "backbone: AdamW", state, KOKKOS_LAMBDA(int64_t /*row*/, int64_t at, float weight, float gradient, float decay) {
-        return weight * (1 - lr * decay) - moments.advance(at, gradient, stride);
+      "backbone: AdamW", state, step,
+      KOKKOS_LAMBDA(int64_t /*row*/, int64_t at, float weight, float gradient, const Rates& rates) {
+        return weight * (1 - rates.lr * rates.decay) - moments.advance(at, gradient, rates.factor, rates.stride);
       });
 }
 
 void flat_lars(const FlatState& state, const FlatStep& step, const TrustRatios& trust) {
   float* velocities = state.momentum.as<float>();
   const float* ratios = trust.ratios.as<float>();
-  const auto lr = static_cast<float>(step.lr);
-  const auto factor = static_cast<float>(step.factor);
+  const StepValues* values = step.values;
   const auto momentum = static_cast<float>(step.momentum);
   const auto coefficient = static_cast<float>(step.trust);
   set_trust_ratios(
       state, trust, KOKKOS_LAMBDA(float weight_norm, float gradient_norm, float decay) {
+        const auto factor = static_cast<float>(values->gradient_factor);
         return coefficient * weight_norm / (factor * gradient_norm + decay * weight_norm + 1e-8F);
       });
   update(
-      "backbone: LARS", state, KOKKOS_LAMBDA(int64_t row, int64_t at, float weight, float gradient, float decay) {
-        const float velocity = momentum * velocities[at] + ratios[row] * (factor * gradient + decay * weight);
+      "backbone: LARS", state, step,
+      KOKKOS_LAMBDA(int64_t row, int64_t at, float weight, float gradient, const Rates& rates) {
+        const float velocity =
+            momentum * velocities[at] + ratios[row] * (rates.factor * gradient + rates.decay * weight);
         velocities[at] = velocity;
-        return weight - lr * velocity;
+        return weight - rates.lr * velocity;
       });
 }
 
@@ -149,24 +161,25 @@ void flat_lamb(const FlatState& state, const FlatStep& step, const TrustRatios& 
   const float* weights = state.weights.as<float>();
   const float* decays = state.decay.as<float>();
   float* steps = state.gradients.as<float>();
-  const auto stride = static_cast<float>(1 / (1 - std::pow(step.momentum, step.count)));
+  const StepValues* values = step.values;
+  const auto stride = static_cast<float>(1 / first_bias(step));
   for_each_row(
       "backbone: LAMB's moments", state.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
         const float decay = decays[row];
+        const auto factor = static_cast<float>(values->gradient_factor);
         lanes.each(width, [&](int j) {
           const int64_t at = row * width + j;
-          steps[at] = moments.advance(at, steps[at], stride) + decay * weights[at];
+          steps[at] = moments.advance(at, steps[at], factor, stride) + decay * weights[at];
         });
       });
   set_trust_ratios(
       state, trust,
       KOKKOS_LAMBDA(float weight_norm, float step_norm, float /*decay*/) { return weight_norm / step_norm; });
   const float* ratios = trust.ratios.as<float>();
-  const auto lr = static_cast<float>(step.lr);
   update(
-      "backbone: LAMB", state,
-      KOKKOS_LAMBDA(int64_t row, int64_t /*at*/, float weight, float direction, float /*decay*/) {
-        return weight - lr * ratios[row] * direction;
+      "backbone: LAMB", state, step,
+      KOKKOS_LAMBDA(int64_t row, int64_t /*at*/, float weight, float direction, const Rates& rates) {
+        return weight - rates.lr * ratios[row] * direction;
       });
 }
 

@@ -3,23 +3,23 @@
 #pragma once
 
 #include "core/buffer.hpp"
+#include "core/step_values.hpp"
 
 namespace throng::kernels {
 
-/// Matrices of one shape, in fp32 unless stated.
+/// All are [rows, columns] fp32 unless stated.
 struct FlatState {
   Buffer weights;
-  Buffer gradients;      ///< left at zero
-  Buffer momentum;       ///< AdamW's first moment
+  Buffer gradients;      ///< the update clears them
+  Buffer momentum;       ///< also Adam's first moment
   Buffer second_moment;  ///< AdamW and LAMB only
   Buffer narrowed;       ///< receives the weights in 16 bits, unless it is empty
-  Buffer decay;          ///< one column: each row's weight decay
+  Buffer decay;          ///< [rows]: each row's weight decay
 };
 
 struct FlatStep {
-  double lr = 0;
-  double factor = 1;    ///< multiplies the gradient
-  double momentum = 0;  ///< AdamW's beta1
+  const StepValues* values = nullptr;  ///< on the device: the rate, and the factor that multiplies the gradient
+  double momentum = 0;                 ///< also Adam's beta1
   double beta2 = 0;
   double eps = 0;
   int64_t count = 1;  ///< of AdamW's updates, this one included

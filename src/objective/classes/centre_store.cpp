@@ -28,10 +28,11 @@ CentreStore::CentreStore(const Deck& deck, const HeadShape& shape, const Device&
   copy(host_buffer(table_.values()), device_table_.first(1));
 }
 
-kernels::CentreUpdate CentreStore::begin_update(int64_t step, double lr) const {
+kernels::CentreUpdate CentreStore::begin_update(const StepInputs& inputs) const {
   const bool adam = keeps_adam_moments(optimizer_.kind);
   const auto correction = [&](double beta) { return static_cast<float>(1 / (1 - std::pow(beta, updates_ + 1))); };
-  return {.lr = static_cast<float>(lr),
+  return {.values = inputs.on_device(),
+          .lr_factor = optimizer_.head_lr_factor,
           .momentum = static_cast<float>(adam ? optimizer_.beta1 : optimizer_.momentum),
           .weight_decay = static_cast<float>(optimizer_.weight_decay),
           .beta2 = static_cast<float>(optimizer_.beta2),
@@ -39,16 +40,16 @@ kernels::CentreUpdate CentreStore::begin_update(int64_t step, double lr) const {
           .first_correction = correction(optimizer_.beta1),
           .second_correction = correction(optimizer_.beta2),
           .idle_since = static_cast<int32_t>(table_.newest() + (catches_up_ ? 1 : 0)),
-          .rounding = Random(seed_, "centre rounding", step)};
+          .rounding = Random(seed_, "centre rounding", inputs.on_host().step)};
 }
 
-void CentreStore::end_update(int64_t step, double lr) {
+void CentreStore::end_update(const StepValues& step) {
   ++updates_;
   if (!catches_up_) return;
-  table_.advance(lr, optimizer_.momentum, optimizer_.weight_decay);
+  table_.advance(step.lr * optimizer_.head_lr_factor, optimizer_.momentum, optimizer_.weight_decay);
   upload_table();
   if (!table_.is_full()) return;
-  kernels::sweep_centres(centres_, Random(seed_, "sweep rounding", step));
+  kernels::catch_up_centres(centres_, Random(seed_, "sweep rounding", step.step));
   table_ = {};
   copy(device_table_.slice({IdleTable::kMostEntries - 1, IdleTable::kMostEntries}), device_table_.first(1));
 }
@@ -59,7 +60,7 @@ void CentreStore::restore(IdleTable table, int64_t updates) {
   copy(host_buffer(table_.values()), device_table_.first(table_.newest() + 1));
 }
 
-// The staging memory is free: the step's status was read after its last upload.
+// The staging memory is free again, since the step has waited for the device after the last upload.
 void CentreStore::upload_table() {
   const Buffer staged = staged_table_.first(table_.newest() + 1);
   copy(host_buffer(table_.values()), staged);

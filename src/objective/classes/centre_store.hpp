@@ -4,10 +4,10 @@
 #include <cstdint>
 
 #include "config/deck.hpp"
-#include "device/array.hpp"
+#include "device/step_inputs.hpp"
 #include "kernels/head/centres.hpp"
+#include "objective/classes/head_shape.hpp"
 #include "objective/classes/idle_table.hpp"
-#include "plan/head_shape.hpp"
 
 namespace throng {
 
@@ -18,8 +18,8 @@ class CentreStore {
   const kernels::Centres& centres() const { return centres_; }
 
   /// The settings for update_centres() in this step. Call end_update() after the last tile.
-  kernels::CentreUpdate begin_update(int64_t step, double lr) const;
-  void end_update(int64_t step, double lr);
+  kernels::CentreUpdate begin_update(const StepInputs& inputs) const;
+  void end_update(const StepValues& step);
 
   /// With the arrays of centres(), these are the whole state.
   const IdleTable& idle_table() const { return table_; }
@@ -30,14 +30,14 @@ class CentreStore {
   void upload_table();
 
   OptimizerSettings optimizer_;
-  bool catches_up_;
+  bool catches_up_;  ///< whether momentum and decay also act on the classes that a step leaves out
   uint64_t seed_;
-  Array weights_;
-  Array momentum_;
-  Array variance_;
-  Array idle_since_;
-  Array device_table_;
-  Array staged_table_;
+  Array weights_;       ///< [this rank's classes, width] in HeadShape::state
+  Array momentum_;      ///< the same
+  Array variance_;      ///< the same; empty for SGD
+  Array idle_since_;    ///< [this rank's classes] int32
+  Array device_table_;  ///< [IdleTable::kMostEntries, 4] fp32: a copy of table_
+  Array staged_table_;  ///< the same, on the host
   kernels::Centres centres_;
   IdleTable table_;
   int64_t updates_ = 0;

@@ -18,11 +18,11 @@ ClassSampler::ClassSampler(const HeadShape& shape, const Device& device, uint64_
 }
 
 void ClassSampler::sample(int64_t step, std::span<const int64_t> labels) {
-  require(std::ssize(labels) == shape_.rows(), "the head gets a label for each row");
+  require(std::ssize(labels) == shape_.rows(), "the head must get a label for each row");
   const kernels::ClassPicks picks(shape_.classes, shape_.picks, shape_.mine, Random(seed_, "classes", step));
   unpicked_.clear();
   for (const int64_t label : labels) {
-    require(kNoLabel <= label && label < shape_.classes, "a label is one of the data set's classes");
+    require(kNoLabel <= label && label < shape_.classes, "a label must be one of the data set's classes");
     if (label != kNoLabel && !picks.has_picked(label)) unpicked_.push_back(label);
   }
   std::ranges::sort(unpicked_);
@@ -31,7 +31,7 @@ void ClassSampler::sample(int64_t step, std::span<const int64_t> labels) {
                          std::ranges::lower_bound(unpicked_, shape_.mine.end));
   slots_used_ = picks.count() + std::ssize(extras);
   classes_sampled_ = shape_.picks + std::ssize(unpicked_);
-  require(slots_used_ <= shape_.most_slots(), "the list of classes has room for the worst batch");
+  require(slots_used_ <= shape_.most_slots(), "the list of classes must have room for the worst batch");
 
   auto* slots = part(staged_, 0).as<int32_t>();
   auto* rows = part(staged_, 1).as<int32_t>();

@@ -1,4 +1,5 @@
-// The list of classes that one rank works on in a step: its share of the step's picks, then the batch's other classes.
+// The list of classes that one rank works on in a step: those of its classes that were picked at random,
+// then those that the batch's labels add.
 #pragma once
 
 #include <cstdint>
@@ -6,28 +7,29 @@
 #include <vector>
 
 #include "device/array.hpp"
-#include "plan/head_shape.hpp"
+#include "objective/classes/head_shape.hpp"
 
 namespace throng {
 
 /// The label of a row that holds no sample.
 constexpr int64_t kNoLabel = -1;
 
-/// The labels are on the host anyway, so it places them, and the device lists the picks. Nothing is read back.
+/// The labels are on the host anyway, so the host finds their slots, and the device lists the picks. Nothing is read
+/// back from the device.
 class ClassSampler {
  public:
   ClassSampler(const HeadShape& shape, const Device& device, uint64_t seed);
 
   void sample(int64_t step, std::span<const int64_t> labels);
 
-  /// int32: for each slot, its row among this rank's centres, or -1 after the last one in use.
+  /// [most_slots] int32: for each slot, its row among this rank's centres, or -1 after the last one in use.
   Buffer rows() const { return rows_; }
   int64_t slots_used() const { return slots_used_; }
   /// Of all ranks together.
   int64_t classes_sampled() const { return classes_sampled_; }
-  /// int32: for each sample, as kernels::Samples::targets.
+  /// [rows] int32: as kernels::Samples::targets.
   Buffer target_slots() const { return part(lists_, 0); }
-  /// int32: for each sample, its class's row, or -1.
+  /// [rows] int32: for each sample, its class's row, or -1.
   Buffer target_rows() const { return part(lists_, 1); }
 
  private:
@@ -37,10 +39,10 @@ class ClassSampler {
 
   HeadShape shape_;
   uint64_t seed_;
-  Array rows_;
-  Array lists_;  ///< target slots, target rows and extra rows, which go up in one copy
-  Array staged_;
-  std::vector<int64_t> unpicked_;
+  Array rows_;    ///< [most_slots] int32
+  Array lists_;   ///< [3 x rows] int32: target slots, target rows and added rows, which go up in one copy
+  Array staged_;  ///< the same, on the host
+  std::vector<int64_t> unpicked_;  ///< the batch's classes that no rank picked
   int64_t slots_used_ = 0;
   int64_t classes_sampled_ = 0;
 };

@@ -1,4 +1,5 @@
-// The order of a step's work on each rank. Both groups' orders come from here, so they cannot disagree.
+// The messages between the backbone's ranks and a head on its own ranks. Both sides take them from here, so they cannot
+// disagree.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 
 namespace throng {
 
-/// One backbone rank's rows of a round, on their way between the two groups.
+/// One backbone rank's rows of a round.
 struct Message {
   enum class Content { kEmbeddings, kGradient };
   Content content;
@@ -19,22 +20,26 @@ struct Message {
   bool operator==(const Message&) const = default;
 };
 
-struct Task {
-  enum class Kind {
-    kForward,   ///< `index` counts this rank's micro-batches
-    kBackward,  ///< likewise
-    kHead,      ///< `index` is a round
-    kStart,     ///< starts `messages` as one group; `index` counts this rank's groups
-    kWait,      ///< for the group `index`
-  };
-  Kind kind;
-  int64_t index;
+/// A wave of n rounds has n + 1 hand-overs, numbered from wave.begin to wave.end. Hand-over k carries the embeddings of
+/// round k and the gradient of round k - 1; this returns those that `rank` sends or receives. Each side starts them as
+/// one group. NCCL buffers no send and runs groups one after another, so in two groups each side could wait for the
+/// other for ever.
+inline std::vector<Message> hand_over(const Layout& layout, int rank, Range wave, int64_t round) {
   std::vector<Message> messages;
-  /// On a backward: nothing else communicates in this step, so the gradients may start their all-reduce.
-  bool is_last = false;
-};
-
-/// It completes even if no send is buffered and a rank's groups run strictly one after another, as with NCCL.
-std::vector<Task> step_schedule(const Layout& layout, int rank);
+  const auto add = [&](const Message& message) {
+    if (message.from == rank || message.to == rank) messages.push_back(message);
+  };
+  const Range backbones = layout.has_backbone(rank) ? Range{rank, rank + 1} : Range{0, layout.backbone_ranks()};
+  for (auto backbone = static_cast<int>(backbones.begin); backbone < backbones.end; ++backbone) {
+    const Range rounds = wave.intersect({0, layout.micro_batches(backbone).size()});
+    for (int head = layout.first_head_rank(); rounds.contains(round) && head < layout.ranks(); ++head) {
+      add({Message::Content::kEmbeddings, round, backbone, head});
+    }
+    // Every head rank has the whole gradient, so they take turns to send it.
+    const int sender = layout.first_head_rank() + backbone % layout.head_ranks();
+    if (rounds.contains(round - 1)) add({Message::Content::kGradient, round - 1, sender, backbone});
+  }
+  return messages;
+}
 
 }  // namespace throng

@@ -105,7 +105,7 @@ void read_centres(const CheckpointReader& reader, int64_t columns, const RowVisi
   const std::vector<double> table = read_small(reader, kIdleTable);
   const std::vector<int64_t> shape = reader.shape(kCentres);
   const int64_t width = shape.at(1);
-  require(columns <= width, "the stored centres have the columns asked for");
+  require(columns <= width, "the stored centres must have the columns asked for");
   std::map<std::string, uint64_t> sums;
   const auto read = [&](const char* name, Range rows, Buffer to) {
     sums[name] +=

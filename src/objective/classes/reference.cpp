@@ -155,7 +155,8 @@ double head_error_against_reference(const Deck& deck, const HeadTrial& trial, co
   const int64_t batch = deck.train.batch;
   const HeadShape shape(deck,
                         {trial.classes, ranks.rank(), ranks.size(), batch / trial.rounds, trial.rounds, device.space});
-  ShardedHead head(deck, shape, device, ranks);
+  StepInputs inputs(device);
+  ShardedHead head(deck, shape, device, ranks, inputs);
   Vector centres = all_centres(head, device, ranks);
   DenseOptimizer optimizer(deck.optimizer, centres.size());
   const Array gradient(device, DType::kFloat32, batch, shape.dimensions);
@@ -175,7 +176,9 @@ double head_error_against_reference(const Deck& deck, const HeadTrial& trial, co
     const ReferenceResult wanted =
         reference_head(settings, Vector(values.begin(), values.end()), labels, centres, shape.width, sampled);
 
-    head.begin_step(step, labels);
+    const double lr = trial.lr * (1 + 0.5 * std::sin(static_cast<double>(step)));
+    inputs.set({.step = step, .lr = lr});
+    head.begin_step(labels);
     for (int64_t round = 0; round < trial.rounds; ++round) {
       const Range rows = Partition(batch, trial.rounds)[round];
       head.score(round, embeddings.slice(rows), gradient.slice(rows));
@@ -185,8 +188,7 @@ double head_error_against_reference(const Deck& deck, const HeadTrial& trial, co
     error = std::max({error, relative_error({head.report().loss}, {wanted.loss}),
                       relative_error(to_vector<double>(gradient), wanted.embedding_gradient)});
 
-    const double lr = trial.lr * (1 + 0.5 * std::sin(static_cast<double>(step)));
-    head.update(lr);
+    head.update();
     optimizer.step(centres, wanted.centre_gradient, lr, [&](size_t i) {
       return deck.head.update == HeadUpdate::kExact ||
              std::ranges::binary_search(sampled, static_cast<int64_t>(i) / shape.width);

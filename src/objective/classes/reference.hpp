@@ -12,8 +12,8 @@ namespace throng {
 
 struct ReferenceResult {
   double loss = 0;
-  std::vector<double> embedding_gradient;
-  std::vector<double> centre_gradient;
+  std::vector<double> embedding_gradient;  ///< [batch, dimensions]
+  std::vector<double> centre_gradient;     ///< [classes, width]
 };
 
 /// The mean loss over the classes `sampled`, and its gradients. `centres` has every class, in rows of `width`;

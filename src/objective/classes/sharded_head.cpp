@@ -28,11 +28,13 @@ Range block(int64_t index, int64_t size) { return Range{0, size}.shifted(index *
 
 }  // namespace
 
-ShardedHead::ShardedHead(const Deck& deck, const HeadShape& shape, const Device& device, Collectives& ranks)
+ShardedHead::ShardedHead(const Deck& deck, const HeadShape& shape, const Device& device, Collectives& ranks,
+                         const StepInputs& inputs)
     : settings_(deck.head),
       shape_(shape),
       device_(device),
       ranks_(ranks),
+      inputs_(inputs),
       store_(deck, shape, device),
       sampler_(shape, device, deck.seed),
       norms_{deck.head.norm_mean, deck.head.norm_std},
@@ -40,13 +42,13 @@ ShardedHead::ShardedHead(const Deck& deck, const HeadShape& shape, const Device&
       centres_(device, shape.compute, shape.tiles_held() * shape.tile, shape.width),
       exponentials_(device, shape.compute, shape.tiles_held() * shape.rows(), shape.tile),
       maxima_(device, kFloat, shape.tiles_held() * shape.rows()),
-      compact_units_(device, shape.compute, shape.rows(), shape.width),
+      narrow_embeddings_(device, shape.compute, shape.rows(), shape.width),
       partials_(device, kFloat, shape.rows(), kernels::kPartialColumns),
       totals_(device, kFloat, shape.rows(), kernels::kTotalColumns),
       staged_totals_(Array::staging(device, kFloat, shape.rows(), kernels::kTotalColumns)),
-      units_(device, kFloat, shape.round_rows, shape.width),
+      unit_embeddings_(device, kFloat, shape.round_rows, shape.width),
       target_centres_(device, kFloat, shape.round_rows, shape.width),
-      weighted_(device, kFloat, shape.round_rows, shape.width),
+      weighted_centres_(device, kFloat, shape.round_rows, shape.width),
       largest_logits_(device, kFloat, shape.round_rows),
       softmax_sums_(device, kFloat, shape.round_rows, kernels::kSummedColumns),
       cosines_(device, shape.product, shape.product == shape.compute ? 0 : shape.product_rows(), shape.tile),
@@ -54,9 +56,9 @@ ShardedHead::ShardedHead(const Deck& deck, const HeadShape& shape, const Device&
       centre_gradient_(device, shape.product, shape.tile, shape.width),
       ones_(device, shape.compute, 1, shape.tile),
       centre_sum_(device, kFloat, 1, shape.width) {
-  require(ranks.rank() == shape.rank && ranks.size() == shape.ranks, "the head's shape is this rank's");
+  require(ranks.rank() == shape.rank && ranks.size() == shape.ranks, "the head's shape must be this rank's");
   fill(ones_, 1);
-  filled_rows_.reserve(shape.rows());
+  sample_rows_.reserve(shape.rows());
 }
 
 ShardedHead::Tile ShardedHead::tile(int64_t index, Range rows) const {
@@ -75,19 +77,17 @@ kernels::Samples ShardedHead::samples(Range rows) const {
   return {sampler_.target_slots().slice(rows),
           partials_.slice(rows),
           totals_.slice(rows),
-          units_,
+          unit_embeddings_,
           target_centres_,
-          weighted_};
+          weighted_centres_};
 }
 
-void ShardedHead::begin_step(int64_t step, std::span<const int64_t> labels, double loss_scale) {
-  step_ = step;
-  loss_scale_ = loss_scale;
-  filled_rows_.clear();
+void ShardedHead::begin_step(std::span<const int64_t> labels) {
+  sample_rows_.clear();
   for (int64_t row = 0; row < std::ssize(labels); ++row) {
-    if (labels[row] != kNoLabel) filled_rows_.push_back(row);
+    if (labels[row] != kNoLabel) sample_rows_.push_back(row);
   }
-  sampler_.sample(step, labels);
+  sampler_.sample(inputs_.on_host().step, labels);
   const bool is_lopsided = sampler_.slots_used() > shape_.slots();
   tiles_ = is_lopsided ? ceil_div(sampler_.slots_used(), shape_.tile) : shape_.tiles;
   keeps_tiles_ = shape_.keeps_tiles && !is_lopsided;
@@ -113,7 +113,7 @@ void ShardedHead::gather_unless_kept(const Tile& tile) {
 }
 
 void ShardedHead::exponentiate(const Tile& tile, Range rows) {
-  multiply_for_training(compact_units_.slice(rows), transposed(tile.centres), tile.cosines);
+  multiply_for_training(narrow_embeddings_.slice(rows), transposed(tile.centres), tile.cosines);
   kernels::exponentiate_tile(softmax_, samples(rows), tile.slots, tile.cosines, tile.exponentials, tile.maxima);
 }
 
@@ -121,42 +121,42 @@ void ShardedHead::score(int64_t round, Buffer embeddings, Buffer gradient) {
   const Range rows = block(round, shape_.round_rows);
   const kernels::Samples these = samples(rows);
   kernels::gather_centres(store_.centres(), sampler_.target_rows().slice(rows), target_centres_);
-  kernels::begin_softmax(softmax_, these, embeddings, centre_sum_, compact_units_.slice(rows));
+  kernels::begin_softmax(softmax_, these, embeddings, centre_sum_, narrow_embeddings_.slice(rows));
   for (int64_t index = 0; index < tiles_; ++index) {
     const Tile part = tile(index, rows);
     gather_unless_kept(part);
     exponentiate(part, rows);
     multiply_for_training(part.exponentials, part.centres, embedding_product_);
-    kernels::accumulate(these.partials, embedding_product_, weighted_);
+    kernels::accumulate(these.partials, embedding_product_, weighted_centres_);
     beat();
   }
-  kernels::offer_largest_logits(these, largest_logits_);
+  kernels::local_largest_logits(these, largest_logits_);
   ranks_.wait(ranks_.all_reduce(largest_logits_, Reduction::kMax));
-  kernels::offer_sums(these, largest_logits_, softmax_sums_);
+  kernels::local_sums(these, largest_logits_, softmax_sums_);
   ranks_.wait(ranks_.all_reduce(softmax_sums_, Reduction::kSum));
-  const double factor = loss_scale_ / static_cast<double>(filled_rows_.size());
-  kernels::finish_softmax(softmax_, these, largest_logits_, softmax_sums_, centre_sum_, static_cast<float>(factor),
-                          gradient);
+  kernels::finish_softmax(softmax_, these, largest_logits_, softmax_sums_, centre_sum_, inputs_.on_device(),
+                          std::ssize(sample_rows_), gradient);
   if (round + 1 == shape_.rounds) queue_copy(totals_, staged_totals_);
 }
 
 HeadReport ShardedHead::report() const {
   HeadReport sums;
-  for (const int64_t row : filled_rows_) {
+  for (const int64_t row : sample_rows_) {
     const float* totals = staged_totals_.as<float>() + row * kernels::kTotalColumns;
     sums.loss += totals[kernels::kLoss];
     sums.embedding_norm += totals[kernels::kEmbeddingNorm];
     sums.target_cosine += totals[kernels::kCosine];
   }
-  const auto count = static_cast<double>(filled_rows_.size());
+  const auto count = static_cast<double>(sample_rows_.size());
   return {sums.loss / count, sums.embedding_norm / count, sums.target_cosine / count};
 }
 
-void ShardedHead::update(double lr) {
-  // One class's chance among millions is below fp16's range. Only an fp32 product has room for the boosted sums.
+void ShardedHead::update() {
+  // One class's probability among millions is below fp16's range, so the tile is scaled up for the product. That needs
+  // a product in fp32, or its sums would overflow.
   const float boost = shape_.compute == DType::kFloat16 && shape_.product == kFloat ? 512 : 1;
-  kernels::CentreUpdate step = store_.begin_update(step_, lr);
-  step.gradient_factor = softmax_.scale / (boost * static_cast<float>(filled_rows_.size()));
+  kernels::CentreUpdate step = store_.begin_update(inputs_);
+  step.gradient_factor = softmax_.scale / (boost * static_cast<float>(sample_rows_.size()));
   const Range rows{0, shape_.rows()};
   for (int64_t index = 0; index < tiles_; ++index) {
     const Tile part = tile(index, rows);
@@ -165,11 +165,11 @@ void ShardedHead::update(double lr) {
       for (const Range some : chunks(rows, shape_.product_rows())) exponentiate(tile(index, some), some);
     }
     kernels::weigh_tile(softmax_, samples(rows), part.slots, part.maxima, boost, part.exponentials);
-    multiply_for_training(transposed(part.exponentials), compact_units_, centre_gradient_);
+    multiply_for_training(transposed(part.exponentials), narrow_embeddings_, centre_gradient_);
     kernels::update_centres(store_.centres(), part.rows, centre_gradient_, step);
     beat();
   }
-  store_.end_update(step_, lr);
+  store_.end_update(inputs_.on_host());
   if (settings_.margin == Margin::kAdaFace) update_norm_statistics();
 }
 
@@ -177,11 +177,11 @@ void ShardedHead::update_norm_statistics() {
   const auto norm = [&](int64_t row) -> double {
     return kernels::clipped_norm(staged_totals_.as<float>()[row * kernels::kTotalColumns + kernels::kEmbeddingNorm]);
   };
-  const auto count = static_cast<double>(filled_rows_.size());
+  const auto count = static_cast<double>(sample_rows_.size());
   double mean = 0;
   double squares = 0;
-  for (const int64_t row : filled_rows_) mean += norm(row) / count;
-  for (const int64_t row : filled_rows_) squares += (norm(row) - mean) * (norm(row) - mean);
+  for (const int64_t row : sample_rows_) mean += norm(row) / count;
+  for (const int64_t row : sample_rows_) squares += (norm(row) - mean) * (norm(row) - mean);
   norms_.mean += settings_.alpha * (mean - norms_.mean);
   norms_.std += settings_.alpha * (std::sqrt(squares / (count - 1)) - norms_.std);
 }
@@ -199,14 +199,14 @@ std::vector<float> ShardedHead::count_better_classes(Buffer embeddings, std::spa
   kernels::Samples these = samples(rows);
   these.targets = targets;
   kernels::gather_centres(store_.centres(), targets, target_centres_.first(rows.size()));
-  kernels::begin_softmax(softmax_, these, raw, centre_sum_, compact_units_.slice(rows));
+  kernels::begin_softmax(softmax_, these, raw, centre_sum_, narrow_embeddings_.slice(rows));
   ranks_.wait(ranks_.all_reduce(these.partials, Reduction::kSum));  // only a class's owner has its cosine
   if (shape_.tiles > 0) {
     const Tile part = tile(0, rows);
     for (const Range classes : chunks({0, shape_.mine.size()}, shape_.tile)) {
       kernels::list_rows(classes, part.rows);
       kernels::gather_centres(store_.centres(), part.rows, part.centres);
-      multiply_for_training(compact_units_.slice(rows), transposed(part.centres), part.cosines);
+      multiply_for_training(narrow_embeddings_.slice(rows), transposed(part.centres), part.cosines);
       kernels::count_better(targets, these.partials, classes, part.cosines, counts);
       beat();
     }

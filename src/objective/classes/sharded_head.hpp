@@ -29,20 +29,21 @@ struct NormStatistics {
 };
 
 /// A step is begin_step(), score() for each round in order, a synchronisation of the device, report(), and update()
-/// unless the step is skipped. None of them allocates or waits for the device.
+/// unless the step is skipped. None of them allocates on the device or waits for it.
 class ShardedHead {
  public:
-  ShardedHead(const Deck& deck, const HeadShape& shape, const Device& device, Collectives& ranks);
+  ShardedHead(const Deck& deck, const HeadShape& shape, const Device& device, Collectives& ranks,
+              const StepInputs& inputs);
 
   /// `labels` has one entry for each of shape().rows(), which may be kNoLabel. A lopsided batch, one that brings this
   /// rank more classes than shape().tiles hold, gets more tiles in the same memory: this rank then passes them all
   /// through the first tile's buffers and forms them again for the update, as head.recompute does.
-  void begin_step(int64_t step, std::span<const int64_t> labels, double loss_scale = 1);
+  void begin_step(std::span<const int64_t> labels);
   /// Collective. Every rank passes the round's raw embeddings, and gets its share of the gradient of the batch's mean
-  /// loss: the shares are to be summed. Both are fp32.
+  /// loss: the shares are to be summed. Both are [round_rows, dimensions] fp32.
   void score(int64_t round, Buffer embeddings, Buffer gradient);
   HeadReport report() const;
-  void update(double lr);
+  void update();
 
   /// Between steps, and collective: for each of up to a round's rows, how many of all classes score at least as high as
   /// the label's, without a margin. The arguments are on the host.
@@ -57,12 +58,12 @@ class ShardedHead {
  private:
   /// One tile of the sampled classes, for some rows of the batch.
   struct Tile {
-    Range slots;  ///< those that hold a class
-    Buffer rows;
-    Buffer centres;
-    Buffer cosines;
-    Buffer exponentials;
-    Buffer maxima;
+    Range slots;          ///< those of its slots that hold a class
+    Buffer rows;          ///< [tile] int32: each slot's row among this rank's centres
+    Buffer centres;       ///< [tile, width]; this and the rest are parts of the arrays of the same names below
+    Buffer cosines;       ///< [samples, tile]
+    Buffer exponentials;  ///< [samples, tile]
+    Buffer maxima;        ///< [samples]
   };
 
   Tile tile(int64_t index, Range rows) const;
@@ -76,31 +77,30 @@ class ShardedHead {
   HeadShape shape_;
   Device device_;
   Collectives& ranks_;
+  const StepInputs& inputs_;
   CentreStore store_;
   ClassSampler sampler_;
   NormStatistics norms_;
   kernels::Softmax softmax_;
-  int64_t step_ = 0;
-  double loss_scale_ = 1;
-  int64_t tiles_ = 0;         ///< of this step
-  bool keeps_tiles_ = false;  ///< in this step
-  std::vector<int64_t> filled_rows_;
+  int64_t tiles_ = 0;                 ///< of this step
+  bool keeps_tiles_ = false;          ///< in this step
+  std::vector<int64_t> sample_rows_;  ///< the rows of this step that hold a sample
 
   // The sizes are HeadShape's. "Compute" and "product" are its types of those names, and "held" is tiles_held().
-  // Held from the first pass to the second:
-  Array centres_;        ///< [held x tile, width] compute: the sampled centres, at unit length
-  Array exponentials_;   ///< [held x rows, tile] compute: exp(logit - running maximum)
-  Array maxima_;         ///< [held x rows] fp32: the running maximum that each tile was formed against
-  Array compact_units_;  ///< [rows, width] compute: the embeddings at unit length
-  Array partials_;       ///< [rows, kPartialColumns] fp32
-  Array totals_;         ///< [rows, kTotalColumns] fp32
-  Array staged_totals_;  ///< the same, on the host
+  // Held from score() to update():
+  Array centres_;            ///< [held x tile, width] compute: the sampled centres, at unit length
+  Array exponentials_;       ///< [held x rows, tile] compute: exp(logit - running maximum)
+  Array maxima_;             ///< [held x rows] fp32: the running maximum that each tile was formed against
+  Array narrow_embeddings_;  ///< [rows, width] compute: the embeddings at unit length
+  Array partials_;           ///< [rows, kPartialColumns] fp32: what this rank knows of each sample
+  Array totals_;             ///< [rows, kTotalColumns] fp32: what all ranks together know of it
+  Array staged_totals_;      ///< the same, on the host
   // Used within one round:
-  Array units_;           ///< [round_rows, width] fp32: the embeddings at unit length
-  Array target_centres_;  ///< [round_rows, width] fp32: each sample's own centre, if this rank has it
-  Array weighted_;        ///< [round_rows, width] fp32: the sum of exponential x centre
-  Array largest_logits_;  ///< [round_rows] fp32
-  Array softmax_sums_;    ///< [round_rows, kSummedColumns] fp32
+  Array unit_embeddings_;   ///< [round_rows, width] fp32: the embeddings at unit length
+  Array target_centres_;    ///< [round_rows, width] fp32: each sample's own centre, if this rank has it
+  Array weighted_centres_;  ///< [round_rows, width] fp32: the sum of exponential x centre
+  Array largest_logits_;    ///< [round_rows] fp32
+  Array softmax_sums_;      ///< [round_rows, kSummedColumns] fp32
   // Used within one tile:
   Array cosines_;            ///< [product_rows, tile] product; empty where exponentials_ serves
   Array embedding_product_;  ///< [round_rows, width] product

@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "run/logs/metrics_log.hpp"
+#include "weights/model_file.hpp"
 
 namespace throng {
 namespace {
@@ -43,10 +44,6 @@ std::vector<int64_t> agreed_steps(const Path& folder, const Communicator& world)
   steps.resize(world.all_reduce<int64_t>(std::ssize(steps), Reduction::kMax));
   world.broadcast(host_buffer(steps));
   return steps;
-}
-
-Deck stored_deck(const CheckpointReader& checkpoint) {
-  return parse_deck(checkpoint.header().at("deck"), "the deck in " + checkpoint.path().string());
 }
 
 }  // namespace

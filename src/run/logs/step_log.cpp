@@ -12,20 +12,19 @@ void StepLog::record(int64_t step, double lr, const StepStatus& status, const St
   if (!metrics_) return;
   since_line_.add(times);
   const double images_per_s = static_cast<double>(since_line_.steps * deck_.train.batch) / since_line_.seconds;
-  progress_.update(
-      step, fmt::format("loss {:.3f}, {:.0f} images/s ({})", status.head.loss, images_per_s, since_line_.shares()));
+  progress_.update(step,
+                   fmt::format("loss {:.3f}, {:.0f} images/s ({})", status.loss, images_per_s, since_line_.shares()));
   if (step % deck_.log.every_steps != 0 && !ends && extra.empty() && !status.skipped) return;
 
   nlohmann::json line{{"step", step},
                       {"epoch", static_cast<double>(step) / static_cast<double>(steps_per_epoch_)},
-                      {"loss", status.head.loss},
+                      {"loss", status.loss},
                       {"lr", lr},
                       {"gradient_norm", status.gradient_norm},
-                      {"embedding_norm", status.head.embedding_norm},
-                      {"target_cosine", status.head.target_cosine},
                       {"skipped", status.skipped},
                       {"images_per_s", images_per_s},
                       {"seconds", since_line_.per_step()}};
+  line.update(status.metrics);
   if (deck_.train.precision == Precision::kFloat16) line["loss_scale"] = status.loss_scale;
   if (!extra.empty()) line.update(extra);
   metrics_->append(line);

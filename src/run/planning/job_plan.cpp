@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <tuple>
 
 #include "core/error.hpp"
@@ -15,8 +17,7 @@
 #include "io/checkpoint_file.hpp"
 #include "plan/advice.hpp"
 #include "run/validation/validation_memory.hpp"
-#include "tower/native/cost.hpp"
-#include "tower/stored_tower.hpp"
+#include "train/replica.hpp"
 
 namespace throng {
 namespace {
@@ -41,33 +42,27 @@ int64_t sent_image_bytes(const DatasetInfo& dataset) {
 
 }  // namespace
 
-Job describe_job(const Deck& deck, const std::optional<DatasetInfo>& dataset, std::vector<int64_t> nodes, Space space,
-                 const Communicator& ranks) {
-  // Advice tries hundreds of jobs, which differ for the backbone in these two settings alone.
-  const auto known = std::make_shared<std::map<std::pair<int64_t, bool>, BackboneCost>>();
-  const int64_t stored = stored_backbone_bytes(describe_network(deck.backbone, deck.data.size), deck.optimizer.kind);
-  const auto costs = [dataset, space, known, stored, validation = ValidationMemory(deck, ranks)](const Deck& planned,
-                                                                                                 const Layout& layout) {
+Job describe_job(const Deck& deck, const ModelSpec& model, const std::optional<DatasetInfo>& dataset,
+                 std::vector<int64_t> nodes, Space space, const Communicator& ranks) {
+  // Advice tries hundreds of jobs, in which the replica depends on the micro-batch and on recomputation alone.
+  const auto known = std::make_shared<std::map<std::pair<int64_t, bool>, BackboneCosts>>();
+  const auto backbone_costs = [model, dataset, space, known, validation = ValidationMemory(deck, ranks)](
+                                  const Deck& planned, const Layout& layout) {
     Deck as_run = planned;
     as_run.train.micro_batch = layout.micro_batch();
-    BackboneCost& backbone = (*known)[{layout.micro_batch(), planned.backbone.recompute}];
-    if (backbone.parameters == 0) backbone = backbone_cost(as_run, space);
+    const std::pair settings(layout.micro_batch(), planned.backbone.recompute);
+    if (!known->contains(settings)) known->emplace(settings, replica_costs(as_run, *model.tower, space));
+    BackboneCosts costs = known->at(settings);
     const int64_t images = layout.most_micro_batches() * layout.micro_batch();
-    return LayerCosts{
-        .parameters = backbone.parameters,
-        .backbone_bytes = backbone.state_bytes,
-        .activation_bytes = backbone.activation_bytes,
-        .workspace_bytes = backbone.workspace_bytes,
-        .flops_per_image = backbone.flops_per_image,
-        .summed_bytes = backbone.summed_bytes,
-        .sent_image_bytes = dataset ? sent_image_bytes(*dataset) : 0,
-        .loader_bytes = loader_bytes(planned, layout.backbone_ranks(), images, dataset ? &*dataset : nullptr),
-        .validation_bytes = validation.bytes(layout.backbone_ranks(), layout.micro_batch(), space),
-        .checkpoint_slab_bytes = kCheckpointSlabBytes,
-        .checkpoint_read_bytes = kReadSlabBytes,
-        .stored_backbone_bytes = stored};
+    costs.sent_image_bytes = dataset ? sent_image_bytes(*dataset) : 0;
+    costs.loader_bytes = loader_bytes(planned, layout.backbone_ranks(), images, dataset ? &*dataset : nullptr);
+    costs.validation_bytes = validation.bytes(layout.backbone_ranks(), layout.micro_batch(), space);
+    costs.checkpoint_slab_bytes = kCheckpointSlabBytes;
+    costs.checkpoint_read_bytes = kReadSlabBytes;
+    return costs;
   };
-  return {deck, dataset ? dataset->classes : deck.data.classes, std::move(nodes), space, costs};
+  return {deck,           dataset ? dataset->classes : deck.data.classes,        std::move(nodes), space,
+          backbone_costs, std::bind_front(&ObjectiveSpec::cost, model.objective)};
 }
 
 void warn_of_other_counts(const Deck& deck, const DatasetInfo& dataset) {

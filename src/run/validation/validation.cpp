@@ -46,12 +46,12 @@ void Validation::open_pair_sets() {
   const ValidationSettings& settings = deck_.validation;
   std::exception_ptr fault;
   try {
-    for (size_t i = 0; trainer_.replica() != nullptr && i < settings.pairs.size(); ++i) {
+    for (size_t i = 0; trainer_.tower() != nullptr && i < settings.pairs.size(); ++i) {
       pair_sets_.emplace_back(settings.pairs[i], images_of_list(settings.images, i), "validation.images",
                               trainer_.group());
     }
   } catch (const AgreedError&) {
-    fault = std::current_exception();  // the head's own ranks have yet to hear of it
+    fault = std::current_exception();  // only the backbone's ranks have agreed on it
   }
   world_.agree([&] {
     if (fault) std::rethrow_exception(fault);
@@ -63,7 +63,10 @@ Validation::ClassificationSet Validation::open_classification_set(const std::str
                                                                   const DatasetInfo& training_set) const {
   ClassificationSet set{open_whole_dataset(folder, world_, io_)};
   world_.agree([&] {
-    // The training set may have millions of classes, so its names pass by a table of this set's.
+    if (trainer_.model().objective->class_vectors == ClassVectors::kNone) {
+      deck_.refuse("validation.classification", "needs an objective that learns classes. Use validation.retrieval.");
+    }
+    // The training set may have millions of classes, so only this set's names go into a hash table.
     const StringTable names = read_class_names(set.dataset.folder);
     std::unordered_map<std::string_view, int64_t> trained;
     for (int64_t label = 0; label < names.size(); ++label) trained.emplace(names[label], -1);
@@ -85,8 +88,8 @@ Validation::ClassificationSet Validation::open_classification_set(const std::str
 }
 
 std::optional<ImageEmbedder> Validation::embedder(bool flip) const {
-  if (trainer_.replica() == nullptr) return std::nullopt;
-  return ImageEmbedder(*trainer_.replica(), {deck_.train.micro_batch, flip, deck_.data.centre_crop}, device_);
+  if (trainer_.tower() == nullptr) return std::nullopt;
+  return ImageEmbedder(*trainer_.tower(), {deck_.train.micro_batch, flip, deck_.data.centre_crop}, device_);
 }
 
 nlohmann::json Validation::search(const DatasetInfo& dataset) const {
@@ -116,7 +119,7 @@ nlohmann::json Validation::classify(const ClassificationSet& set) const {
   std::optional<EvaluationReader> reader;
   if (images) reader.emplace(set.dataset, trainer_.group(), io_, device_, images->framing(), images->batch());
   const int64_t dimensions = deck_.backbone.embedding;
-  std::array<int64_t, 2> right{};
+  std::array<int64_t, 2> right{};  // at top-1 and top-5
   Progress progress("Classifying", set.dataset.images);
   for (int64_t done = 0; done < set.dataset.images; progress.update(done)) {
     std::vector<float> values;
@@ -129,15 +132,11 @@ nlohmann::json Validation::classify(const ClassificationSet& set) const {
     }
     values = gather_rows(world_, values, dimensions);
     labels = gather_rows(world_, labels);
-    require(!labels.empty(), "the reader gives every image");
+    require(!labels.empty(), "the reader must give every image");
     done += std::ssize(labels);
-    if (trainer_.head() == nullptr) continue;
-    for (const Range rows : chunks({0, std::ssize(labels)}, trainer_.head()->shape().round_rows)) {
-      for (const float better : trainer_.head()->count_better_classes(
-               host_buffer(values, dimensions).slice(rows), std::span(labels).subspan(rows.begin, rows.size()))) {
-        right[0] += better < 1 ? 1 : 0;
-        right[1] += better < 5 ? 1 : 0;
-      }
+    for (const float better : trainer_.objective().count_better_classes(host_buffer(values, dimensions), labels)) {
+      right[0] += better < 1 ? 1 : 0;
+      right[1] += better < 5 ? 1 : 0;
     }
   }
   world_.all_reduce(host_buffer(std::span<int64_t>(right)),
@@ -169,7 +168,7 @@ ValidationScores Validation::score() {
     add("accuracy", set.score(images));
   }
   for (const DatasetInfo& set : retrieval_sets_) {
-    if (trainer_.replica() != nullptr) add("R@1", search(set));
+    if (trainer_.tower() != nullptr) add("R@1", search(set));
   }
   for (const ClassificationSet& set : classification_sets_) add("top-1", classify(set));
   world_.barrier();  // the head's own ranks wait here, where the watchdog is patient

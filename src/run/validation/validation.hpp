@@ -30,7 +30,7 @@ class Validation {
  private:
   struct ClassificationSet {
     DatasetInfo dataset;
-    std::vector<int64_t> trained_labels;  ///< for each of its own
+    std::vector<int64_t> trained_labels;  ///< [its classes]: each one's label in the training set
   };
 
   void open_pair_sets();

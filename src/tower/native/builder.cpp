@@ -47,6 +47,7 @@ int NetworkBuilder::append(const Layer& layer) {
 }
 
 int NetworkBuilder::declare(Entry entry) {
+  entry.order_of_use = std::ssize(network_.entries);
   network_.entries.push_back(std::move(entry));
   sections_.push_back(section_);
   return static_cast<int>(sections_.size()) - 1;

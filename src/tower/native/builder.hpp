@@ -57,8 +57,9 @@ class NetworkBuilder {
   int dropout(int x, double rate);
   int drop_path(int x, double rate);
 
-  /// Mark the layer `x`, and return it. Layers after one in fp32 are so too, up to the next LayerNorm.
+  /// Keeps the output of layer `x` in fp32, and those of the layers after it up to the next LayerNorm. Returns `x`.
   int in_fp32(int x);
+  /// Marks `x` as an output that is kept when activations are recomputed. Returns `x`.
   int end_block(int x);
 
   /// The state dict lists entries by section, and within one as they were made.
@@ -80,7 +81,7 @@ class NetworkBuilder {
   WeightRule convolutions_;
   WeightRule linears_;
   int64_t section_ = 0;
-  std::vector<int64_t> sections_;  ///< each entry's
+  std::vector<int64_t> sections_;  ///< [entries]: the section of each
 };
 
 }  // namespace throng

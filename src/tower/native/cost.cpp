@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <memory>
 
-#include "config/deck.hpp"
 #include "device/cpu/arena.hpp"
 #include "kernels/network/winograd.hpp"
-#include "tower/optimiser.hpp"
 
 namespace throng {
 namespace {
@@ -149,32 +147,14 @@ class MemorySimulation {
   double flops_ = 0;
 };
 
-int64_t state_bytes(const Deck& deck, const Network& network, const Method& method) {
-  const FlatLayout layout(network);
-  int64_t each = 4 * (2 + std::ssize(moment_names(deck.optimizer.kind)));
-  if (method.products != DType::kFloat32) each += size_of(method.products);
-  if (deck.train.bf16_gradients) each += size_of(DType::kBFloat16);
-  return (layout.parameter_rows * each + layout.statistic_rows * 2 * 4) * FlatLayout::kColumns;
-}
-
-int64_t summed_bytes(const Deck& deck, const Network& network) {
-  const FlatLayout layout(network);
-  return (layout.parameter_rows * (deck.train.bf16_gradients ? 2 : 4) + layout.statistic_rows * 4) *
-         FlatLayout::kColumns;
-}
-
 }  // namespace
 
-BackboneCost backbone_cost(const Deck& deck, Space space) {
-  const Network network = describe_network(deck.backbone, deck.data.size);
-  const Method method = choose_method(deck.backbone, deck.train.precision, space);
-  const MemorySimulation simulation(network, method, deck.train.micro_batch);
-  return {.parameters = network.parameters(),
-          .state_bytes = state_bytes(deck, network, method),
+TowerCost network_cost(const Network& network, const Method& method, int64_t micro_batch) {
+  const MemorySimulation simulation(network, method, micro_batch);
+  return {.product_type = method.products,
           .activation_bytes = simulation.held_bytes(),
           .workspace_bytes = simulation.peak_bytes() - simulation.held_bytes(),
-          .summed_bytes = summed_bytes(deck, network),
-          .flops_per_image = simulation.flops_per_image()};
+          .flops_per_sample = simulation.flops_per_image()};
 }
 
 }  // namespace throng

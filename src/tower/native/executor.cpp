@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "comm/collectives.hpp"
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "device/cpu/arena.hpp"
@@ -45,8 +46,9 @@ void execute(const CompiledNetwork& compiled, Pass& pass, const Instruction& ins
 void run_forward(const CompiledNetwork& compiled, Pass& pass, const Buffer& images, const Buffer& embeddings) {
   const Network& network = compiled.network;
   const int64_t side = network.input_size;
-  require(images.columns == side * side * 3, "images have the network's size");
-  require(embeddings.rows == images.rows && embeddings.columns == network.dimensions(), "each image has an embedding");
+  require(images.columns == side * side * 3, "images must have the network's size");
+  require(embeddings.rows == images.rows && embeddings.columns == network.dimensions(),
+          "each image must have an embedding");
   const size_t nodes = compiled.program.nodes.size();
   pass.outputs.resize(nodes);
   pass.gradients.resize(nodes);
@@ -60,52 +62,64 @@ void run_forward(const CompiledNetwork& compiled, Pass& pass, const Buffer& imag
   as_tensor(embeddings).copy_(as_rows(pass.outputs.back()));
 }
 
-}  // namespace
+class Executor final : public Tower {
+ public:
+  Executor(const NativeSpec& spec, const Method& method, const Device& device, const ExecutorOptions& options)
+      : Tower(spec, method.products, device,
+              options.batch > 0 ? Parameters::Use::kTraining : Parameters::Use::kEvaluation),
+        network_(spec.network),
+        options_(options),
+        compiled_{network_,
+                  parameters,
+                  method,
+                  compile(network_, method),
+                  options.norm_ranks,
+                  Array(device, DType::kFloat32, kernels::norm_scratch_size(widest_norm(network_), device.space)),
+                  Array(device, DType::kFloat64, 2, widest_norm(network_))} {}
 
-struct Executor::State {
-  CompiledNetwork compiled;
-  std::map<int64_t, Pass> waiting;  ///< for their backward pass, by micro-batch
+  void embed(const Batch& samples, Buffer embeddings) override {
+    const PassScope scope;
+    for (const Range rows : chunks({0, samples.size()}, options_.images_evaluated_together)) {
+      Pass pass;
+      run_forward(compiled_, pass, samples[kPixels].slice(rows), embeddings.slice(rows));
+    }
+  }
+
+  void forward(const StepInputs& inputs, int64_t micro, const Batch& samples, Buffer embeddings) override {
+    require(options_.norm_ranks == nullptr || samples.size() * options_.norm_ranks->size() == options_.batch,
+            "a synchronised BatchNorm must get a rank's whole share at once");
+    const PassScope scope;
+    Pass& pass = awaiting_backward_[micro];
+    pass = {true, micro * samples.size(), static_cast<double>(samples.size()) / options_.batch,
+            Random(options_.seed, "backbone drops", inputs.on_host().step)};
+    run_forward(compiled_, pass, samples[kPixels], embeddings);
+  }
+
+  void backward(int64_t micro, Buffer gradient, const std::function<void(int entry)>& finished) override {
+    const PassScope scope;
+    auto held = awaiting_backward_.extract(micro);
+    require(!held.empty(), "a backward pass must follow its forward pass");
+    Pass& pass = held.mapped();
+    pass.gradients.back() = as_tensor(gradient).clone().view_as(pass.outputs.back());  // operators work in place
+    for (const Instruction& instruction : compiled_.program.backward) {
+      execute(compiled_, pass, instruction);
+      const int weight = network_.layers[compiled_.program.nodes[instruction.node].layer].weight;
+      if (instruction.action == Instruction::Action::kBackward && weight != kNone) finished(weight);
+    }
+  }
+
+ private:
+  Network network_;
+  ExecutorOptions options_;
+  CompiledNetwork compiled_;
+  std::map<int64_t, Pass> awaiting_backward_;  ///< by micro-batch
 };
 
-Executor::Executor(const Parameters& parameters, const Method& method, const Device& device, Collectives* norm_ranks) {
-  const int64_t channels = widest_norm(parameters.network());
-  state_ = std::make_unique<State>(
-      CompiledNetwork{parameters.network(), parameters, method, compile(parameters.network(), method), norm_ranks,
-                      Array(device, DType::kFloat32, kernels::norm_scratch_size(channels, device.space)),
-                      Array(device, DType::kFloat64, 2, channels)});
+}  // namespace
+
+std::unique_ptr<Tower> make_executor(const NativeSpec& spec, const Method& method, const Device& device,
+                                     const ExecutorOptions& options) {
+  return std::make_unique<Executor>(spec, method, device, options);
 }
-
-Executor::~Executor() = default;
-
-void Executor::evaluate(Buffer images, Buffer embeddings, int64_t images_together) {
-  const PassScope scope;
-  for (const Range rows : chunks({0, images.rows}, images_together)) {
-    Pass pass;
-    run_forward(state_->compiled, pass, images.slice(rows), embeddings.slice(rows));
-  }
-}
-
-void Executor::forward(const MicroBatch& micro, Buffer images, Buffer embeddings) {
-  require(!state_->waiting.contains(micro.index), "a micro-batch goes forward once a step");
-  const PassScope scope;
-  Pass& pass = state_->waiting[micro.index];
-  pass = {true, micro.index * images.rows, static_cast<double>(images.rows) / micro.batch, micro.random};
-  run_forward(state_->compiled, pass, images, embeddings);
-}
-
-void Executor::backward(int64_t micro, Buffer gradient, const std::function<void(int layer)>& reached) {
-  const PassScope scope;
-  auto held = state_->waiting.extract(micro);
-  require(!held.empty(), "a backward pass follows its forward pass");
-  Pass& pass = held.mapped();
-  const Program& program = state_->compiled.program;
-  pass.gradients.back() = as_tensor(gradient).clone().view_as(pass.outputs.back());  // operators work in place
-  for (const Instruction& instruction : program.backward) {
-    execute(state_->compiled, pass, instruction);
-    if (instruction.action == Instruction::Action::kBackward) reached(program.nodes[instruction.node].layer);
-  }
-}
-
-void Executor::forget() { state_->waiting.clear(); }
 
 }  // namespace throng

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/random.hpp"
 #include "core/timer.hpp"
 #include "device/device_timer.hpp"
 #include "tower/native/builder.hpp"
@@ -19,34 +20,37 @@ Network probe_network(int64_t side, int64_t channels) {
   return net.finish();
 }
 
+/// The network with random weights and images, run with our kernels or with LibTorch's operators.
 class Probe {
  public:
   Probe(const Network& network, const Device& device, DType type, bool fused, int64_t images)
-      : method_{device.space, type, device.space == Space::kHost ? DType::kFloat32 : type, fused},
-        parameters_(network, method_, device, Parameters::Use::kTraining),
-        executor_(parameters_, method_, device),
+      : tower_(make_executor(NativeSpec(network),
+                             {device.space, type, device.space == Space::kHost ? DType::kFloat32 : type, fused}, device,
+                             {.batch = images})),
+        inputs_(device),
         output_(device, DType::kFloat32, images, network.dimensions()) {
-    parameters_.initialise(1);
+    tower_->parameters.initialise(1);
     const Random random(1, "fusion probe");
     std::vector<uint8_t> pixels(output_.size() * 3);
     for (int64_t i = 0; i < std::ssize(pixels); ++i) pixels[i] = static_cast<uint8_t>(random.bits(i));
     images_ = to_device(device, pixels, output_.columns * 3);
   }
 
-  /// The loss is half the output's squared length.
+  /// The loss is half the output's squared length, so the output is its own gradient.
   void run() {
-    executor_.forward({0, images_.rows, {}}, images_, output_);
-    executor_.backward(0, output_, [](int /*layer*/) {});
+    tower_->forward(inputs_, 0, {{{kPixels, images_}}}, output_);
+    tower_->backward(0, output_, [](int /*entry*/) {});
   }
 
-  std::array<Buffer, 3> results() const { return {output_, parameters_.gradients, parameters_.batch_statistics}; }
+  std::array<Buffer, 3> results() const {
+    return {output_, tower_->parameters.gradients, tower_->parameters.batch_statistics};
+  }
 
  private:
-  Method method_;
-  Parameters parameters_;
-  Executor executor_;
-  Array output_;
-  Array images_;
+  std::unique_ptr<Tower> tower_;
+  StepInputs inputs_;
+  Array output_;  ///< [images, side x side] fp32
+  Array images_;  ///< [images, side x side x 3] uint8
 };
 
 double relative_distance(const std::vector<float>& actual, const std::vector<float>& expected) {

@@ -1,10 +1,7 @@
 // The architectures, under the names that their original classes give their modules.
 #include "tower/native/network.hpp"
 
-#include <fmt/format.h>
-
-#include <functional>
-#include <numeric>
+#include <fmt/ranges.h>
 
 #include "tower/native/builder.hpp"
 
@@ -194,14 +191,13 @@ Network resnet(const BackboneSettings& settings, int64_t size, bool has_bottlene
 
 }  // namespace
 
-int64_t Entry::size() const { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()); }
-
-int64_t Network::parameters() const {
-  int64_t count = 0;
-  for (const Entry& entry : entries) {
-    if (entry.role == Entry::Role::kTrained || entry.role == Entry::Role::kFrozen) count += entry.size();
-  }
-  return count;
+std::string summary_of(const Network& network) {
+  const BackboneSettings& settings = network.settings;
+  const BackboneSettings named = architecture_defaults(settings.arch);
+  const bool usual = named.widths == settings.widths && named.depths == settings.depths;
+  return fmt::format("{0}{1}, {2} dimensions, {3} x {3} {4}", settings.arch,
+                     usual ? "" : fmt::format(" of widths {} and depths {}", settings.widths, settings.depths),
+                     network.dimensions(), network.input_size, settings.bgr ? "BGR" : "RGB");
 }
 
 Network describe_network(const BackboneSettings& settings, int64_t input_size) {

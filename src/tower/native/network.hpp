@@ -7,10 +7,11 @@
 #include <vector>
 
 #include "config/backbone_keys.hpp"
+#include "optim/entry.hpp"
 
 namespace throng {
 
-/// One image's share of a layer's output. Tokens are (tokens, 1, channels), and a vector is (1, 1, channels).
+/// The shape of a layer's output for one image. Tokens are [tokens, 1, channels], and a vector is [1, 1, channels].
 struct Shape {
   int64_t height = 1;
   int64_t width = 1;
@@ -20,32 +21,8 @@ struct Shape {
   int64_t size() const { return pixels() * channels; }
 };
 
-struct Initial {
-  enum class Kind { kConstant, kNormal, kUniform };
-  Kind kind = Kind::kConstant;
-  double value = 0;  ///< the constant, the standard deviation, or the bound on either side of 0
-};
-
-/// An entry of the original network's state dict.
-struct Entry {
-  enum class Role {
-    kTrained,
-    kFrozen,     ///< a parameter that training leaves alone
-    kStatistic,  ///< running_mean, running_var
-    kCounter,    ///< num_batches_tracked, an int64 scalar
-  };
-  std::string name;
-  std::vector<int64_t> shape;  ///< PyTorch's
-  Role role = Role::kTrained;
-  Initial initial;
-  bool of_norm = false;  ///< belongs to a BatchNorm or a LayerNorm
-  int64_t pixels = 1;    ///< PyTorch holds each row as (channels, pixels), and a device here as (pixels, channels)
-
-  int64_t size() const;
-  int64_t rows() const { return shape.empty() ? 1 : shape.front(); }
-};
-
-/// Those marked * pass their first input through unchanged in evaluation.
+/// Each comment names the members of Layer that the kind uses. Those marked * pass their first input through unchanged
+/// in evaluation.
 enum class LayerKind {
   kInput,          ///< the normalised image
   kConvolution,    ///< weight, maybe bias; kernel, stride, padding, groups
@@ -66,8 +43,6 @@ enum class LayerKind {
   kMaskTokens,     ///< * keeps `training_pixels` random tokens
   kRestoreTokens,  ///< * puts them back in place, and weight where the others were
 };
-
-constexpr int kNone = -1;
 
 struct Layer {
   LayerKind kind = LayerKind::kInput;
@@ -102,11 +77,12 @@ struct Network {
   std::vector<Entry> entries;  ///< in the state dict's order
 
   int64_t dimensions() const { return layers.back().shape.channels; }
-  /// As PyTorch counts them: frozen ones too, statistics not.
-  int64_t parameters() const;
 };
 
 /// `settings` are resolved: a deck's, or architecture_defaults() with other sizes.
 Network describe_network(const BackboneSettings& settings, int64_t input_size);
+
+/// "iresnet50, 512 dimensions, 112 x 112 RGB".
+std::string summary_of(const Network& network);
 
 }  // namespace throng

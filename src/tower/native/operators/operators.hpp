@@ -6,7 +6,8 @@
 
 #include "core/random.hpp"
 #include "device/aten.hpp"
-#include "tower/parameters.hpp"
+#include "optim/parameters.hpp"
+#include "tower/native/program.hpp"
 
 namespace throng {
 

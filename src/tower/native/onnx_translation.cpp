@@ -3,8 +3,7 @@
 #include <cmath>
 
 #include "formats/tensors/onnx.hpp"
-#include "weights/export.hpp"
-#include "weights/recognise.hpp"
+#include "tower/native/native_spec.hpp"
 
 namespace throng {
 namespace {
@@ -19,12 +18,13 @@ struct Value {
 
 class Translation {
  public:
-  Translation(const Model& model, OnnxGraph& graph) : model_(model), graph_(graph) {}
+  Translation(const Network& network, const Weights& weights, OnnxGraph& graph)
+      : network_(network), weights_(weights), graph_(graph) {}
 
   /// Returns the embedding's name.
   std::string run(const std::string& input) {
     values_ = {{input, 4}};
-    for (size_t i = 1; i < model_.network.layers.size(); ++i) values_.push_back(translate(model_.network.layers[i]));
+    for (size_t i = 1; i < network_.layers.size(); ++i) values_.push_back(translate(network_.layers[i]));
     return values_.back().name;
   }
 
@@ -73,7 +73,7 @@ class Translation {
   }
 
   std::string convolution(const Layer& layer, const std::string& x) {
-    const bool reverses = model_.network.settings.bgr && layer.input == 0;
+    const bool reverses = network_.settings.bgr && layer.input == 0;
     std::vector<OnnxGraph::Attribute> attributes = window(layer);
     attributes.emplace_back("group", layer.groups);
     return graph_.node("Conv", with_bias({x, reverses ? colours_reversed(layer.weight) : entry(layer.weight)}, layer),
@@ -81,8 +81,8 @@ class Translation {
   }
 
   std::string colours_reversed(int index) {
-    const Entry& weight = model_.network.entries[index];
-    std::vector<float> values = model_.values[index];
+    const Entry& weight = network_.entries[index];
+    std::vector<float> values = weights_.values[index];
     const int64_t plane = weight.shape[2] * weight.shape[3];
     for (auto filter = values.begin(); filter != values.end(); filter += 3 * plane) {
       std::swap_ranges(filter, filter + plane, filter + 2 * plane);
@@ -133,9 +133,9 @@ class Translation {
   }
 
   std::string entry(int index, const Integers& shape = {}) {
-    const Entry& each = model_.network.entries.at(index);
+    const Entry& each = network_.entries.at(index);
     return graph_.constant(
-        NamedTensor{each.name, shape.empty() ? each.shape : shape, host_buffer(model_.values[index])});
+        NamedTensor{each.name, shape.empty() ? each.shape : shape, host_buffer(weights_.values[index])});
   }
 
   std::vector<std::string> with_bias(std::vector<std::string> inputs, const Layer& layer) {
@@ -151,34 +151,16 @@ class Translation {
             {"pads", Integers(4, layer.padding)}};
   }
 
-  const Model& model_;
+  const Network& network_;
+  const Weights& weights_;
   OnnxGraph& graph_;
   std::vector<Value> values_;  ///< each layer's output
 };
 
 }  // namespace
 
-void export_onnx(const Model& model, const std::optional<Classifier>& classifier, double centre_crop,
-                 const Path& path) {
-  const Network& network = model.network;
-  int64_t bytes = classifier ? host_buffer(classifier->weights).bytes() + host_buffer(classifier->biases).bytes() : 0;
-  for (const std::vector<float>& values : model.values) bytes += host_buffer(values).bytes();
-  OnnxGraph graph(bytes);
-
-  const OnnxGraph::Port input{"input", {3, network.input_size, network.input_size}};
-  OnnxGraph::Port output{"embedding", {network.dimensions()}};
-  std::string result = Translation(model, graph).run(input.name);
-  if (classifier) {
-    const int64_t classes = std::ssize(classifier->biases);
-    const NamedTensor weights{"head.weight", {classes, network.dimensions()}, host_buffer(classifier->weights)};
-    const NamedTensor biases{"head.bias", {classes}, host_buffer(classifier->biases)};
-    result = graph.node("Gemm", {result, graph.constant(weights), graph.constant(biases)}, {{"transB", int64_t{1}}});
-    output = {"logits", {classes}};
-  }
-  BackboneSettings as_written = network.settings;
-  as_written.bgr = false;
-  std::move(graph).write(path, input, result, output,
-                         metadata_of(describe_network(as_written, network.input_size), centre_crop));
+std::string NativeSpec::add_to_onnx(OnnxGraph& graph, const Weights& weights, const std::string& input) const {
+  return Translation(network, weights, graph).run(input);
 }
 
 }  // namespace throng

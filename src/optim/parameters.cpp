@@ -1,6 +1,8 @@
-#include "tower/parameters.hpp"
+#include "optim/parameters.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
@@ -41,25 +43,24 @@ void to_pytorch_order(const Buffer& rows, int64_t pixels) {
   }
 }
 
-FlatLayout::FlatLayout(const Network& network) : rows(network.entries.size()) {
-  for (const Layer& layer : network.layers) {
-    first_row_of_layer.push_back(parameter_rows);
-    for (const int index : {layer.weight, layer.bias, layer.mean, layer.variance}) {
-      if (index == kNone) continue;
-      const Entry& entry = network.entries[index];
-      int64_t& end = entry.role == Role::kStatistic ? statistic_rows : parameter_rows;
-      rows[index] = Range{0, ceil_div(entry.size(), kColumns)}.shifted(end);
-      end = rows[index].end;
-    }
+FlatLayout::FlatLayout(const std::vector<Entry>& entries) : rows(entries.size()) {
+  std::vector<size_t> order(entries.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t index) { return entries[index].order_of_use; });
+  for (const size_t index : order) {
+    if (entries[index].role == Role::kCounter) continue;
+    int64_t& end = entries[index].role == Role::kStatistic ? statistic_rows : parameter_rows;
+    rows[index] = Range{0, ceil_div(entries[index].size(), kColumns)}.shifted(end);
+    end = rows[index].end;
   }
 }
 
-Parameters::Parameters(const Network& network, const Method& method, const Device& device, Use use)
-    : network_(network), layout_(network) {
+Parameters::Parameters(std::vector<Entry> entries, DType product_type, const Device& device, Use use)
+    : entries_(std::move(entries)), layout_(entries_) {
   const auto flat = [&](DType type, int64_t rows) { return Array(device, type, rows, FlatLayout::kColumns); };
   weights = flat(DType::kFloat32, layout_.parameter_rows);
   statistics = flat(DType::kFloat32, layout_.statistic_rows);
-  if (method.products != DType::kFloat32) narrowed = flat(method.products, layout_.parameter_rows);
+  if (product_type != DType::kFloat32) narrowed = flat(product_type, layout_.parameter_rows);
   if (use == Use::kTraining) {
     gradients = flat(DType::kFloat32, layout_.parameter_rows);
     batch_statistics = flat(DType::kFloat32, layout_.statistic_rows);
@@ -68,23 +69,17 @@ Parameters::Parameters(const Network& network, const Method& method, const Devic
 
 Buffer Parameters::part(const Buffer& flat, int entry) const {
   if (entry == kNone) return {};
-  const Entry& described = network_.entries[entry];
+  const Entry& described = entries_[entry];
   return flat.slice(layout_.rows[entry]).reshaped(described.rows(), described.size() / described.rows());
 }
 
 Buffer Parameters::value(int entry) const {
-  return part(entry != kNone && network_.entries[entry].role == Role::kStatistic ? statistics : weights, entry);
+  return part(entry != kNone && entries_[entry].role == Role::kStatistic ? statistics : weights, entry);
 }
 
 Buffer Parameters::total(int entry) const {
-  if (entry == kNone || network_.entries[entry].role == Role::kFrozen) return {};
-  return part(network_.entries[entry].role == Role::kStatistic ? batch_statistics : gradients, entry);
-}
-
-void Parameters::read(const Buffer& part, int entry, Range rows, const Buffer& to) const {
-  const Buffer wanted = to.reshaped(rows.size(), part.columns);
-  copy(part.slice(rows), wanted);
-  to_pytorch_order(wanted, network_.entries[entry].pixels);
+  if (entry == kNone || entries_[entry].role == Role::kFrozen) return {};
+  return part(entries_[entry].role == Role::kStatistic ? batch_statistics : gradients, entry);
 }
 
 void Parameters::write(const Buffer& part, int entry, Range rows, const Buffer& from) const {
@@ -93,22 +88,22 @@ void Parameters::write(const Buffer& part, int entry, Range rows, const Buffer& 
     const Range piece = slab.intersect(rows);
     if (piece.empty()) continue;
     std::vector<float> stored(piece.size() * part.columns);
-    transpose_rows(given.slice(piece.shifted(-rows.begin)), part.columns / network_.entries[entry].pixels,
+    transpose_rows(given.slice(piece.shifted(-rows.begin)), part.columns / entries_[entry].pixels,
                    host_buffer(stored, part.columns));
     copy(host_buffer(stored, part.columns), part.slice(piece));
   }
 }
 
-/// Small enough to leave no mark on the host's peak memory.
+/// An entry's rows in pieces of about 1 MiB, so that converting one adds little to the host's peak memory.
 std::vector<Range> Parameters::slabs(int entry) const {
   constexpr int64_t kFloats = 1 << 18;
-  const Entry& described = network_.entries[entry];
+  const Entry& described = entries_[entry];
   return chunks({0, described.rows()}, std::max<int64_t>(1, kFloats * described.rows() / described.size()));
 }
 
 void Parameters::initialise(int64_t seed) {
-  for (int index = 0; index < std::ssize(network_.entries); ++index) {
-    const Entry& entry = network_.entries[index];
+  for (int index = 0; index < std::ssize(entries_); ++index) {
+    const Entry& entry = entries_[index];
     if (entry.role == Role::kCounter) continue;
     const Random random = Random(seed, "backbone weights").fork(index);
     const Buffer target = value(index);
@@ -124,27 +119,26 @@ void Parameters::initialise(int64_t seed) {
   refresh_narrowed();
 }
 
-void Parameters::load(const Model& model) {
-  require(model.values.size() == network_.entries.size(), "a model has the network's entries");
-  for (int index = 0; index < std::ssize(network_.entries); ++index) {
-    const Entry& entry = network_.entries[index];
+void Parameters::load(const Weights& from) {
+  require(from.values.size() == entries_.size(), "weights must have the tower's entries");
+  for (int index = 0; index < std::ssize(entries_); ++index) {
+    const Entry& entry = entries_[index];
     if (entry.role == Role::kCounter) continue;
-    require(std::ssize(model.values[index]) == entry.size(), "a model's entry has the network's size");
-    write(value(index), index, {0, entry.rows()}, host_buffer(model.values[index]));
+    require(std::ssize(from.values[index]) == entry.size(), "an entry's values must have its size");
+    write(value(index), index, {0, entry.rows()}, host_buffer(from.values[index]));
   }
-  batches_tracked = model.batches_tracked;
+  batches_tracked = from.batches_tracked;
   refresh_narrowed();
 }
 
-Model Parameters::model() const {
-  Model model{network_, std::vector<std::vector<float>>(network_.entries.size()), batches_tracked};
-  for (int index = 0; index < std::ssize(network_.entries); ++index) {
-    const Entry& entry = network_.entries[index];
-    if (entry.role == Role::kCounter) continue;
-    model.values[index].resize(entry.size());
-    read(value(index), index, {0, entry.rows()}, host_buffer(model.values[index]));
+Weights Parameters::to_host() const {
+  Weights host{std::vector<std::vector<float>>(entries_.size()), batches_tracked};
+  for (int index = 0; index < std::ssize(entries_); ++index) {
+    if (entries_[index].role == Role::kCounter) continue;
+    host.values[index] = to_vector<float>(value(index));
+    to_pytorch_order(host_buffer(host.values[index], value(index).columns), entries_[index].pixels);
   }
-  return model;
+  return host;
 }
 
 void Parameters::refresh_narrowed() const {

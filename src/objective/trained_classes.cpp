@@ -1,40 +1,26 @@
-#include "objective/classes/trained_head.hpp"
+#include "objective/trained_classes.hpp"
 
 #include <numeric>
 
 #include "core/error.hpp"
 #include "data/dataset.hpp"
 #include "io/hdf5_strings.hpp"
-#include "objective/classes/head_checkpoint.hpp"
 
 namespace throng {
 
-TrainedHead::TrainedHead(const Path& checkpoint)
-    : checkpoint_(checkpoint), deck_(parse_deck(checkpoint_.header().at("deck"), checkpoint.string())) {}
+TrainedClasses::TrainedClasses(const Path& checkpoint)
+    : checkpoint_(checkpoint), deck_(stored_deck(checkpoint_)), objective_(objective_spec(deck_)) {}
 
-void TrainedHead::for_each_slab(const std::function<void(Range, const Classifier&)>& take) const {
-  const int64_t dimensions = deck_.backbone.embedding;
-  read_centres(checkpoint_, dimensions + (is_softmax() ? 1 : 0), [&](Range rows, Buffer slab) {
-    Classifier part;
-    for (int64_t row = 0; row < rows.size(); ++row) {
-      const float* centre = slab.as<float>() + row * slab.columns;
-      part.weights.insert(part.weights.end(), centre, centre + dimensions);
-      if (is_softmax()) part.biases.push_back(centre[dimensions]);
-    }
-    take(rows, part);
-  });
-}
-
-Classifier TrainedHead::classifier() const {
+Classifier TrainedClasses::classifier() const {
   Classifier whole;
-  for_each_slab([&](Range /*rows*/, const Classifier& part) {
+  objective_->read_class_vectors(checkpoint_, [&](Range /*rows*/, const Classifier& part) {
     whole.weights.insert(whole.weights.end(), part.weights.begin(), part.weights.end());
     whole.biases.insert(whole.biases.end(), part.biases.begin(), part.biases.end());
   });
   return whole;
 }
 
-std::vector<std::string> TrainedHead::class_names(const std::string& moved_to) const {
+std::vector<std::string> TrainedClasses::class_names(const std::string& moved_to) const {
   const std::string folder = moved_to.empty() ? deck_.data.train : moved_to;
   if (moved_to.empty() && !is_dataset(folder)) {
     throw InputError("the classes' names are in the training set, which is no longer at {}. Name it with --data.",
@@ -49,19 +35,19 @@ std::vector<std::string> TrainedHead::class_names(const std::string& moved_to) c
   return throng::class_names(dataset);
 }
 
-void TrainedHead::write_centres(const std::vector<std::string>& names, const Communicator& alone,
-                                const Path& path) const {
+void TrainedClasses::write_centres(const std::vector<std::string>& names, const Communicator& alone,
+                                   const Path& path) const {
   PendingFile pending(path);
   h5::File file = h5::File::create(pending.path(), alone);
   {
     const int64_t dimensions = deck_.backbone.embedding;
     const h5::Dataset centres = file.create_dataset("embeddings", DType::kFloat32, {classes(), dimensions});
     std::vector<float> biases;
-    for_each_slab([&](Range rows, const Classifier& part) {
+    objective_->read_class_vectors(checkpoint_, [&](Range rows, const Classifier& part) {
       centres.write(rows, host_buffer(part.weights, dimensions));
       biases.insert(biases.end(), part.biases.begin(), part.biases.end());
     });
-    if (is_softmax())
+    if (kind() == ClassVectors::kClassifier)
       file.create_dataset("biases", DType::kFloat32, {classes()}).write({0, classes()}, host_buffer(biases));
   }
   std::vector<int64_t> labels(classes());

@@ -1,4 +1,4 @@
-#include "tower/optimiser.hpp"
+#include "optim/optimiser.hpp"
 
 #include <algorithm>
 
@@ -10,8 +10,8 @@ namespace {
 /// A frozen entry has no gradient either, so the optimiser passes over it without effect.
 bool decays(const Entry& entry, SparedFromDecay spare) {
   if (entry.role != Entry::Role::kTrained) return false;
-  if (spare == SparedFromDecay::kNorms) return !entry.of_norm;
-  return spare == SparedFromDecay::kNone || entry.shape.size() > 1;
+  if (spare == SparedFromDecay::kNorms) return entry.group() != ParameterGroup::kNorms;
+  return spare == SparedFromDecay::kNone || entry.group() == ParameterGroup::kMatrices;
 }
 
 }  // namespace
@@ -28,7 +28,7 @@ Optimiser::Optimiser(const OptimizerSettings& settings, const Parameters& parame
   std::vector<float> decay(layout.parameter_rows);
   std::vector<int32_t> scaled_tensors;
   for (size_t index = 0; index < layout.rows.size(); ++index) {
-    if (!decays(parameters.network().entries[index], settings.spare)) continue;
+    if (!decays(parameters.entries()[index], settings.spare)) continue;
     std::fill_n(decay.begin() + layout.rows[index].begin, layout.rows[index].size(), settings.weight_decay);
     scaled_tensors.push_back(static_cast<int32_t>(layout.rows[index].begin));
     scaled_tensors.push_back(static_cast<int32_t>(layout.rows[index].end));
@@ -40,12 +40,11 @@ Optimiser::Optimiser(const OptimizerSettings& settings, const Parameters& parame
   trust_ratios_ = to_device(device, std::vector<float>(layout.parameter_rows, 1));
 }
 
-void Optimiser::update(double lr, double factor) {
+void Optimiser::update(const StepInputs& inputs) {
   const kernels::FlatState state{parameters_.weights, parameters_.gradients, moments.front(),
                                  moments.back(),      parameters_.narrowed,  decay_};
   ++updates;
-  const kernels::FlatStep step{.lr = lr,
-                               .factor = factor,
+  const kernels::FlatStep step{.values = inputs.on_device(),
                                .momentum = keeps_adam_moments(settings_.kind) ? settings_.beta1 : settings_.momentum,
                                .beta2 = settings_.beta2,
                                .eps = settings_.eps,

@@ -1,4 +1,4 @@
-#include "plan/head_shape.hpp"
+#include "objective/classes/head_shape.hpp"
 
 #include <algorithm>
 
@@ -52,6 +52,12 @@ int64_t HeadShape::work_bytes() const {
   const int64_t embeddings = (rows() * size_of(compute) + 3 * round_rows * 4) * width;
   const int64_t scalars = (most_slots() + rows() * 16 + round_rows * 5) * 4;
   return held + products * size_of(product) + embeddings + scalars;
+}
+
+HeadShape head_shape(const Deck& deck, const Layout& layout, int64_t classes, int rank, Space space) {
+  return {deck,
+          {classes, std::max(0, rank - layout.first_head_rank()), layout.head_ranks(), layout.round_rows(),
+           layout.rounds(), space}};
 }
 
 }  // namespace throng

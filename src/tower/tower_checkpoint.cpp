@@ -1,11 +1,10 @@
-#include "tower/stored_tower.hpp"
+#include "tower/tower_checkpoint.hpp"
 
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "config/deck.hpp"
 #include "core/error.hpp"
 
 namespace throng {
@@ -22,8 +21,8 @@ std::string array_name(const Entry& entry, const std::string& moment) {
 }
 
 /// The arrays in the file's order, with no rows given to a rank yet. Without `parameters` they cannot be filled.
-std::vector<StoredArray> stored_arrays(const Network& network, OptimizerKind kind, const Parameters* parameters,
-                                       const Optimiser* optimiser) {
+std::vector<StoredArray> stored_arrays(const std::vector<Entry>& entries, OptimizerKind kind,
+                                       const Parameters* parameters, const Optimiser* optimiser) {
   std::vector<StoredArray> arrays;
   const bool has_state = parameters != nullptr;
   const auto add_count = [&](const std::string& name, int64_t count) {
@@ -31,14 +30,14 @@ std::vector<StoredArray> stored_arrays(const Network& network, OptimizerKind kin
         {name, DType::kInt64, {}, {}, [count](Range /*rows*/, Buffer slab) { *slab.as<int64_t>() = count; }});
   };
   const auto add_values = [&](const std::string& name, const Entry& entry, const Buffer& part) {
-    // The step waits only for the plain copy.
+    // Training waits only for the copy. A background write rearranges it later.
     const auto fill = [part](Range rows, Buffer slab) { copy(part.slice(rows), slab); };
     const auto rearrange = [pixels = entry.pixels](const Buffer& slab) { to_pytorch_order(slab, pixels); };
     arrays.push_back({name, DType::kFloat32, entry.shape, {}, fill, rearrange});
   };
   const std::vector<std::string> moments = moment_names(kind);
-  for (int index = 0; index < std::ssize(network.entries); ++index) {
-    const Entry& entry = network.entries[index];
+  for (int index = 0; index < std::ssize(entries); ++index) {
+    const Entry& entry = entries[index];
     if (entry.role == Role::kCounter) {
       add_count(array_name(entry), has_state ? parameters->batches_tracked : 0);
       continue;
@@ -74,9 +73,9 @@ void check_shape(const CheckpointReader& checkpoint, const std::string& name, co
 
 }  // namespace
 
-void add_backbone(CheckpointWriter& writer, const Network& network, OptimizerKind kind, int ranks,
-                  const Parameters* parameters, const Optimiser* optimiser) {
-  std::vector<StoredArray> arrays = stored_arrays(network, kind, parameters, optimiser);
+void save_tower(CheckpointWriter& writer, const std::vector<Entry>& entries, OptimizerKind kind, int ranks,
+                const Parameters* parameters, const Optimiser* optimiser) {
+  std::vector<StoredArray> arrays = stored_arrays(entries, kind, parameters, optimiser);
   // With the arrays laid end to end, a rank gives the rows that begin within its share of the bytes. The backbone's
   // ranks are the world's first.
   const Range share = parameters != nullptr ? Partition(bytes_of(arrays), ranks)[writer.ranks().rank()] : Range{};
@@ -92,14 +91,14 @@ void add_backbone(CheckpointWriter& writer, const Network& network, OptimizerKin
   }
 }
 
-int64_t stored_backbone_bytes(const Network& network, OptimizerKind kind) {
-  return bytes_of(stored_arrays(network, kind, nullptr, nullptr));
+int64_t stored_tower_bytes(const std::vector<Entry>& entries, OptimizerKind kind) {
+  return bytes_of(stored_arrays(entries, kind, nullptr, nullptr));
 }
 
-void read_backbone(const CheckpointReader& checkpoint, OptimizerKind kind, Parameters& parameters,
+void restore_tower(const CheckpointReader& checkpoint, OptimizerKind kind, Parameters& parameters,
                    Optimiser& optimiser) {
   const std::vector<std::string> moments = moment_names(kind);
-  const std::vector<Entry>& entries = parameters.network().entries;
+  const std::vector<Entry>& entries = parameters.entries();
   for (int index = 0; index < std::ssize(entries); ++index) {
     const Entry& entry = entries[index];
     if (entry.role == Role::kCounter) {
@@ -121,20 +120,19 @@ void read_backbone(const CheckpointReader& checkpoint, OptimizerKind kind, Param
   parameters.refresh_narrowed();
 }
 
-Model read_stored_model(const CheckpointReader& checkpoint) {
-  const Deck deck = parse_deck(checkpoint.header().at("deck").get<std::string>(), checkpoint.path().string());
-  Model model{describe_network(deck.backbone, deck.data.size)};
-  for (const Entry& entry : model.network.entries) {
-    std::vector<float>& values = model.values.emplace_back();
+Weights read_stored_weights(const CheckpointReader& checkpoint, const std::vector<Entry>& entries) {
+  Weights weights;
+  for (const Entry& entry : entries) {
+    std::vector<float>& values = weights.values.emplace_back();
     if (entry.role == Role::kCounter) {
-      model.batches_tracked = read_count(checkpoint, array_name(entry));
+      weights.batches_tracked = read_count(checkpoint, array_name(entry));
       continue;
     }
     check_shape(checkpoint, array_name(entry), entry);
     values.resize(entry.size());
     checkpoint.read_whole(array_name(entry), host_buffer(values));
   }
-  return model;
+  return weights;
 }
 
 }  // namespace throng

@@ -1,21 +1,19 @@
-// A checkpoint's head, on its way to other programs. One rank, no communication.
+// The class vectors in a checkpoint, on their way to other programs. It runs on one rank, without communication.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "config/deck.hpp"
-#include "io/checkpoint_file.hpp"
-#include "weights/export.hpp"
+#include "objective/objective.hpp"
 
 namespace throng {
 
-class TrainedHead {
+class TrainedClasses {
  public:
-  explicit TrainedHead(const Path& checkpoint);
+  explicit TrainedClasses(const Path& checkpoint);
 
-  bool is_softmax() const { return deck_.head.margin == Margin::kSoftmax; }
-  /// Only of a softmax head.
+  ClassVectors kind() const { return objective_->class_vectors; }
+  /// Only for ClassVectors::kClassifier.
   Classifier classifier() const;
 
   /// From the training set, which is at `moved_to` or, if that is empty, where the run had it. Refuses other data.
@@ -27,10 +25,10 @@ class TrainedHead {
 
  private:
   int64_t classes() const { return checkpoint_.header().at("data").at("classes"); }
-  void for_each_slab(const std::function<void(Range, const Classifier&)>& take) const;
 
   CheckpointReader checkpoint_;
   Deck deck_;
+  std::shared_ptr<const ObjectiveSpec> objective_;
 };
 
 }  // namespace throng

@@ -5,6 +5,7 @@
 
 #include "config/deck.hpp"
 #include "core/buffer.hpp"
+#include "plan/layout.hpp"
 
 namespace throng {
 
@@ -22,18 +23,20 @@ struct HeadShape : HeadPlace {
   HeadShape(const Deck& deck, const HeadPlace& place);
 
   Range mine;          ///< this part's classes
-  int64_t picks;       ///< classes drawn in a step, by all parts together
+  int64_t picks;       ///< classes drawn at random in a step, by all parts together
   int64_t dimensions;  ///< of an embedding
   int64_t width;       ///< of a centre: a plain softmax has its bias after the dimensions, and padding
   int64_t tile;        ///< sampled classes in one product
   int64_t tiles;       ///< enough for all but a lopsided batch: see ShardedHead::begin_step()
-  bool keeps_tiles;    ///< between the passes; otherwise the second forms them again
-  DType compute;
-  DType product;
-  DType state;
-  int64_t moments;  ///< 1 for momentum, 2 for Adam's moments
+  bool keeps_tiles;    ///< from the loss to the update; otherwise the update computes them again
+  DType compute;       ///< of the factors of the matrix products
+  DType product;       ///< of their results
+  DType state;         ///< of the stored centres and their moments
+  int64_t moments;     ///< 1 for momentum, 2 for Adam's moments
 
+  /// The embeddings of a step, the empty rows included.
   int64_t rows() const { return round_rows * rounds; }
+  /// A slot is a place in the list of the classes that this part works on in a step.
   int64_t slots() const { return tile * tiles; }
   /// Enough for a batch whose samples all bring classes of this part. Only the list of class ids is this long.
   int64_t most_slots() const;
@@ -44,5 +47,8 @@ struct HeadShape : HeadPlace {
   int64_t state_bytes() const;
   int64_t work_bytes() const;
 };
+
+/// The part of the head that world rank `rank` holds. A rank that holds none gets the shape of the first.
+HeadShape head_shape(const Deck& deck, const Layout& layout, int64_t classes, int rank, Space space);
 
 }  // namespace throng

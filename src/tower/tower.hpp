@@ -1,0 +1,102 @@
+// A tower is a network that turns the fields of a batch into embeddings. The trainer, the memory plan, checkpoints,
+// validation and export know one only through this file. tests/support/toy_model.hpp has a whole small example.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "config/deck.hpp"
+#include "data/batch.hpp"
+#include "device/step_inputs.hpp"
+#include "optim/parameters.hpp"
+
+namespace throng {
+
+class Collectives;
+class OnnxGraph;
+class Tower;
+
+/// A field of the batch that a tower reads.
+struct Field {
+  std::string name;
+  DType type = DType::kUInt8;
+  int64_t columns = 1;
+};
+
+/// How a tower takes pictures: square, and as (pixel / 255 - mean) / deviation in its own colour order.
+struct ImageInput {
+  int64_t size = 0;
+  bool bgr = false;
+  std::array<float, 3> mean{0.5F, 0.5F, 0.5F};
+  std::array<float, 3> deviation{0.5F, 0.5F, 0.5F};
+};
+
+/// What a tower needs in training besides its parameters, their gradients and the optimiser's state.
+struct TowerCost {
+  DType product_type = DType::kFloat32;  ///< with a 16-bit type, the weights have a copy in it
+  int64_t activation_bytes = 0;          ///< what one micro-batch holds between its forward and its backward pass
+  int64_t workspace_bytes = 0;           ///< what a pass needs on top of that while it runs
+  double flops_per_sample = 0;           ///< forward and backward, with what is recomputed
+};
+
+/// A tower before anything is allocated. Every rank has one, even a rank that will hold no tower.
+class TowerSpec {
+ public:
+  virtual ~TowerSpec() = default;
+
+  /// For micro-batches of deck.train.micro_batch.
+  virtual TowerCost cost(const Deck& deck, Space space) const = 0;
+  /// Collective over `ranks`, which all train a copy. The caller then sets the parameters, here and below.
+  virtual std::unique_ptr<Tower> for_training(const Deck& deck, const Device& device, Collectives& ranks) const = 0;
+  virtual std::unique_ptr<Tower> for_evaluation(Precision precision, const Device& device) const = 0;
+  /// Adds the evaluation of `input`, [images, 3, size, size] in RGB order, and returns the name of the embeddings.
+  /// Unless a tower overrides this, its export to ONNX is refused.
+  virtual std::string add_to_onnx(OnnxGraph& graph, const Weights& weights, const std::string& input) const;
+
+  std::string architecture;  ///< "iresnet50"
+  std::string summary;       ///< for messages: "iresnet50, 512 dimensions, 112 x 112 RGB"
+  std::vector<Field> fields;
+  ImageInput image;
+  int64_t dimensions = 0;                       ///< of an embedding
+  std::vector<Entry> entries;                   ///< the state dict, which is all that a checkpoint keeps of a tower
+  std::map<std::string, std::string> metadata;  ///< what else an exported file should say about the tower
+  std::string classifier_prefix;  ///< "fc." if the original class ends in a classifier there, which this one leaves out
+};
+
+/// The tower that a deck describes. A new kind of tower is added here.
+std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck);
+
+/// One rank's copy of a tower. All Buffers are on the device, and no call waits for it. The embeddings and their
+/// gradient are [samples, dimensions] fp32, and are not normalised.
+class Tower {
+ public:
+  Tower(const TowerSpec& spec, DType product_type, const Device& device, Parameters::Use use)
+      : parameters(spec.entries, product_type, device, use),
+        input_size_(spec.image.size),
+        dimensions_(spec.dimensions) {}
+  virtual ~Tower() = default;
+
+  /// In evaluation mode, for any number of samples, without communication.
+  virtual void embed(const Batch& samples, Buffer embeddings) = 0;
+  /// In training mode. `micro` is the micro-batch's index in the global batch. Random numbers must depend only on the
+  /// seed, the step and a sample's place in that batch. Adds the samples' share to parameters.batch_statistics.
+  virtual void forward(const StepInputs& inputs, int64_t micro, const Batch& samples, Buffer embeddings) = 0;
+  /// Adds to parameters.gradients; several forward passes may come before their backward passes. To let the all-reduce
+  /// start early, call `finished(entry)` once the pass is done with that entry and all that are used after it.
+  virtual void backward(int64_t micro, Buffer gradient, const std::function<void(int entry)>& finished) = 0;
+
+  int64_t input_size() const { return input_size_; }
+  int64_t dimensions() const { return dimensions_; }
+
+  Parameters parameters;
+
+ private:
+  int64_t input_size_;
+  int64_t dimensions_;
+};
+
+}  // namespace throng

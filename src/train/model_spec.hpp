@@ -1,0 +1,16 @@
+// What a run trains.
+#pragma once
+
+#include "objective/objective.hpp"
+#include "tower/tower.hpp"
+
+namespace throng {
+
+struct ModelSpec {
+  std::shared_ptr<const TowerSpec> tower;
+  std::shared_ptr<const ObjectiveSpec> objective;
+};
+
+inline ModelSpec model_spec(const Deck& deck) { return {tower_spec(deck), objective_spec(deck)}; }
+
+}  // namespace throng

@@ -1,0 +1,104 @@
+#include "train/replica.hpp"
+
+#include "core/activity.hpp"
+#include "kernels/network/flat_update.hpp"
+#include "tower/tower_checkpoint.hpp"
+
+namespace throng {
+
+Replica::Replica(const Deck& deck, const TowerSpec& spec, Range samples, int64_t micro_batch, const Device& device,
+                 Collectives& ranks, const StepInputs& inputs)
+    : freeze_steps_(deck.backbone.freeze_steps),
+      micro_batch_(micro_batch),
+      first_micro_(samples.begin / micro_batch),
+      device_(device),
+      ranks_(ranks),
+      inputs_(inputs),
+      tower_(spec.for_training(deck, device, ranks)),
+      parameters_(tower_->parameters),
+      optimiser_(deck.optimizer, parameters_, device),
+      buckets_(parameters_.gradients, deck.train.bf16_gradients, device, ranks),
+      norm_scratch_(device, DType::kFloat32, parameters_.gradients.rows) {
+  parameters_.initialise(deck.seed);
+  if (device.space == Space::kHost) return;
+  for (const Field& field : spec.fields)
+    device_fields_[field.name] = Array(device, field.type, samples.size(), field.columns);
+}
+
+void Replica::begin_step(const Batch& batch) {
+  batch_ = batch;
+  for (const auto& [name, on_device] : device_fields_) {
+    copy(batch[name], on_device);
+    batch_.fields[name] = on_device;
+  }
+  if (!gradients_are_zero_) fill(parameters_.gradients, 0);
+  gradients_are_zero_ = false;
+  fill(parameters_.batch_statistics, 0);
+}
+
+void Replica::forward(int64_t micro, Buffer embeddings) {
+  const Batch samples = batch_.slice({micro * micro_batch_, (micro + 1) * micro_batch_});
+  if (is_frozen()) return tower_->embed(samples, embeddings);
+  tower_->forward(inputs_, first_micro_ + micro, samples, embeddings);
+}
+
+void Replica::backward(int64_t micro, Buffer gradient, bool starts_reducing) {
+  if (is_frozen()) return;
+  tower_->backward(first_micro_ + micro, gradient, [&](int entry) {
+    if (starts_reducing) buckets_.ready_from(parameters_.layout().rows[entry].begin);
+  });
+}
+
+void Replica::reduce_gradients(Buffer squared_norm) {
+  if (is_frozen()) return fill(squared_norm, 0);
+  buckets_.finish();
+  ranks_.wait(ranks_.all_reduce(parameters_.batch_statistics, Reduction::kSum));
+  kernels::guarded_squared_norm(parameters_.gradients, parameters_.batch_statistics, norm_scratch_, squared_norm);
+}
+
+void Replica::update() {
+  constexpr double kStatisticsRate = 0.1;  // the `momentum` of PyTorch's BatchNorm
+  if (is_frozen()) return;
+  optimiser_.update(inputs_);
+  gradients_are_zero_ = true;
+  kernels::move_statistics(parameters_.statistics, parameters_.batch_statistics, kStatisticsRate);
+  ++parameters_.batches_tracked;
+}
+
+void Replica::broadcast_state() {
+  const Array counts = to_device(device_, std::vector{parameters_.batches_tracked, optimiser_.updates});
+  std::vector<Buffer> arrays{counts, parameters_.weights, parameters_.statistics};
+  arrays.insert(arrays.end(), optimiser_.moments.begin(), optimiser_.moments.end());
+  for (const Buffer& array : arrays) {
+    ranks_.wait(ranks_.broadcast(array, /*root=*/0));
+    beat();
+  }
+  ranks_.synchronise();
+  const std::vector<int64_t> received = to_vector<int64_t>(counts);
+  parameters_.batches_tracked = received[0];
+  optimiser_.updates = received[1];
+  parameters_.refresh_narrowed();
+}
+
+BackboneCosts replica_costs(const Deck& deck, const TowerSpec& spec, Space space) {
+  const TowerCost tower = spec.cost(deck, space);
+  const FlatLayout layout(spec.entries);
+  const int64_t parameters = layout.parameter_rows * FlatLayout::kColumns;
+  const int64_t statistics = layout.statistic_rows * FlatLayout::kColumns;
+  int64_t bytes_each =
+      4 * (2 + std::ssize(moment_names(deck.optimizer.kind)));  // the weight, its gradient, its moments
+  if (tower.product_type != DType::kFloat32) bytes_each += size_of(tower.product_type);
+  if (deck.train.bf16_gradients) bytes_each += size_of(DType::kBFloat16);
+  int64_t input_bytes = 0;
+  for (const Field& field : spec.fields) input_bytes += field.columns * size_of(field.type);
+  return {.parameters = count_parameters(spec.entries),
+          .state_bytes = parameters * bytes_each + 2 * statistics * 4,
+          .activation_bytes = tower.activation_bytes,
+          .workspace_bytes = tower.workspace_bytes,
+          .input_bytes = input_bytes,
+          .flops_per_image = tower.flops_per_sample,
+          .summed_bytes = parameters * (deck.train.bf16_gradients ? 2 : 4) + statistics * 4,
+          .stored_bytes = stored_tower_bytes(spec.entries, deck.optimizer.kind)};
+}
+
+}  // namespace throng

@@ -1,0 +1,64 @@
+// One backbone rank's copy of the tower, with what data-parallel training adds to any tower: the optimiser, and the
+// sums of gradients and batch statistics over the ranks. It plays the part of PyTorch's DDP.
+#pragma once
+
+#include <memory>
+
+#include "optim/buckets.hpp"
+#include "optim/optimiser.hpp"
+#include "plan/memory_plan.hpp"
+#include "tower/tower.hpp"
+
+namespace throng {
+
+/// A step is begin_step(), forward() and backward() for each of this rank's micro-batches, reduce_gradients(), and
+/// update() unless the step is skipped. None of them waits for the device. `micro` counts this rank's micro-batches.
+class Replica {
+ public:
+  /// Collective over `ranks`. `samples` are this rank's positions in the global batch, in micro-batches of
+  /// `micro_batch`. The initial weights depend on the seed alone.
+  Replica(const Deck& deck, const TowerSpec& spec, Range samples, int64_t micro_batch, const Device& device,
+          Collectives& ranks, const StepInputs& inputs);
+
+  /// `batch` is this rank's share, on the host. On a GPU this queues the copy of the fields that the tower reads.
+  void begin_step(const Batch& batch);
+  void forward(int64_t micro, Buffer embeddings);
+  /// With `starts_reducing`, each bucket of gradients starts its all-reduce as soon as this pass has finished it.
+  void backward(int64_t micro, Buffer gradient, bool starts_reducing);
+  /// Collective: sums the gradients and the batch statistics over the ranks. `squared_norm`, one float on the device,
+  /// receives the gradient's, which is not finite if any gradient or statistic is not.
+  void reduce_gradients(Buffer squared_norm);
+  /// Moves the weights and the running statistics.
+  void update();
+
+  /// Collective: every rank takes the weights, statistics and optimiser's state of the first.
+  void broadcast_state();
+
+  Tower& tower() { return *tower_; }
+  Optimiser& optimiser() { return optimiser_; }
+
+ private:
+  /// In the first backbone.freeze_steps the tower only evaluates, and the objective learns alone.
+  bool is_frozen() const { return inputs_.on_host().step <= freeze_steps_; }
+
+  int64_t freeze_steps_;
+  int64_t micro_batch_;
+  int64_t first_micro_;  ///< the index of this rank's first micro-batch in the global batch
+  Device device_;
+  Collectives& ranks_;
+  const StepInputs& inputs_;
+  std::unique_ptr<Tower> tower_;
+  Parameters& parameters_;
+  Optimiser optimiser_;
+  Buckets buckets_;
+  Array norm_scratch_;  ///< [parameter_rows] fp32
+  std::map<std::string, Array>
+      device_fields_;               ///< each [samples, its columns]; none on a CPU, which reads the loader's
+  Batch batch_;                     ///< this step's, where the tower can read it
+  bool gradients_are_zero_ = true;  ///< an update clears them, but a skipped step has none
+};
+
+/// The costs of a Replica with micro-batches of deck.train.micro_batch. Those of the loader and the rest stay 0.
+BackboneCosts replica_costs(const Deck& deck, const TowerSpec& spec, Space space);
+
+}  // namespace throng

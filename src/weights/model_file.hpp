@@ -1,0 +1,37 @@
+// Reading a trained model from whatever a user names: a checkpoint, a run folder or another program's weights file.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "tower/tower.hpp"
+
+namespace throng {
+
+class CheckpointReader;
+
+/// A tower with its weights in host memory: what files are read into and written from.
+struct Model {
+  std::shared_ptr<const TowerSpec> tower;
+  Weights weights;
+};
+
+struct ModelOptions {
+  Precision precision = Precision::kFloat32;
+  std::optional<bool> bgr;  ///< the colour order, for a weights file that does not show it
+  int64_t input_size = 0;   ///< likewise; 0 infers it
+};
+
+/// The checkpoint that `path` is, or a run folder's newest. Nothing for any other file; an InputError for no file.
+std::optional<Path> find_checkpoint(const Path& path);
+
+/// The deck of the run that wrote a checkpoint.
+Deck stored_deck(const CheckpointReader& checkpoint);
+
+/// It does not communicate, and must run on the main thread.
+Model read_model(const Path& path, const ModelOptions& options);
+
+/// The model on the device, ready to embed.
+std::unique_ptr<Tower> load_model(const Model& model, Precision precision, const Device& device);
+
+}  // namespace throng
