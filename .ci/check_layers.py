@@ -28,6 +28,7 @@ LAYERS = [
 
 # An outside library, the headers that belong to it (ours that expose it too), and the layers that may include them.
 CONFINED = {
+    "ICU": (r"unicode/", {"core"}),
     "toml++": (r"toml\+\+/", {"config"}),
     "MPI": (r"mpi\.h$|comm/mpi\.hpp", {"comm", "io"}),
     "NCCL": (r"nccl\.h$", {"comm"}),

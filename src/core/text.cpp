@@ -1,12 +1,16 @@
 #include "core/text.hpp"
 
-#include <fmt/format.h>
-#include <iconv.h>
+#include <unicode/bytestream.h>
+#include <unicode/casemap.h>
+#include <unicode/normalizer2.h>
+#include <unicode/ucnv.h>
+#include <unicode/ucsdet.h>
 
 #include <algorithm>
-#include <cctype>
 #include <numeric>
-#include <optional>
+
+#include "core/error.hpp"
+#include "core/units.hpp"
 
 namespace throng {
 namespace {
@@ -25,11 +29,27 @@ size_t edit_distance(const std::string& a, const std::string& b) {
   return row.back();
 }
 
-const char* likely_encoding(std::string_view bytes) {
-  if (bytes.size() < 2) return "UTF-8";
-  if (bytes.starts_with("\xFF\xFE") || (bytes[0] != '\0' && bytes[1] == '\0')) return "UTF-16LE";
-  if (bytes.starts_with("\xFE\xFF") || (bytes[0] == '\0' && bytes[1] != '\0')) return "UTF-16BE";
-  return "UTF-8";
+/// ICU counts in 32 bits.
+icu::StringPiece piece_of(std::string_view text) {
+  if (std::ssize(text) > kGiB) throw InputError("a text is longer than the limit of 1 GiB. Check the file's path.");
+  return {text.data(), static_cast<int32_t>(text.size())};
+}
+
+/// What an ICU function writes to its sink. Those that are used here pass bytes that are not UTF-8 through unchanged.
+template <class Write>
+std::string written_by(const Write& write) {
+  std::string text;
+  icu::StringByteSink<std::string> sink(&text);
+  UErrorCode status = U_ZERO_ERROR;
+  write(sink, status);
+  if (U_FAILURE(status)) throw Error("ICU failed with {}. Check its installation.", u_errorName(status));
+  return text;
+}
+
+std::string normalised(std::string_view text, const icu::Normalizer2* (*form)(UErrorCode&)) {
+  return written_by([&](icu::ByteSink& sink, UErrorCode& status) {
+    if (const auto* normaliser = form(status)) normaliser->normalizeUTF8(0, piece_of(text), sink, nullptr, status);
+  });
 }
 
 }  // namespace
@@ -41,10 +61,14 @@ std::string_view trim(std::string_view text) {
 }
 
 std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return lower;
+  return written_by([&](icu::ByteSink& sink, UErrorCode& status) {
+    icu::CaseMap::utf8ToLower(/*locale=*/"", 0, piece_of(text), sink, nullptr, status);
+  });
 }
+
+std::string composed(std::string_view text) { return normalised(text, icu::Normalizer2::getNFCInstance); }
+
+std::string decomposed(std::string_view text) { return normalised(text, icu::Normalizer2::getNFDInstance); }
 
 std::string printable(std::string_view text) {
   std::string shown;
@@ -65,30 +89,44 @@ std::string nearest(std::string_view word, const std::vector<std::string>& candi
                           [&](const std::string& one) { return edit_distance(lower, lower_case(one)); });
 }
 
-std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(converter) == -1) return std::nullopt;
-  std::string text;
-  std::string piece(1 << 16, '\0');
-  char* in = bytes.data();
-  size_t in_left = bytes.size();
-  while (in_left > 0) {
-    char* out = piece.data();
-    size_t out_left = piece.size();
-    if (iconv(converter, &in, &in_left, &out, &out_left) == static_cast<size_t>(-1) && errno != E2BIG) break;
-    text.append(piece.data(), out);
+std::string_view detect_encoding(std::string_view bytes, std::string_view code_page) {
+  // The detector reads only about 15 MB a second, and plain ASCII does not need it.
+  if (std::ranges::all_of(bytes, [](unsigned char byte) { return byte > 0 && byte < 0x80; })) return "UTF-8";
+  // It needs two characters to see UTF-16, and a label may be one digit.
+  if (bytes.size() == 2) return detect_encoding(fmt::format("{0}{0}", bytes), code_page);
+
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::LocalUCharsetDetectorPointer detector(ucsdet_open(&status));
+  ucsdet_setText(detector.getAlias(), bytes.data(), piece_of(bytes).size(), &status);
+  int32_t count = 0;
+  const UCharsetMatch** matches = ucsdet_detectAll(detector.getAlias(), &count, &status);
+  // Its guesses at code pages rest on the letter frequencies of prose, and are often wrong for a list of names.
+  // UTF-8 with a fault, and 8-bit text with a stray zero byte, stay below this confidence.
+  constexpr int kLeastConfidence = 30;
+  for (int32_t i = 0; i < count && ucsdet_getConfidence(matches[i], &status) >= kLeastConfidence; ++i) {
+    const std::string_view name = ucsdet_getName(matches[i], &status);
+    if (name == "UTF-8" || is_utf16(name)) return name;
   }
-  iconv_close(converter);
-  return in_left == 0 ? std::optional(std::move(text)) : std::nullopt;
+  return code_page;
 }
 
-std::string decode_text(std::string bytes) {
-  std::optional<std::string> decoded = to_utf8(bytes, likely_encoding(bytes));
-  if (!decoded) decoded = to_utf8(bytes, "WINDOWS-1252");
-  std::string text = decoded ? std::move(*decoded) : std::move(bytes);
+std::string to_utf8(std::string_view bytes, std::string_view encoding) {
+  return written_by([&](icu::ByteSink& sink, UErrorCode& status) {
+    const icu::LocalUConverterPointer converter(ucnv_open(std::string(encoding).c_str(), &status));
+    ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr, &status);
+    UErrorCode fault = status;
+    icu::UnicodeString text(bytes.data(), piece_of(bytes).size(), converter.getAlias(), fault);
+    if (U_FAILURE(fault)) return sink.Append(bytes.data(), piece_of(bytes).size());
+    // ICU has IBM's table, with a Greek mu where Windows has the micro sign.
+    if (encoding == kDosCodePage) text.findAndReplace(u"\u03BC", u"\u00B5");
+    text.toUTF8(sink);
+  });
+}
 
+std::string decode_text(std::string_view bytes, std::string_view encoding) {
+  std::string text = to_utf8(bytes, encoding.empty() ? detect_encoding(bytes) : encoding);
   size_t kept = 0;
-  for (size_t i = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < text.size(); ++i) {
+  for (size_t i = text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0; i < text.size(); ++i) {
     if (text[i] == '\r' && i + 1 < text.size() && text[i + 1] == '\n') continue;
     text[kept++] = text[i] == '\r' ? '\n' : text[i];
   }

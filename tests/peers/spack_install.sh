@@ -36,15 +36,16 @@ write_configuration() {
     printf '      extra_attributes:\n        compilers:\n          c: %s\n          cxx: %s\n' \
       "${CC:-$(echo "$prefix"/bin/*-conda-linux-gnu-gcc)}" "${CXX:-$(echo "$prefix"/bin/*-conda-linux-gnu-g++)}"
     printf '        flags:\n          ldflags: -Wl,-rpath-link,%s\n        extra_rpaths: [%s]\n' "$prefix/lib" "$prefix/lib"
-    for name in cmake ninja pkg-config python openmpi cli11 fmt tomlplusplus xxhash libarchive libiconv libjpeg-turbo \
+    for name in cmake ninja pkg-config python openmpi cli11 fmt tomlplusplus xxhash libarchive libjpeg-turbo \
       libpng zlib; do
       external $name $name
     done
     external nlohmann-json nlohmann_json
+    external icu4c icu
     external hdf5 hdf5 +mpi
     external libwebp libwebp-base +libwebpdemux
     external py-matplotlib matplotlib-base ^python
-    printf '  %s:\n    require: %s\n' mpi openmpi zlib-api zlib pkgconfig pkg-config iconv libiconv
+    printf '  %s:\n    require: %s\n' mpi openmpi zlib-api zlib pkgconfig pkg-config
   } >"$scratch/config/packages.yaml"
   {
     echo packages:

@@ -2,6 +2,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +12,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "formats/archives/names.hpp"
+#include "formats/bytes/byte_reader.hpp"
 #include "formats/bytes/plain_file.hpp"
 
 namespace throng {
@@ -53,13 +55,11 @@ std::shared_ptr<archive> new_reader(bool seekable, const std::string& password) 
 
 bool is_zip(archive* reader) { return (archive_format(reader) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_ZIP; }
 
-/// A zip's name that is not UTF-8 is in the code page of DOS, as Windows still writes them.
+/// Windows still writes a zip's names in the code page of DOS, and macOS writes UTF-8 without the flag that says so.
 std::string name_of(archive* reader, archive_entry* entry) {
   const char* stored = archive_entry_pathname(entry);
   if (stored == nullptr) throw InputError("the archive holds a name that cannot be decoded");
-  std::string name = stored;
-  if (is_zip(reader) && archive_entry_pathname_w(entry) == nullptr) name = to_utf8(name, "CP437").value_or(name);
-  name = normal_name(name);
+  std::string name = normal_name(is_zip(reader) ? to_utf8(stored, detect_encoding(stored, kDosCodePage)) : stored);
   if (std::ranges::count(name, '/') > kMaxFolderDepth) {
     throw InputError("the archive's folders nest deeper than the limit of {}", kMaxFolderDepth);
   }
@@ -73,7 +73,54 @@ bool has_zip_end(const PlainFile& file) {
   return at != std::string::npos && static_cast<int64_t>(at) + 22 <= tail;
 }
 
+/// libarchive checks a CRC only by reading the whole member, and does not hand it out. It lies in the header before
+/// the member's name, or, if a flag there says so, after its bytes.
+uint32_t stated_crc(std::string_view zip, std::string_view name, std::string_view member, const std::string& what) {
+  constexpr size_t kHeaderBytes = 30;
+  constexpr uint16_t kCrcFollowsTheBytes = 8;
+  const size_t start = member.data() - zip.data();
+  const size_t header = zip.rfind("PK\3\4", start - std::min(start, kHeaderBytes + name.size()));
+  ByteReader in(zip, what);
+  in.seek(header + 6);
+  in.seek((in.read<uint16_t>() & kCrcFollowsTheBytes) != 0 ? start + member.size() : header + 14);
+  if (in.rest().starts_with("PK\7\b")) in.take(4);
+  return in.read<uint32_t>();
+}
+
 }  // namespace
+
+std::map<std::string, ZipMember> zip_members(std::string_view zip, const std::string& what) {
+  const Utf8Locale locale;
+  const std::shared_ptr<archive> reader(archive_read_new(), archive_read_free);
+  archive_read_support_format_zip_seekable(reader.get());
+  archive_read_set_format_option(reader.get(), "zip", "ignorecrc32", "1");
+  int status = archive_read_open_memory(reader.get(), zip.data(), zip.size());
+  std::map<std::string, ZipMember> members;
+  archive_entry* entry = nullptr;
+  while (status == ARCHIVE_OK && (status = archive_read_next_header(reader.get(), &entry)) == ARCHIVE_OK) {
+    const char* name = archive_entry_pathname(entry);
+    if (name == nullptr) break;
+    ZipMember& member = members[name];
+    const void* block = nullptr;
+    size_t size = 0;
+    la_int64_t offset = 0;
+    member.compressed = std::string_view(archive_format_name(reader.get())).find("uncompressed") == std::string::npos;
+    if (member.compressed || archive_entry_size(entry) == 0) continue;
+    // The first block of a stored member is all of it, in place.
+    if (archive_read_data_block(reader.get(), &block, &size, &offset) != ARCHIVE_OK) break;
+    member.bytes = {static_cast<const char*>(block), size};
+    if (block < zip.data() || block >= zip.data() + zip.size() || std::ssize(member.bytes) != archive_entry_size(entry))
+      break;
+    member.crc = stated_crc(zip, name, member.bytes, what);
+  }
+  if (status == ARCHIVE_EOF) return members;
+  throw InputError("{} is damaged or of another kind: {}. Check the path, or copy it again.", what,
+                   entry == nullptr ? "it ends before its zip directory" : "its zip directory is inconsistent");
+}
+
+uint32_t zip_crc(std::string_view bytes) {
+  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
 
 bool looks_like_archive(Bytes head) {
   static constexpr std::array kSignatures{kGzipSignature, "PK\3\4"sv,      "PK\5\6"sv,

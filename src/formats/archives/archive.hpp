@@ -1,7 +1,8 @@
-// The files in a tar (plain, gzip, bzip2, xz or zstd) or a zip, one after another.
+// The files in a tar (plain, gzip, bzip2, xz or zstd) or a zip, through libarchive.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -16,6 +17,16 @@ namespace throng {
 /// How many leading bytes looks_like_archive() wants.
 constexpr int64_t kArchiveSignatureBytes = 512;
 bool looks_like_archive(Bytes head);
+
+struct ZipMember {
+  std::string_view bytes;  ///< inside the zip's own bytes; empty if the member is compressed
+  uint32_t crc = 0;        ///< what the zip says that zip_crc() of them is
+  bool compressed = false;
+};
+
+/// Locates the members of a zip in memory by their headers alone. Throws an InputError that names it as `what`.
+std::map<std::string, ZipMember> zip_members(std::string_view zip, const std::string& what);
+uint32_t zip_crc(std::string_view bytes);
 
 /// An encrypted file in a zip did not open: the password is missing or wrong, or the file is damaged.
 class Undecryptable : public InputError {

@@ -9,11 +9,8 @@ namespace throng {
 /// How deep folders may nest, on a disk or in an archive.
 constexpr int kMaxFolderDepth = 64;
 
-/// One spelling for each name: forward slashes, no empty or "." parts, and accents composed with their letters (macOS
-/// stores them apart).
+/// One spelling for each name: forward slashes, no empty or "." parts, and Unicode's NFC (macOS stores names in NFD).
 std::string normal_name(std::string_view name);
-/// `name` with accents apart from their letters.
-std::string decomposed_name(std::string_view name);
 
 /// Whether a part of a normal name is a dotfile, __MACOSX, Thumbs.db or the like.
 bool is_clutter(std::string_view name);

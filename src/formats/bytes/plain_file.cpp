@@ -11,6 +11,7 @@
 
 #include "core/error.hpp"
 #include "core/random.hpp"
+#include "core/text.hpp"
 #include "formats/archives/names.hpp"
 
 namespace throng {
@@ -106,8 +107,8 @@ std::string read_image_file(const Path& path) {
 
 Path locate(const Path& root, const std::string& name) {
   const std::string normal = (name.starts_with('/') ? "/" : "") + normal_name(name);
-  if (normal == name && decomposed_name(name) == name) return root / name;
-  for (const std::string& spelling : {name, normal, decomposed_name(normal)}) {
+  if (normal == name && decomposed(name) == name) return root / name;
+  for (const std::string& spelling : {name, normal, decomposed(normal)}) {
     std::error_code ignored;
     if (std::filesystem::exists(root / spelling, ignored)) return root / spelling;
   }

@@ -43,7 +43,7 @@ uint64_t file_stamp(const Path& path);
 /// A file that is meant to be an image. Throws an InputError with the bare reason, as decode_image() does.
 std::string read_image_file(const Path& path);
 
-/// `root` / `name`, or if only that exists, the same with forward slashes or with its accents spelt the other way.
+/// `root` / `name`, or if only that exists, the same with forward slashes or in Unicode's NFC or NFD.
 Path locate(const Path& root, const std::string& name);
 
 }  // namespace throng

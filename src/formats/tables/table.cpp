@@ -62,22 +62,16 @@ std::optional<std::string> take_quoted(std::string_view& row, std::string_view s
   return std::nullopt;
 }
 
-/// How many of `bytes` are whole lines. `mark` is the byte-order mark of UTF-16, or empty.
-size_t whole_lines(std::string_view bytes, std::string_view mark) {
-  const size_t width = mark.empty() ? 1 : 2;
-  const size_t low = mark.starts_with('\xFE') ? 1 : 0;
+/// How many of `bytes` make up whole lines.
+size_t whole_lines(std::string_view bytes, std::string_view encoding) {
+  const size_t width = is_utf16(encoding) ? 2 : 1;
+  const size_t low = encoding == "UTF-16BE" ? 1 : 0;
   for (size_t end = bytes.size() / width * width; end >= width; end -= width) {
     const char letter = bytes[end - width + low];
     if (width == 2 && bytes[end - 1 - low] != '\0') continue;
     if (letter == '\n' || (letter == '\r' && end + width <= bytes.size())) return end;  // a last CR may precede an LF
   }
   return 0;
-}
-
-std::string wide_mark_of(std::string_view head) {
-  if (head.size() < 2) return {};
-  if (head.starts_with("\xFF\xFE") || (head[0] != '\0' && head[1] == '\0')) return "\xFF\xFE";
-  return head.starts_with("\xFE\xFF") || (head[0] == '\0' && head[1] != '\0') ? "\xFE\xFF" : "";
 }
 
 }  // namespace
@@ -107,14 +101,14 @@ void TableReader::keep_share(int64_t share, int64_t shares) {
 
 /// The end of the last whole line before `offset`.
 int64_t TableReader::line_start_before(int64_t offset) {
-  const int64_t width = wide_mark_.empty() ? 1 : 2;
+  const int64_t width = is_utf16(encoding_) ? 2 : 1;
   const int64_t end = offset / width * width;
   const int64_t begin = std::max<int64_t>(0, end - static_cast<int64_t>(kChunkBytes));
   std::string bytes(end - begin, '\0');
   keep_bytes({begin, end});
   file_.read(bytes.data(), std::ssize(bytes));
   if (file_.bad()) throw InputError("cannot read {} {}: {}.", what_, path_.string(), std::strerror(errno));
-  return begin + static_cast<int64_t>(whole_lines(bytes, wide_mark_));
+  return begin + static_cast<int64_t>(whole_lines(bytes, encoding_));
 }
 
 void TableReader::keep_bytes(Range bytes) {
@@ -137,7 +131,6 @@ int64_t TableReader::line() const {
 }
 
 bool TableReader::refill() {
-  const bool first = bytes_read_ == 0;
   const size_t kept = undecoded_.size();
   const int64_t wanted = std::min<int64_t>(kChunkBytes, kept_.end - bytes_read_);
   undecoded_.resize(kept + wanted);
@@ -146,11 +139,12 @@ bool TableReader::refill() {
   undecoded_.resize(kept + file_.gcount());
   bytes_read_ += file_.gcount();
   if (undecoded_.empty()) return false;
-  if (first) wide_mark_ = wide_mark_of(undecoded_);
+  if (encoding_.empty()) encoding_ = detect_encoding(undecoded_);
 
-  size_t count = file_.eof() || bytes_read_ == kept_.end ? undecoded_.size() : whole_lines(undecoded_, wide_mark_);
+  size_t count = file_.eof() || bytes_read_ == kept_.end ? undecoded_.size() : whole_lines(undecoded_, encoding_);
   if (count == 0) count = undecoded_.size();  // next() refuses such a line
-  text_ = decode_text((first ? "" : wide_mark_) + undecoded_.substr(0, count));
+  // The start of a file shows UTF-16. Whether 8-bit text is UTF-8 shows only at an accent, which may come late.
+  text_ = decode_text(std::string_view(undecoded_).substr(0, count), is_utf16(encoding_) ? encoding_ : "");
   undecoded_.erase(0, count);
   cursor_ = 0;
   return true;
@@ -168,8 +162,8 @@ bool TableReader::next() {
       refuse(fmt::format("the line is longer than the limit of {} bytes. Give a table with one row a line.",
                          kMaxTableLineBytes));
     }
-    if (row.starts_with("\xEF\xBB\xBF")) row.remove_prefix(3);                  // where files were joined
-    if (row.size() != 5 || !row.starts_with("sep=") || line() > 1) split(row);  // Excel's note of its separator
+    if (row.starts_with(kByteOrderMark)) row.remove_prefix(kByteOrderMark.size());  // where files were joined
+    if (row.size() != 5 || !row.starts_with("sep=") || line() > 1) split(row);      // Excel's note of its separator
   }
   return true;
 }

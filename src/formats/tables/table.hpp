@@ -57,7 +57,7 @@ class TableReader {
   Range kept_{0, INT64_MAX};  ///< the bytes to read; a pipe has no size
   int64_t bytes_read_ = 0;    ///< the offset of the next read
   std::string undecoded_;
-  std::string wide_mark_;  ///< a UTF-16 file's byte-order mark
+  std::string_view encoding_;  ///< as detected at the start of the file
   std::string text_;
   size_t cursor_ = 0;
   int64_t line_ = 0;  ///< within the kept bytes

@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "core/error.hpp"
-#include "formats/archives/zip_index.hpp"
+#include "formats/archives/archive.hpp"
 #include "formats/tensors/safetensors.hpp"
 #include "formats/tensors/torch_file.hpp"
 

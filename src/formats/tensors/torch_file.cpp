@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "formats/archives/zip_index.hpp"
+#include "formats/archives/archive.hpp"
 #include "formats/bytes/byte_reader.hpp"
 #include "formats/tensors/pickle.hpp"
 
@@ -155,7 +155,7 @@ class TensorSearch {
     }
     const int64_t skipped = (id->first + arguments[1]->integer) * size_of(tensor.type);
     if (*extent > 0 && skipped + *extent > std::ssize(bytes)) damaged(name, "reaches beyond its data");
-    tensor.offset = bytes.data() - file.data() + (*extent > 0 ? skipped : 0);
+    if (*extent > 0) tensor.offset = bytes.data() - file.data() + skipped;
     if (crc != 0 && *extent == std::ssize(bytes)) tensor.crc = crc;  // torch.save can be told to leave them 0
     result_.tensors.push_back(std::move(tensor));
   }
@@ -190,7 +190,7 @@ class TensorSearch {
 
 TensorFile read_zip(const MappedFile& file) {
   const std::string what = file.path().string();
-  const Storages members = index_zip(file.bytes(), what);
+  const std::map<std::string, ZipMember> members = zip_members(file.bytes(), what);
   const auto index = std::ranges::find_if(members, [](const auto& member) {
     return member.first.ends_with("/data.pkl") && std::ranges::count(member.first, '/') == 1;
   });
@@ -205,7 +205,7 @@ TensorFile read_zip(const MappedFile& file) {
       throw InputError("{} was compressed after it was saved. Load it with PyTorch, and save it again.", what);
     }
     if (name == folder + "byteorder" && member.bytes == "big") refuse_big_endian(what);
-    if (is_storage) storages[name.substr(folder.size() + 5)] = member;
+    if (is_storage) storages[std::string_view(name).substr(folder.size() + 5)] = member;
   }
   if (index->second.crc != 0 && index->second.crc != zip_crc(index->second.bytes)) {
     throw InputError("{} is damaged: its index fails its checksum. Copy it again.", what);

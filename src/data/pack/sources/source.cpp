@@ -1,6 +1,7 @@
 #include "data/pack/sources/source.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <optional>
 #include <set>
 #include <sstream>
@@ -128,7 +129,8 @@ void refuse_repeats(const std::vector<Source>& sources) {
 }  // namespace
 
 std::string shown_argument(const std::string& argument) {
-  const size_t pipe = lower_case(argument).find(kPipe);
+  const auto found = std::ranges::search(argument, kPipe, {}, [](unsigned char byte) { return std::tolower(byte); });
+  const size_t pipe = found.empty() ? std::string::npos : found.begin() - argument.begin();
   const size_t address = argument.find("://");
   if (pipe < address) {
     const size_t command = pipe + kPipe.size();

@@ -30,7 +30,7 @@ class Throng(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("nlohmann-json@3.10:")
     depends_on("tomlplusplus@3.3:")
     depends_on("xxhash@0.8:")
-    depends_on("iconv")
+    depends_on("icu4c@69:")
     depends_on("libarchive@3.4:")
     depends_on("libjpeg-turbo")
     depends_on("libpng")
