@@ -9,16 +9,7 @@ namespace throng {
 IoQueue::IoQueue() : IoQueue(mpi_allows_threads()) {}
 
 IoQueue::IoQueue(bool threaded) {
-  if (threaded) thread_ = std::thread(&IoQueue::serve, this);
-}
-
-IoQueue::~IoQueue() {
-  {
-    const std::scoped_lock lock(mutex_);
-    closing_ = true;
-  }
-  changed_.notify_one();
-  if (thread_.joinable()) thread_.join();
+  if (threaded) thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
 }
 
 void IoQueue::Job::run() {
@@ -47,11 +38,10 @@ std::future<void> IoQueue::submit(const char* phase, std::function<void()> job) 
   return done;
 }
 
-void IoQueue::serve() {
+void IoQueue::serve(const std::stop_token& stop) {
   for (;;) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return closing_ || !jobs_.empty(); });
-    if (jobs_.empty()) return;
+    if (!changed_.wait(lock, stop, [this] { return !jobs_.empty(); })) return;
     Job job = std::move(jobs_.front());
     jobs_.pop_front();
     lock.unlock();

@@ -18,12 +18,8 @@ class IoQueue {
  public:
   IoQueue();
   explicit IoQueue(bool threaded);
-  IoQueue(const IoQueue&) = delete;
-  IoQueue& operator=(const IoQueue&) = delete;
-  /// Finishes what is queued.
-  ~IoQueue();
 
-  /// An AgreedError comes back through the future. Any other error ends the job at once, naming `phase` (a literal).
+  /// An AgreedError comes back through the future. Any other error aborts all ranks, naming `phase` (a literal).
   std::future<void> submit(const char* phase, std::function<void()> job);
   void run(const char* phase, std::function<void()> job) { submit(phase, std::move(job)).get(); }
 
@@ -36,13 +32,12 @@ class IoQueue {
     void run();
   };
 
-  void serve();
+  void serve(const std::stop_token& stop);
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::deque<Job> jobs_;
-  bool closing_ = false;
-  std::thread thread_;
+  std::jthread thread_;  ///< last, so that its destructor finishes the queued jobs while the rest still exists
 };
 
 }  // namespace throng

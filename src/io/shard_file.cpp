@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "io/string_parts.hpp"
 
 namespace throng {
 namespace {
@@ -95,12 +96,6 @@ std::vector<int64_t> read_list(const h5::File& file, const std::string& name) {
   return values;
 }
 
-void write_strings(const h5::File& file, const std::string& name, const StringTable& strings) {
-  write_list(file, name + "_bytes", host_buffer(std::span(strings.bytes)));
-  write_list(file, name + "_offsets", host_buffer(strings.offsets));
-  file.set_attribute(name + "_checksum", checksum_of(strings));
-}
-
 StringTable read_strings(const h5::File& file, const std::string& name) {
   const h5::Dataset bytes = open_list(file, name + "_bytes");
   StringTable strings{std::string(bytes.rows(), '\0'), read_list(file, name + "_offsets")};
@@ -137,7 +132,7 @@ ShardSummary write_shard(const Path& path, std::span<const SampleToStore> sample
   write_list(file, "labels", host_buffer(labels));
   write_list(file, "source_rows", host_buffer(source_rows));
   write_list(file, "checksums", host_buffer(checksums));
-  write_strings(file, "name", names);
+  write_string_parts(file, "name", {1, [&](int64_t /*index*/) { return names; }});
   write_images(file, samples, offsets.back());
   file.close();
   sync_to_disk(path);

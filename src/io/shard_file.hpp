@@ -99,8 +99,7 @@ class ImageNamer {
 /// The one-dimensional arrays that shards and the index are made of.
 void write_list(const h5::File& file, const std::string& name, Buffer values);
 std::vector<int64_t> read_list(const h5::File& file, const std::string& name);
-/// As the arrays NAME_bytes and NAME_offsets, and the attribute NAME_checksum.
-void write_strings(const h5::File& file, const std::string& name, const StringTable& strings);
+/// Reads what write_string_parts() wrote, and throws if it fails its checksum.
 StringTable read_strings(const h5::File& file, const std::string& name);
 
 }  // namespace throng

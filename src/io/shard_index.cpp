@@ -65,10 +65,6 @@ Path shard_path(const Path& folder, int64_t number) { return folder / fmt::forma
 
 Path DatasetInfo::shard_path(int64_t shard) const { return throng::shard_path(folder, shard_numbers[shard]); }
 
-void write_index(const Path& folder, DatasetInfo& info, const StringTable& class_names) {
-  write_index(folder, info, StringParts{1, [&](int64_t /*index*/) { return class_names; }});
-}
-
 void write_index(const Path& folder, DatasetInfo& info, const StringParts& class_names) {
   info.fingerprint = fingerprint_of(info);
   require(is_consistent(info), "an index describes its data set");

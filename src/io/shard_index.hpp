@@ -42,8 +42,6 @@ struct DatasetInfo {
 
 Path shard_path(const Path& folder, int64_t number);
 
-/// Fills in `info`'s fingerprint, and the sizes of the shards, which must be in `folder`.
-void write_index(const Path& folder, DatasetInfo& info, const StringTable& class_names);
 /// These two throw an InputError if the index is damaged, or newer than this program.
 DatasetInfo read_index(const Path& folder);
 StringTable read_class_names(const Path& folder);

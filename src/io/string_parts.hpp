@@ -16,10 +16,10 @@ struct StringParts {
   std::function<StringTable(int64_t index)> part;
 };
 
-/// Writes what write_strings() would of the whole list, and returns how many strings it has.
+/// Writes the arrays NAME_bytes and NAME_offsets and the attribute NAME_checksum. Returns the number of strings.
 int64_t write_string_parts(const h5::File& file, const std::string& name, const StringParts& strings);
 
-/// As write_index() with a table.
+/// Writes a data set's index. Fills in `info`'s fingerprint, and the sizes of the shards, which must be in `folder`.
 void write_index(const Path& folder, DatasetInfo& info, const StringParts& class_names);
 
 }  // namespace throng

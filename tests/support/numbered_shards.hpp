@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "io/shard_file.hpp"
+#include "io/string_parts.hpp"
 
 namespace throng::test {
 
@@ -42,7 +43,7 @@ inline DatasetInfo write_numbered_shards(const Path& folder, ShardShape shape) {
   }
   StringTable class_names;
   for (int64_t label = 0; label < shape.classes; ++label) class_names.push_back(std::to_string(label));
-  write_index(folder, info, class_names);
+  write_index(folder, info, {1, [&](int64_t /*index*/) { return class_names; }});
   return info;
 }
 

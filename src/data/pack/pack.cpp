@@ -7,6 +7,7 @@
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/real_path.hpp"
 #include "data/pack/bad_samples.hpp"
 #include "data/pack/messages.hpp"
 #include "data/pack/reading.hpp"
@@ -21,10 +22,9 @@ void check_options(const Options& options) {
   if ((options.classes.holdout > 0) != !options.holdout_out.empty()) {
     throw InputError("--holdout and --holdout-out go together. Give a share above 0, and a folder for those classes.");
   }
-  const auto whole = [](const std::string& path) { return (fs::weakly_canonical(fs::absolute(path)) / "").string(); };
   if (!options.holdout_out.empty() && !options.out.empty() &&
-      (whole(options.holdout_out).starts_with(whole(options.out)) ||
-       whole(options.out).starts_with(whole(options.holdout_out)))) {
+      (real_path(options.holdout_out).starts_with(real_path(options.out)) ||
+       real_path(options.out).starts_with(real_path(options.holdout_out)))) {
     throw InputError("--out and --holdout-out overlap. Name two separate folders.");
   }
   if (std::error_code ignored; !options.lists.root.empty() && !fs::is_directory(options.lists.root, ignored)) {

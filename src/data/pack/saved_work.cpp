@@ -13,6 +13,7 @@
 #include "comm/gather.hpp"
 #include "core/host.hpp"
 #include "core/log.hpp"
+#include "core/real_path.hpp"
 #include "data/pack/messages.hpp"
 
 namespace throng::pack {
@@ -38,15 +39,11 @@ uint64_t digest(uint64_t seed, const Values&... values) {
   return XXH3_64bits_withSeed(text.data(), text.size(), seed);
 }
 
-std::string whole_path(const std::string& path) {
-  return path.empty() ? path : (fs::weakly_canonical(fs::absolute(path)) / "").string();
-}
-
 /// Of all that bears on the data sets. The password does not, and so leaves no trace here.
 uint64_t digest_of(const Options& options) {
   const ClassOptions& classes = options.classes;
   return digest(0, options.skip_bad, classes.apart, classes.min_images, classes.holdout, classes.seed,
-                whole_path(options.holdout_out), whole_path(options.lists.root), options.lists.label_column,
+                real_path(options.holdout_out), real_path(options.lists.root), options.lists.label_column,
                 options.max_side, options.quality, options.shard_bytes,
                 options.landmarks.empty() ? 0 : file_stamp(options.landmarks));
 }
@@ -59,7 +56,7 @@ uint64_t digest_of(const std::vector<Source>& sources) {
     all = digest(all, static_cast<int>(source.kind), source.argument, source.parts);
     if (source.kind == SourceKind::kCommand) continue;
     const Path path = source.location;
-    all = digest(all, whole_path(path), source_stem(path));
+    all = digest(all, real_path(path), source_stem(path));
     if (source.kind != SourceKind::kFolder) all = digest(all, path.filename().string(), file_stamp(path));
     if (source.kind == SourceKind::kRecordIo) all = digest(all, file_stamp(Path(path).replace_extension(".idx")));
   }

@@ -24,20 +24,12 @@ constexpr int64_t kChunkBytes = 64 * kKiB;
 constexpr int64_t kTarBlockBytes = 512;
 constexpr std::string_view kGzipSignature = "\x1F\x8B";
 
-/// libarchive gives names in the thread's locale, and the "C" locale has no accents.
-class Utf8Locale {
- public:
-  Utf8Locale() {
-    static const locale_t kUtf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-    previous_ = uselocale(kUtf8);
-  }
-  Utf8Locale(const Utf8Locale&) = delete;
-  Utf8Locale& operator=(const Utf8Locale&) = delete;
-  ~Utf8Locale() { uselocale(previous_); }
-
- private:
-  locale_t previous_;
-};
+/// Puts this thread in a UTF-8 locale until the result is destroyed. libarchive gives names in the thread's locale,
+/// and the "C" locale has no accents.
+auto use_utf8_locale() {
+  static const locale_t kUtf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  return std::unique_ptr<std::remove_pointer_t<locale_t>, decltype(&uselocale)>(uselocale(kUtf8), uselocale);
+}
 
 /// Names the filters one by one: asked for all, libarchive would run outside programs for some.
 std::shared_ptr<archive> new_reader(bool seekable, const std::string& password) {
@@ -90,7 +82,7 @@ uint32_t stated_crc(std::string_view zip, std::string_view name, std::string_vie
 }  // namespace
 
 std::map<std::string, ZipMember> zip_members(std::string_view zip, const std::string& what) {
-  const Utf8Locale locale;
+  const auto locale = use_utf8_locale();
   const std::shared_ptr<archive> reader(archive_read_new(), archive_read_free);
   archive_read_support_format_zip_seekable(reader.get());
   archive_read_set_format_option(reader.get(), "zip", "ignorecrc32", "1");
@@ -214,7 +206,7 @@ void ArchiveReader::fail_to_read() {
 bool ArchiveReader::has_encrypted_files() const { return archive_read_has_encrypted_entries(archive_.get()) > 0; }
 
 bool ArchiveReader::next() {
-  const Utf8Locale locale;
+  const auto locale = use_utf8_locale();
   if (!fatal_problem_.empty() && stream_ == nullptr && end_problem_.empty() && is_zip(archive_.get())) reopen();
   if (!fatal_problem_.empty()) throw InputError("{}", fatal_problem_);
   for (;;) {

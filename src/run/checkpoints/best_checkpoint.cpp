@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/log.hpp"
+#include "core/real_path.hpp"
 #include "core/units.hpp"
 #include "data/dataset.hpp"
 #include "eval/pairs/pair_set.hpp"
@@ -22,8 +23,6 @@ constexpr const char* kBestLink = "best.h5";
 constexpr std::string_view kEarlierBestPrefix = "earlier-best-";
 
 /// One spelling for "a", "./a/" and a link to it.
-std::string real_path(const Path& path) { return (fs::weakly_canonical(fs::absolute(path)) / "").string(); }
-
 std::string identify_pair_set(const Path& pairs, const Path& images) {
   if (!fs::is_regular_file(pairs)) return real_path(pairs);
   const MappedFile file(pairs, "the pair set");
