@@ -55,7 +55,7 @@ const Architecture& architecture(const std::string& name) {
   return *match;
 }
 
-/// A name with a size in it fixes `sizes`. Given on the command line, it wins over the sizes in the deck's file.
+/// A name such as iresnet50 fixes `sizes`. Given on the command line, it wins over the sizes in the deck's file.
 void settle_sizes(Deck& deck, const std::string& key, std::vector<int64_t>& sizes, const std::vector<int64_t>& usual) {
   const Architecture& named = architecture(deck.backbone.arch);
   if (deck.has(key) && named.any_size) return;

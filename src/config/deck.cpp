@@ -31,7 +31,7 @@ KeyTable key_table(Deck& deck) {
 void Deck::refuse(const std::string& key, std::string_view problem) const {
   Deck copy = *this;
   const KeyTable table = key_table(copy);
-  require(table.find(key) != nullptr, "a refused key exists");
+  require(table.find(key) != nullptr, "a refused key must exist");
   const std::string origin = has(key) ? origins.at(key) : fmt::format("the default; {} does not set it", file);
   throw InputError("{} = {} ({}) {}", key, to_toml(table.find(key)->get()), origin, problem);
 }

@@ -80,7 +80,7 @@ Key scalar_key(std::string name, T& field, std::string help, const std::string& 
           std::is_same_v<T, std::string>};
 }
 
-/// A lone value stands for a list of one.
+/// A key that holds a list. A lone value stands for a list of one.
 template <class T>
 Key list_key(std::string name, std::vector<T>& field, std::string help, const std::string& each,
              const Reader<T>& read) {

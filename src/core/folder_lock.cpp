@@ -68,13 +68,14 @@ std::string process_space() {
                      std::filesystem::read_symlink("/proc/self/ns/pid", ignored).string(), getuid());
 }
 
+/// The process that holds a lock, as the lock file records it.
 struct Owner {
   std::string host = "?";
   int64_t pid = 0;
   std::string job = "-";
-  std::string space;
-  std::string started;
-  uint64_t folder_inode = 0;  ///< differs in a copy of the folder, which the holder does not hold
+  std::string space;          ///< its process_space()
+  std::string started;        ///< its start_of_process()
+  uint64_t folder_inode = 0;  ///< tells the locked folder from a copy of it, which is free
 
   static Owner here(const Path& folder) {
     struct stat status{};
@@ -99,7 +100,7 @@ struct Owner {
   }
 };
 
-/// Returns once lock `number` is gone or its holder is dead.
+/// Returns once lock `number` is gone or its holder is dead. Throws if the holder proves to be alive.
 void outwait_holder(const Path& folder, int64_t number, const LockTimes& times, const LockedFolder& words) {
   const Owner me = Owner::here(folder);
   const std::string first = first_line(lock_path(folder, number));
@@ -169,7 +170,7 @@ bool FolderLock::try_to_take(int64_t number) {
 }
 
 bool FolderLock::renew() {
-  // In place, which needs no new space, and never creating: a lock that was taken away must stay lost.
+  // Writing in place works on a full disk. The file is never created here: a lock that was taken away must stay lost.
   std::fstream file(lock_path(folder_, number_));
   std::string line;
   if (!std::getline(file, line) || !line.starts_with(owner_)) return false;

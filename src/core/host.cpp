@@ -28,8 +28,8 @@ int64_t proc_bytes(const char* file, std::string_view key) {
   return std::strtoll(proc_field(file, key).c_str(), nullptr, 10) * kKiB;
 }
 
-/// The folders of this process's cgroups for `controller`, in both versions, and of all above them: Slurm puts a limit
-/// on the job's cgroup, some levels above the task's own.
+/// The folders of this process's cgroups for `controller`, in cgroups v1 and v2, and of their ancestors: Slurm puts
+/// a limit on the job's cgroup, some levels above the task's own.
 std::vector<Path> cgroup_folders(const std::string& controller) {
   std::vector<Path> folders;
   std::ifstream groups("/proc/self/cgroup");

@@ -10,7 +10,7 @@
 namespace throng {
 namespace {
 
-/// 0 for an unknown unit.
+/// The bytes in a unit such as "gib", or 0 if the unit is unknown.
 double bytes_in(const std::string& unit) {
   if (unit.empty() || unit == "b") return 1;
   const size_t power = std::string_view("kmgt").find(unit[0]);

@@ -40,7 +40,7 @@ class ReadFailure : public Error {
   int cause_;
 };
 
-/// Throws a ReadFailure if that is what `error` comes to. HDF5 quotes errno wherever a system call has failed.
+/// Throws a ReadFailure if a failed system call caused `error`. HDF5's message then quotes errno.
 void rethrow_read_failure(const Path& path, const Error& error) {
   if (const auto* failure = dynamic_cast<const ReadFailure*>(&error)) throw *failure;
   constexpr std::string_view kQuote = "errno = ";
@@ -85,7 +85,7 @@ void require_known_version(const Path& path, int64_t version) {
                    version, kCheckpointVersion);
 }
 
-/// Passes over any other fault.
+/// Throws if the file is of a later format or cannot be read. Damage is left for the caller to find.
 void refuse_newer_version(const Path& path) {
   int64_t version = 0;
   try {
@@ -112,7 +112,7 @@ Buffer SlabMemory::slab(DType type, int64_t rows, int64_t columns) {
   return slab;
 }
 
-// The seed ties each row to its place.
+// Each row's hash is seeded with its index, so that swapped rows change the sum.
 uint64_t checksum_of(Range rows, const Buffer& slab) {
   const int64_t row_bytes = slab.columns * size_of(slab.type);
   uint64_t sum = 0;

@@ -14,12 +14,12 @@
 namespace throng {
 
 constexpr int64_t kCheckpointVersion = 1;
-/// The most that a rank stages at a time, unless one row is longer.
+/// A slab is some consecutive rows of an array. A rank writes at most this much at a time, unless a row is longer.
 constexpr int64_t kCheckpointSlabBytes = 32 * kMiB;
 /// What a rank reads at a time. It stays in the processor's cache while it is checked and copied.
 constexpr int64_t kReadSlabBytes = 4 * kMiB;
 
-/// Fills, or takes, some rows of a global array in host memory.
+/// Fills, or consumes, `rows` of a global array. `slab` is [rows.size(), columns] in host memory.
 using RowVisitor = std::function<void(Range rows, Buffer slab)>;
 
 /// `rows` in pieces of at most `slab_bytes`, or of one row where that is longer.

@@ -58,7 +58,7 @@ void require_space(const Path& file, int64_t bytes) {
               format_bytes(static_cast<int64_t>(space.free)), format_bytes(bytes));
 }
 
-/// Rounded up, so that the next array in a copy is aligned for any type.
+/// The bytes of this rank's rows, rounded up so that the next array in a copy is aligned for any type.
 int64_t padded_bytes(const StoredArray& array) {
   constexpr int64_t kAlignment = 8;
   return ceil_div(array.mine.size() * array.row_bytes(), kAlignment) * kAlignment;
@@ -76,7 +76,7 @@ class Syncer {
     start();
   }
 
-  /// Starts on all that has been written so far.
+  /// Starts syncing all that has been written so far.
   void start() {
     unsynced_bytes_ = 0;
     syncing_ = std::async(std::launch::async, [path = path_, earlier = std::move(syncing_)]() mutable {
@@ -109,7 +109,8 @@ int64_t CheckpointWriter::copy_bytes() const {
 }
 
 void CheckpointWriter::copy_to(const Buffer& memory) {
-  require(memory.space == Space::kHost && memory.bytes() >= copy_bytes(), "a checkpoint's copy fits its host memory");
+  require(memory.space == Space::kHost && memory.bytes() >= copy_bytes(),
+          "a checkpoint's copy must fit its host memory");
   auto* next = static_cast<std::byte*>(memory.data);
   for (auto& [array, copy] : parts_) {
     copy = Buffer{next, array.type, array.mine.size(), array.columns()};

@@ -137,8 +137,8 @@ Handle Dataset::select(std::span<const Range> rows) const {
 Handle Dataset::memory_space(std::span<const Range> rows, const Buffer& buffer) const {
   int64_t elements = 0;
   for (const Range range : rows) elements += range.size() * columns();
-  require(buffer.space == Space::kHost && elements <= buffer.size(), "a transfer fits its host buffer");
-  require(elements * size_of(buffer.type) < 2 * kGiB, "a transfer is under 2 GiB");
+  require(buffer.space == Space::kHost && elements <= buffer.size(), "a transfer must fit its host buffer");
+  require(elements * size_of(buffer.type) < 2 * kGiB, "a transfer must be under 2 GiB");
   const hsize_t extent = std::max<int64_t>(elements, 1);
   Handle space(H5Screate_simple(1, &extent, nullptr), description_);
   if (elements == 0) check(H5Sselect_none(space), description_);

@@ -29,7 +29,7 @@ class Handle {
 
  private:
   int64_t id_ = -1;
-  bool collective_ = false;
+  bool collective_ = false;  ///< closing needs all ranks, so it is skipped while an exception unwinds
 };
 
 /// Throws "`what`: HDF5's innermost reason" if `status` is negative.
@@ -44,7 +44,7 @@ class Dataset {
   /// The DType nearest to the stored one. Throws if the elements are not numbers.
   DType type() const;
 
-  /// Reads `rows` into host memory, converting to its type. Several ranges, in rising order, land one after another.
+  /// Reads `rows` into host memory, converting to its type. Several ranges, in ascending order, land one after another.
   /// In a collective file every rank calls, with an empty range if need be. A transfer is under 2 GiB.
   void read(Range rows, Buffer to) const { read(std::span(&rows, 1), to); }
   void read(std::span<const Range> rows, Buffer to) const;
@@ -53,7 +53,7 @@ class Dataset {
   /// Whether HDF5 says that the last transfer really was collective.
   bool last_transfer_was_collective() const;
   int64_t id() const { return id_; }
-  /// Where the elements of one that create_dataset() made begin in the file. Meaningless if there are none.
+  /// The byte in the file at which the elements begin, for a data set that create_dataset() made and is not empty.
   uint64_t offset() const;
 
  private:
@@ -80,7 +80,7 @@ class File {
   static File open(const Path& path, const Communicator& ranks, const ParallelAccess& access = {});
   static File create(const Path& path);
   static File create(const Path& path, const Communicator& ranks, const ParallelAccess& access = {});
-  /// To add to a file that create() made, on one rank.
+  /// Opens for writing a file that create() made, on one rank.
   static File open_to_extend(const Path& path);
   static bool is_hdf5(const Path& path);
 
@@ -97,7 +97,7 @@ class File {
   int64_t integer_attribute(const std::string& name) const;
   std::string text_attribute(const std::string& name) const;
 
-  /// A writer calls this, after its Datasets are gone, to hear of a failure.
+  /// Unlike the destructor, throws when closing fails. A writer calls it once its Datasets are destroyed.
   void close();
   const Path& path() const { return path_; }
   int64_t id() const { return id_; }

@@ -14,7 +14,7 @@ void write_strings(const File& file, const Communicator& ranks, const std::strin
 
 bool holds_strings(const Dataset& dataset);
 
-/// Of fixed or variable length. `what` opens an error.
+/// Reads strings of fixed or variable length. An error's message starts with `what`.
 std::vector<std::string> read_strings(const Dataset& dataset, std::string_view what);
 
 }  // namespace throng::h5

@@ -24,11 +24,11 @@ struct SampleToStore {
 /// What the index needs to know of a shard.
 struct ShardSummary {
   int64_t digest = 0;
-  std::vector<int64_t> block_images;
-  std::vector<int64_t> block_bytes;
+  std::vector<int64_t> block_images;  ///< [blocks]
+  std::vector<int64_t> block_bytes;   ///< [blocks]
 };
 
-/// Writes and syncs a shard on one rank, in blocks that weigh at most `block_bytes`.
+/// Writes and syncs a shard on one rank, in blocks of at most `block_bytes` with each sample's overhead.
 ShardSummary write_shard(const Path& path, std::span<const SampleToStore> samples, int64_t block_bytes);
 
 struct StoredSample {
@@ -47,13 +47,13 @@ struct BlockContents {
 
 class ShardReader {
  public:
-  /// Throws an Error with the bare reason if the shard is missing, cut short or from another data set.
+  /// Throws an Error that names no file if the shard is missing, cut short or from another data set.
   ShardReader(const DatasetInfo& dataset, int64_t shard);
   /// Opening and closing are collective, and so is read() if `access` says so. A failure may be met by only some of the
   /// ranks, so it has to end the job.
   ShardReader(const DatasetInfo& dataset, int64_t shard, const Communicator& ranks, const h5::ParallelAccess& access);
 
-  /// `blocks` rise, and may be none.
+  /// `blocks` must be in ascending order, and may be none.
   void read(std::span<const int64_t> blocks, BlockContents& contents) const;
   bool last_read_was_collective() const { return bytes_.last_transfer_was_collective(); }
 
@@ -81,7 +81,7 @@ std::string shard_fault(const DatasetInfo& dataset, int64_t shard);
 /// The same, but a readable file that has the size that the index gives is taken for whole without being opened.
 std::string quick_shard_fault(const DatasetInfo& dataset, int64_t shard);
 
-/// That sentence, for a shard whose ShardReader has thrown `error`.
+/// The sentence that shard_fault() gives for a shard whose ShardReader has thrown `error`.
 std::string describe_shard_fault(const DatasetInfo& dataset, int64_t shard, const std::exception& error);
 
 /// Names images in messages: "data/shard-00012.h5, image 88123 (id_4471/0003.jpg)". Never throws for damage.

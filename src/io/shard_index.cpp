@@ -67,7 +67,7 @@ Path DatasetInfo::shard_path(int64_t shard) const { return throng::shard_path(fo
 
 void write_index(const Path& folder, DatasetInfo& info, const StringParts& class_names) {
   info.fingerprint = fingerprint_of(info);
-  require(is_consistent(info), "an index describes its data set");
+  require(is_consistent(info), "an index must describe its data set");
   info.shard_file_bytes.clear();
   for (const int64_t number : info.shard_numbers) {
     info.shard_file_bytes.push_back(static_cast<int64_t>(std::filesystem::file_size(shard_path(folder, number))));
@@ -85,7 +85,7 @@ void write_index(const Path& folder, DatasetInfo& info, const StringParts& class
   write_list(file, "shard_first_block", host_buffer(info.blocks.first_block));
   write_list(file, "block_first_image", host_buffer(info.blocks.first_image));
   write_list(file, "block_first_byte", host_buffer(info.blocks.first_byte));
-  require(write_string_parts(file, "class_name", class_names) == info.classes, "every class has a name");
+  require(write_string_parts(file, "class_name", class_names) == info.classes, "every class must have a name");
   file.close();
   sync_to_disk(file.path());
 }

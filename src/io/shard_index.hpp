@@ -14,10 +14,10 @@ namespace throng {
 constexpr int64_t kDatasetVersion = 1;
 constexpr std::string_view kIndexName = "dataset.h5";
 
-/// Many strings in two arrays.
+/// Many strings end to end.
 struct StringTable {
   std::string bytes;
-  std::vector<int64_t> offsets{0};
+  std::vector<int64_t> offsets{0};  ///< [strings + 1] where each begins in `bytes`
 
   int64_t size() const { return std::ssize(offsets) - 1; }
   std::string_view operator[](int64_t index) const {
@@ -30,12 +30,12 @@ struct DatasetInfo {
   Path folder;
   int64_t images = 0;
   int64_t classes = 0;
-  std::string fingerprint;  ///< of the images, labels and order; not of the names or the folder
-  int64_t most_pixels = 0;  ///< of one image
+  std::string fingerprint;  ///< a hash of the images, labels and order; not of the names or the folder
+  int64_t most_pixels = 0;  ///< the pixels of the largest image
   BlockTable blocks;
-  std::vector<int64_t> shard_numbers;     ///< in the shards' file names
-  std::vector<int64_t> shard_digests;     ///< each shard carries its own, so one from another data set is noticed
-  std::vector<int64_t> shard_file_bytes;  ///< as they were packed; empty if the index does not say
+  std::vector<int64_t> shard_numbers;     ///< [shards] the numbers in their file names
+  std::vector<int64_t> shard_digests;     ///< [shards] each holds its own too, which shows up a foreign shard
+  std::vector<int64_t> shard_file_bytes;  ///< [shards] as they were packed; empty if the index does not say
 
   Path shard_path(int64_t shard) const;
 };

@@ -9,7 +9,7 @@
 namespace throng {
 namespace {
 
-/// The part's offsets in the whole list, after `bytes_before`. The offset that opens it is the last one's end.
+/// Where each of the part's strings ends in the whole list, in which `bytes_before` precede the part.
 std::vector<int64_t> ends_of(const StringTable& part, int64_t bytes_before) {
   std::vector<int64_t> ends(part.offsets.begin() + 1, part.offsets.end());
   for (int64_t& end : ends) end += bytes_before;

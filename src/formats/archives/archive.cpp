@@ -31,7 +31,7 @@ auto use_utf8_locale() {
   return std::unique_ptr<std::remove_pointer_t<locale_t>, decltype(&uselocale)>(uselocale(kUtf8), uselocale);
 }
 
-/// Names the filters one by one: asked for all, libarchive would run outside programs for some.
+/// The filters are enabled one by one, since with all of them libarchive would run outside programs for some.
 std::shared_ptr<archive> new_reader(bool seekable, const std::string& password) {
   std::shared_ptr<archive> reader(archive_read_new(), archive_read_free);
   archive_read_support_filter_bzip2(reader.get());

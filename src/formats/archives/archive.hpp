@@ -34,7 +34,7 @@ class Undecryptable : public InputError {
   using InputError::InputError;
 };
 
-/// Errors are InputErrors with the bare reason, as in "the archive is truncated".
+/// Reads the files in order. Errors are InputErrors that give only the reason, as in "the archive is truncated".
 class ArchiveReader {
  public:
   /// `password` opens the files of a zip that ZipCrypto or AES encrypts.
@@ -43,19 +43,19 @@ class ArchiveReader {
   ArchiveReader(const ArchiveReader&) = delete;
   ArchiveReader& operator=(const ArchiveReader&) = delete;
 
-  /// Moves to the next file or link, passing over folders and clutter. False at the end, once the archive has proved
-  /// whole. After an error there is no going on.
+  /// Moves to the next file or link, skipping folders and is_clutter() names. False at the end, once the archive
+  /// has proved whole. It must not be called again after it has thrown.
   bool next();
-  /// A normal_name().
+  /// The present file's name, as normal_name() spells it.
   const std::string& name() const { return name_; }
   bool is_encrypted() const { return is_encrypted_; }
-  /// After next(). A whole zip file answers for all that it holds, and a stream for what it has shown so far.
+  /// Valid after next(). It covers all of a whole zip file, but only the part of a stream that has been read.
   bool has_encrypted_files() const;
   /// The present file, or only its first `most` bytes. May be called again for the rest, which it appends.
   /// An error is this file's alone, unless next() then throws too.
   void read(std::string& bytes, int64_t most = kMaxImageBytes + 1);
 
-  /// How much of the file is behind, for progress. 0 for a command.
+  /// The fraction of the file that has been read, for progress. 0 for a command.
   double share_read() const;
 
  private:
@@ -69,7 +69,7 @@ class ArchiveReader {
   Path path_;
   std::string password_;
   int64_t file_bytes_ = 0;
-  int64_t headers_ = 0;
+  int64_t headers_ = 0;                 ///< how many have been read, for reopen()
   std::unique_ptr<ByteStream> stream_;  ///< null for a file that libarchive can seek in
   std::string chunk_;
   std::string end_problem_;  ///< why the bytes end too soon
@@ -79,7 +79,7 @@ class ArchiveReader {
   int64_t size_ = 0;
   bool is_link_ = false;
   bool is_encrypted_ = false;
-  std::string fatal_problem_;
+  std::string fatal_problem_;  ///< why libarchive cannot go on
 };
 
 }  // namespace throng

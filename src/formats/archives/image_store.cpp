@@ -48,7 +48,7 @@ std::vector<size_t> read_from_folder(const Path& folder, const std::vector<std::
   return missing;
 }
 
-/// Runs `step`, and puts the archive's name before a bare reason.
+/// Runs `step`, and adds the archive's name to any InputError that it throws.
 template <class Step>
 auto naming(const Path& archive, Step step) {
   try {

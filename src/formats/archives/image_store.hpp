@@ -11,7 +11,7 @@
 
 namespace throng {
 
-/// Calls visit(i, bytes) once for each names[i] that `store` holds, in any order, and returns the other i, rising.
+/// Calls visit(i, bytes) once for each names[i] that `store` holds, in any order, and returns the other i, sorted.
 /// An archive is read in order, and may wrap its images in further folders. Names may repeat, and are compared as
 /// normal_name()s; where only the extension differs (.jpg, .PNG), that image is taken.
 /// Throws an InputError if `store` is missing or damaged.

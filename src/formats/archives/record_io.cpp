@@ -46,7 +46,7 @@ void take_label(ImageRecord& record) {
 bool looks_like_record_io(Bytes head) { return as_text(head).starts_with(kMagicBytes); }
 
 RecordIoReader::RecordIoReader(const PlainFile& file, Range range)
-    : file_(file), range_(range), offset_(range.begin), owes_record_(range.begin == 0) {}
+    : file_(file), range_(range), offset_(range.begin), expects_record_(range.begin == 0) {}
 
 std::string_view RecordIoReader::view(int64_t offset, int64_t count) {
   if (offset < buffer_offset_ || offset + count > buffer_offset_ + std::ssize(buffer_)) {
@@ -63,7 +63,7 @@ int64_t RecordIoReader::next_start(int64_t offset, int64_t end) {
   return offset;
 }
 
-/// Returns where the record ends.
+/// Appends the parts of the record at `offset` to `record`, and returns where the record ends.
 int64_t RecordIoReader::join_parts(int64_t offset, std::string& record) {
   for (bool first = true;; first = false) {
     const uint32_t part = word_at(offset + 4) >> kLengthBits;
@@ -91,18 +91,18 @@ int64_t RecordIoReader::join_parts(int64_t offset, std::string& record) {
 std::optional<ImageRecord> RecordIoReader::next() {
   const int64_t end = std::min(range_.end, file_.size());
   for (;;) {
-    if (owes_record_ && offset_ < file_.size() && next_start(offset_, offset_ + 4) != offset_) {
-      owes_record_ = false;
+    if (expects_record_ && offset_ < file_.size() && next_start(offset_, offset_ + 4) != offset_) {
+      expects_record_ = false;
       return ImageRecord{.offset = offset_, .problem = "the bytes here are not a record, so the file is damaged"};
     }
     offset_ = next_start(offset_, end);
     if (offset_ >= end) return std::nullopt;
     ImageRecord record{.offset = offset_};
     try {
-      owes_record_ = false;
+      expects_record_ = false;
       offset_ += 4;
       offset_ = join_parts(record.offset, record.image);
-      owes_record_ = true;
+      expects_record_ = true;
       take_label(record);
     } catch (const InputError& error) {
       return ImageRecord{.offset = record.offset, .problem = error.what()};

@@ -16,12 +16,12 @@ struct ImageRecord {
   int64_t offset = 0;  ///< in the file
   int64_t label = 0;
   std::string image;
-  std::string problem;  ///< the bare reason why there is no image and label here, or empty
+  std::string problem;  ///< why there is no image and label here, or empty
 };
 
-/// Gives the images whose records start in `range`, a run of bytes from a multiple of 4. The format's marker never
+/// Gives the images whose records start in `range`, which begins at a multiple of 4 bytes. The format's marker never
 /// occurs inside a record, so reading can start anywhere and go on after damage, and needs no index. Ranges that
-/// tile the file give each record, and each damaged stretch, once.
+/// partition the file give each record, and each damaged stretch, once.
 class RecordIoReader {
  public:
   RecordIoReader(const PlainFile& file, Range range);
@@ -38,7 +38,7 @@ class RecordIoReader {
   const PlainFile& file_;
   Range range_;
   int64_t offset_;
-  bool owes_record_;  ///< whether a record has to start at `offset_`
+  bool expects_record_;  ///< whether a record has to start at `offset_`
   std::string buffer_;
   int64_t buffer_offset_ = 0;
 };

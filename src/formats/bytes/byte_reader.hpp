@@ -14,7 +14,7 @@ namespace throng {
 
 static_assert(std::endian::native == std::endian::little, "the file formats are read on little-endian hosts");
 
-/// A cursor over somebody else's bytes. Passing their end is an InputError that names them as `what`.
+/// A cursor over bytes that it does not own. Passing their end is an InputError that names them as `what`.
 class ByteReader {
  public:
   ByteReader(std::string_view bytes, std::string what) : bytes_(bytes), what_(std::move(what)) {}

@@ -18,12 +18,12 @@ struct gzFile_s;
 namespace throng {
 
 /// Inflates gzip on the way, which libarchive would do without looking at the checksum or noticing a lost end.
-/// Errors are InputErrors with the bare reason.
+/// Errors are InputErrors that give only the reason: the caller adds the source's name.
 class ByteStream {
  public:
   struct Command {
     std::string line;  ///< for /bin/sh
-    /// Optional, and asked on another thread. Once it says yes, a read() that waits for the command throws.
+    /// If set, another thread polls this. Once it returns true, a read() that waits for the command throws.
     std::function<bool()> is_abandoned;
   };
 
@@ -33,7 +33,7 @@ class ByteStream {
   ByteStream& operator=(const ByteStream&) = delete;
   ~ByteStream();
 
-  /// 0 at the end.
+  /// Returns how many bytes it read, which is 0 at the end.
   size_t read(std::span<char> to);
   /// How far into the file it has read.
   int64_t offset() const;

@@ -28,7 +28,7 @@ class PlainFile {
   void append(Bytes bytes);
   /// Returns once what was appended is on the disk.
   void sync();
-  /// Lets other hosts see what was appended, and hears of a full disk.
+  /// Lets other hosts see what was appended. Unlike the destructor, throws if the disk turns out to be full.
   void close();
 
  private:
@@ -40,7 +40,7 @@ class PlainFile {
 /// A number that changes when a file is written, replaced or given other permissions. 0 if there is no such file.
 uint64_t file_stamp(const Path& path);
 
-/// A file that is meant to be an image. Throws an InputError with the bare reason, as decode_image() does.
+/// Reads a file that is meant to be an image. Like decode_image(), throws an InputError that names no file.
 std::string read_image_file(const Path& path);
 
 /// `root` / `name`, or if only that exists, the same with forward slashes or in Unicode's NFC or NFD.

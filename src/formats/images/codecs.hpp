@@ -1,4 +1,4 @@
-// The decoders behind decode_image(), one for each format. Each throws an InputError with the bare reason.
+// The decoders behind decode_image(), one for each format. Each throws an InputError that names no file.
 #pragma once
 
 #include "formats/images/image.hpp"

@@ -18,7 +18,7 @@ bool holds_at(std::string_view head, size_t offset, std::string_view signature) 
   return head.size() >= offset && head.substr(offset).starts_with(signature);
 }
 
-/// Null if it is none of the picture formats that we know of and do not read.
+/// The name of a picture format that Throng recognises but does not read, or null.
 const char* unsupported_format(std::string_view head) {
   if (head.starts_with("GIF87a") || head.starts_with("GIF89a")) return "GIF";
   if (head.starts_with("II*\0"sv) || head.starts_with("MM\0*"sv)) return "TIFF";

@@ -23,7 +23,7 @@ constexpr size_t kImageSignatureBytes = 18;
 struct Image {
   int width = 0;
   int height = 0;
-  std::vector<uint8_t> pixels;  ///< height x width x RGB
+  std::vector<uint8_t> pixels;  ///< [height, width, 3] uint8, in RGB order
 
   /// Keeps the memory that it has. The pixels are unspecified afterwards.
   void reshape(int new_width, int new_height) {
@@ -49,7 +49,7 @@ ImageFormat image_format(Bytes bytes);
 bool named_like_image(std::string_view name);
 
 /// The picture upright (by its EXIF orientation), in 8-bit RGB, without alpha. Safe on any thread.
-/// Throws an InputError whose message is the bare reason, as in "the JPEG is truncated": the caller knows the name.
+/// Throws an InputError that gives only the reason, as in "the JPEG is truncated": the caller adds the file's name.
 Image decode_image(Bytes bytes);
 /// Reuses `image`'s memory. Throws TooManyPixels beyond `most_pixels`.
 void decode_image(Bytes bytes, Image& image, int64_t most_pixels = kMaxImagePixels);
@@ -59,10 +59,10 @@ class TooManyPixels : public InputError {
   using InputError::InputError;
 };
 
-/// The benchmarks' yardstick: libjpeg-turbo alone, through one decoder. Returns the images that it could decode.
+/// The benchmarks' baseline: libjpeg-turbo alone, reusing one decoder. Returns how many images it could decode.
 int64_t decode_bare_jpegs(std::span<const Bytes> images);
 
-/// Without chroma subsampling from quality 90 up.
+/// A JPEG of quality 90 or more has no chroma subsampling.
 std::string encode_jpeg(const Image& image, int quality);
 std::string encode_png(const Image& image);
 

@@ -16,7 +16,7 @@
 namespace throng {
 namespace {
 
-/// Real progressive files have about ten. Each costs a pass over the picture, however short it is.
+/// Real progressive files have about ten scans. Each costs a pass over the picture, however short the scan is.
 constexpr int kMaxScans = 1000;
 
 struct ErrorTrap : jpeg_error_mgr {
@@ -80,7 +80,7 @@ class Decoder {
     return turn;
   }
 
-  /// With none of the checks, for a picture that has passed them.
+  /// Decodes without decode()'s checks, for benchmarks on pictures that have passed them.
   bool decode_bare(Bytes bytes, Image& image) {
     if (setjmp(trap_.jump) != 0) {
       jpeg_abort_decompress(&codec_);
@@ -114,7 +114,7 @@ class Decoder {
     }
   }
 
-  /// The inks are stored inverted, as Photoshop writes them and Pillow assumes.
+  /// Converts CMYK to RGB. The inks are stored inverted, as Photoshop writes them and Pillow assumes.
   void read_inks(Image& image) {
     inks_.resize(size_t{4} * image.width);
     for (int y = 0; y < image.height; ++y) {
@@ -137,7 +137,7 @@ class Decoder {
   ErrorTrap trap_;
   jpeg_progress_mgr progress_{};
   jpeg_decompress_struct codec_{};
-  std::vector<uint8_t> inks_;
+  std::vector<uint8_t> inks_;  ///< [width, 4] uint8: one row in CMYK
 };
 
 class Encoder {

@@ -38,7 +38,7 @@ class Decoder {
     png_set_gray_to_rgb(codec_);
     const int passes = png_set_interlace_handling(codec_);
     png_read_update_info(codec_, info_);
-    require(png_get_rowbytes(codec_, info_) == size_t{3} * width, "libpng gives 8-bit RGB");
+    require(png_get_rowbytes(codec_, info_) == size_t{3} * width, "libpng must give 8-bit RGB");
     image.reshape(static_cast<int>(width), static_cast<int>(height));
     for (int pass = 0; pass < passes; ++pass) {
       for (int y = 0; y < image.height; ++y) png_read_row(codec_, image.row(y), nullptr);

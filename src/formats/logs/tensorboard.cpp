@@ -37,7 +37,7 @@ ProtoMessage event_at(int64_t step) {
   return ProtoMessage().real(event::kWallTime, now_s()).integer(event::kStep, step);
 }
 
-/// Of an event that event_at() began.
+/// Decodes the step, a varint, from an event that event_at() made.
 uint64_t step_of(std::string_view event) {
   constexpr size_t kStepAt = 10;  // after the time and two keys
   uint64_t step = 0;
@@ -66,7 +66,7 @@ uint64_t bytes_through_step(const Path& path, uint64_t last_step) {
   return kept;
 }
 
-/// Returns the time in the newest file's name, or 0.
+/// Drops the records after `last_step` from Throng's event files. Returns the time in the newest file's name, or 0.
 int64_t trim_event_files(const Path& folder, int64_t last_step) {
   constexpr std::string_view kStem = "events.out.tfevents.";
   int64_t newest = 0;

@@ -16,7 +16,7 @@ class EventLog {
   /// wrote in `folder`. Then starts a new one, whose first records tell a running TensorBoard to forget those steps.
   EventLog(const Path& folder, int64_t resumed_from);
 
-  /// Values by tag. They are flushed at once.
+  /// Writes one step's values, by tag, and flushes them.
   void append(int64_t step, const std::map<std::string, float>& scalars);
 
  private:

@@ -99,7 +99,7 @@ bool is_heading(const std::vector<std::string>& fields) {
          });
 }
 
-/// Spreads both kinds evenly over the list, each in its own order.
+/// Spreads matches and mismatches evenly over a list whose `leading` pairs are one kind. Each keeps its order.
 void interleave(PairList& list, int64_t leading) {
   const int64_t trailing = std::ssize(list.pairs) - leading;
   const auto place = [&](int64_t pair) { return pair < leading ? pair * trailing : (pair - leading) * leading; };
@@ -138,7 +138,7 @@ PairList read_text_pairs(const Path& path) {
       table.refuse("this is not a pair. Write `name i j`, `name i name j` or `image image 1|0`.");
     }
   }
-  // LFW counts the pairs of each kind, and others all of them.
+  // LFW's first line counts the matches alone, and other lists count all pairs.
   const int64_t stated = std::accumulate(counts.begin(), counts.end(), int64_t{1}, std::multiplies<>());
   if (!counts.empty() && std::ssize(list.pairs) != 2 * stated && std::ssize(list.pairs) != stated) {
     throw InputError(

@@ -11,11 +11,11 @@
 namespace throng {
 
 struct PairList {
-  std::vector<std::array<int64_t, 2>> pairs;  ///< numbers of images, in the order that makes the folds
-  std::vector<bool> same;
-  std::vector<std::string> names;   ///< of each image; for a text file, where it lies among the images
-  std::vector<int64_t> lines;       ///< for a text file, where each image is first named
-  std::vector<std::string> images;  ///< for a .bin, each image, encoded
+  std::vector<std::array<int64_t, 2>> pairs;  ///< [pairs, 2] indices of images, in the order that makes the folds
+  std::vector<bool> same;                     ///< [pairs] whether both show one identity
+  std::vector<std::string> names;             ///< [images] for a text file, paths in the folder or archive of images
+  std::vector<int64_t> lines;                 ///< [images] for a text file, the line that first names each
+  std::vector<std::string> images;            ///< [images] for a .bin, the encoded images
 };
 
 /// Tells the form from the content, and executes nothing. There is at least one pair. Throws an InputError.

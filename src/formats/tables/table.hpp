@@ -35,10 +35,10 @@ class TableReader {
   bool split_at_spaces() const { return split_at_spaces_; }
   /// The fields from `begin` up to `end` as one, with what stood between them.
   std::string joined(size_t begin, size_t end) const;
-  /// From 1, in the whole file. In a later share this counts the lines before it anew, so keep it for errors.
+  /// The row's line in the whole file, from 1. In a later share this rereads all before it, so use it only for errors.
   int64_t line() const;
 
-  /// How much of the file is behind, roughly, for progress.
+  /// Roughly the fraction of the file that has been read, for progress.
   double share_read() const;
 
   /// Throws an InputError: "the pair list p.txt, line 3: `problem`".

@@ -21,7 +21,7 @@ constexpr size_t kAlignment = 64;
   refuse(file, "has a damaged .npy header. Write or copy it again.");
 }
 
-/// The dict, which follows the magic, the version and its own length.
+/// The header's dict, which follows the magic, the version and its own length.
 std::string_view header_of(const MappedFile& file) {
   const std::string_view bytes = file.bytes();
   if (bytes.size() < kMagic.size() + 6) refuse_header(file);
@@ -33,7 +33,7 @@ std::string_view header_of(const MappedFile& file) {
   return bytes.substr(start, length);
 }
 
-/// The header from the value of `key` on.
+/// The rest of the header, starting at the value of `key`.
 std::string_view value_of(const MappedFile& file, std::string_view header, std::string_view key) {
   const size_t colon = header.find(':', header.find(key));
   if (colon == std::string_view::npos) refuse_header(file);

@@ -9,10 +9,10 @@ namespace throng {
 
 bool is_npy(std::string_view bytes);
 
-/// The array as a file's one tensor, without a name. Either memory order. Throws an InputError.
+/// Opens the array, in C or Fortran order, as a file with one unnamed tensor. Throws an InputError.
 TensorFile read_npy(const MappedFile& file);
 
-/// What comes before a row-major matrix of fp32.
+/// The bytes that precede a row-major [rows, columns] fp32 matrix in a .npy file.
 std::string npy_header(int64_t rows, int64_t columns);
 
 }  // namespace throng

@@ -17,7 +17,7 @@ class OnnxGraph {
  public:
   using Attribute = std::pair<std::string, std::variant<int64_t, float, std::vector<int64_t>>>;
 
-  /// One image's shape, without the batch.
+  /// The model's input or output. Its shape is that of one sample, without the batch dimension.
   struct Port {
     std::string name;
     std::vector<int64_t> shape;

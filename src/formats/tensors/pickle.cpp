@@ -11,7 +11,7 @@ namespace {
 
 using Kind = PickleValue::Kind;
 
-/// Python's own names for them.
+/// The opcodes, named as in Python's pickle module.
 enum class Op : uint8_t {
   // clang-format off
   kMark = '(', kStop = '.', kPop = '0', kPopMark = '1', kDup = '2', kFloat = 'F', kInt = 'I', kBinInt = 'J',
@@ -27,7 +27,7 @@ enum class Op : uint8_t {
   // clang-format on
 };
 
-/// Bounds on what an instruction copies from a value that the memo can hand it again and again.
+/// These bound what one instruction copies. Otherwise a small pickle could copy one large memoised value many times.
 constexpr size_t kLongestGlobal = 256;
 constexpr size_t kMostArguments = 16;
 

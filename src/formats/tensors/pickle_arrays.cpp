@@ -1,4 +1,4 @@
-// The calls by which pickles spell bytes and NumPy's arrays. This is the whole list of those that are understood.
+// Recognises the calls by which a pickle would rebuild bytes or a NumPy array, and extracts their data.
 #include <cmath>
 #include <cstring>
 
@@ -51,7 +51,7 @@ struct NumpyData {
   std::string bytes;
 };
 
-/// Of an array or a scalar that is little-endian.
+/// The data of a little-endian NumPy array or scalar, and nothing for any other value.
 std::optional<NumpyData> numpy_data(const PickleValue& value) {
   const PickleValue* type = nullptr;
   const PickleValue* data = nullptr;

@@ -79,7 +79,7 @@ void write_safetensors(const Path& path, const std::vector<NamedTensor>& tensors
   index[kMetadataKey]["format"] = "pt";
   int64_t offset = 0;
   for (const auto& [name, shape, values] : sorted) {
-    require(values.type == DType::kFloat32 || values.type == DType::kInt64, "a tensor to write is fp32 or int64");
+    require(values.type == DType::kFloat32 || values.type == DType::kInt64, "a saved tensor must be fp32 or int64");
     index[name] = {{"dtype", values.type == DType::kInt64 ? "I64" : "F32"},
                    {"shape", shape},
                    {"data_offsets", {offset, offset + values.bytes()}}};

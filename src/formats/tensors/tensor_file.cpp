@@ -25,7 +25,7 @@ To converted(const char* bytes) {
   }
 }
 
-/// Walks the leading dimensions like an odometer, and the last in a loop of its own.
+/// Copies a strided tensor into `to` in row-major order, converting each element. `strides` are in elements.
 template <class From, class To>
 void gather(const char* first, const std::vector<int64_t>& shape, const std::vector<int64_t>& strides,
             std::span<To> to) {
@@ -48,9 +48,9 @@ void read_rows(const MappedFile& file, const StoredTensor& tensor, Range rows, s
     throw InputError("{} holds \"{}\" in a type that cannot be used here. Save it as {}.", file.path().string(),
                      tensor.name, std::is_integral_v<To> ? "int64" : "float32, float16 or bfloat16");
   }
-  require(0 <= rows.begin && rows.begin <= rows.end && rows.end <= tensor.rows(), "the rows lie in the tensor");
+  require(0 <= rows.begin && rows.begin <= rows.end && rows.end <= tensor.rows(), "the rows must lie in the tensor");
   const int64_t elements = rows.empty() ? 0 : tensor.elements() / tensor.rows() * rows.size();
-  require(std::ssize(to) == elements, "the destination fits the rows");
+  require(std::ssize(to) == elements, "the destination must be as large as the rows");
   if (to.empty()) return;
 
   const std::string_view bytes = file.bytes().substr(tensor.offset, *extent_bytes(tensor));
@@ -97,7 +97,7 @@ int64_t StoredTensor::elements() const {
 
 std::optional<int64_t> extent_bytes(const StoredTensor& tensor) {
   if (tensor.shape.size() != tensor.strides.size()) return std::nullopt;
-  // In double precision, which counts exactly as far as the limit and cannot wrap beyond it.
+  // Sizes from a damaged file could overflow an integer. A double cannot, and is exact up to the limit.
   constexpr double kLimit = 0x1p50;
   double elements = 1;
   double last = 0;

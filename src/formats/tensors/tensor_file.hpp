@@ -46,8 +46,8 @@ struct TensorFile {
 
   const StoredTensor* find(std::string_view name) const;
 
-  /// Some rows in row-major order, converted, into exactly as many elements. Touches only their pages, and keeps none.
-  /// Reading all rows checks the checksum, where there is one.
+  /// Converts `rows` of a tensor into `to`, which is [rows, elements of a row] in row-major order. Only those rows are
+  /// read from the file, and they do not stay resident. Reading all rows checks the checksum, where there is one.
   void read(const StoredTensor& tensor, Range rows, std::span<float> to) const;
   void read(const StoredTensor& tensor, Range rows, std::span<double> to) const;
   void read(const StoredTensor& tensor, Range rows, std::span<int64_t> to) const;

@@ -127,17 +127,17 @@ class TensorSearch {
   void visit_child(const PickleValue& child, const std::string& parent, std::string_view key) {
     spend(1);
     if (child.items.empty() && child.entries.empty() && child.state == nullptr) return;
-    if (parent.size() + key.size() >= kTorchNameLimit) return;  // prose as a key, which names no weight
+    if (parent.size() + key.size() >= kTorchNameLimit) return;  // so long a key is not the name of a weight
     visit(child, parent.empty() ? std::string(key) : fmt::format("{}.{}", parent, key));
   }
 
-  /// Containers that share their items can spell an exponential number of paths.
+  /// Bounds the search, since containers that share their items can have an exponential number of paths.
   void spend(int64_t visits) {
     visits_ += visits;
     if (visits_ > kPickleInstructionLimit) refuse("holds too many values");
   }
 
-  /// The arguments are a storage, an offset, a shape and strides.
+  /// Adds the tensor that PyTorch would rebuild from these `arguments`: a storage, an offset, a shape and strides.
   void add(const std::vector<const PickleValue*>& arguments, const std::string& name) {
     if (result_.tensors.size() == kTorchTensorLimit) refuse("holds too many tensors");
     const std::optional<StorageId> id = arguments.size() >= 4 ? storage_id(*arguments[0]) : std::nullopt;
@@ -223,7 +223,7 @@ TensorFile read_legacy(const MappedFile& file) {
   const PickleValue* little_endian = pickles[2].root().find("little_endian");
   if (little_endian != nullptr && little_endian->integer == 0) refuse_big_endian(what);
 
-  // Storages inside objects that the search passes over take their room in the file too.
+  // Every storage's size is needed to find the next, even if it belongs to an object that the search skips.
   std::map<std::string_view, int64_t> element_bytes;
   for (const PickleValue& value : pickles[3].values()) {
     if (const std::optional<StorageId> id = storage_id(value)) element_bytes[id->key] = id->of.element_bytes;

@@ -32,7 +32,7 @@ std::string pickled(const std::vector<int64_t>& tuple) {
 
 std::string pickled(const NamedTensor& tensor, size_t key) {
   const DType type = tensor.values.type;
-  require(type == DType::kFloat32 || type == DType::kInt64, "a tensor to write is fp32 or int64");
+  require(type == DType::kFloat32 || type == DType::kInt64, "a saved tensor must be fp32 or int64");
   const std::string storage =
       fmt::format("({}ctorch\n{}Storage\n{}{}{}tQ", pickled("storage"), type == DType::kInt64 ? "Long" : "Float",
                   pickled(std::to_string(key)), pickled("cpu"), pickled(tensor.values.size()));
