@@ -7,6 +7,7 @@
 #include "formats/archives/record_io.hpp"
 #include "formats/tables/pair_list.hpp"
 #include "formats/tables/table.hpp"
+#include "formats/tensors/tensor_file.hpp"
 
 namespace throng::test {
 
@@ -37,6 +38,14 @@ inline int parse_as_everything(std::string_view bytes, const Path& scratch) {
     for (TableReader table(scratch, "the table"); table.next();) table.joined(0, table.fields().size());
   });
   attempt([&] { read_pair_list(scratch); });
+  attempt([&] {
+    const TensorFile file = open_tensor_file(scratch, "the weights");
+    for (const StoredTensor& tensor : file.tensors) {
+      if (tensor.type == StoredType::kOther) continue;
+      std::vector<float> values(tensor.elements());
+      file.read(tensor, {0, tensor.rows()}, values);
+    }
+  });
   attempt([&] {
     std::string member;
     for (ArchiveReader archive(scratch); archive.next(); member.clear()) archive.read(member, kMiB);
