@@ -97,7 +97,8 @@ std::string_view detect_encoding(std::string_view bytes, std::string_view code_p
 
   UErrorCode status = U_ZERO_ERROR;
   const icu::LocalUCharsetDetectorPointer detector(ucsdet_open(&status));
-  ucsdet_setText(detector.getAlias(), bytes.data(), piece_of(bytes).size(), &status);
+  const icu::StringPiece input = piece_of(bytes);
+  ucsdet_setText(detector.getAlias(), input.data(), input.size(), &status);
   int32_t count = 0;
   const UCharsetMatch** matches = ucsdet_detectAll(detector.getAlias(), &count, &status);
   // Its guesses at code pages rest on the letter frequencies of prose, and are often wrong for a list of names.
@@ -114,9 +115,10 @@ std::string to_utf8(std::string_view bytes, std::string_view encoding) {
   return written_by([&](icu::ByteSink& sink, UErrorCode& status) {
     const icu::LocalUConverterPointer converter(ucnv_open(std::string(encoding).c_str(), &status));
     ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr, &status);
+    const icu::StringPiece input = piece_of(bytes);
     UErrorCode fault = status;
-    icu::UnicodeString text(bytes.data(), piece_of(bytes).size(), converter.getAlias(), fault);
-    if (U_FAILURE(fault)) return sink.Append(bytes.data(), piece_of(bytes).size());
+    icu::UnicodeString text(input.data(), input.size(), converter.getAlias(), fault);
+    if (U_FAILURE(fault)) return sink.Append(input.data(), input.size());
     // ICU has IBM's table, with a Greek mu where Windows has the micro sign.
     if (encoding == kDosCodePage) text.findAndReplace(u"\u03BC", u"\u00B5");
     text.toUTF8(sink);
