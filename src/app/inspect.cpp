@@ -79,8 +79,7 @@ class Inspect final : public Command {
         fmt::format("{}: {} images of {} classes ({}{}), {} in {} shards, fingerprint {}\n", path_, dataset.images,
                     dataset.classes, fmt::join(names, ", "), dataset.classes > kNamesShown ? ", ..." : "",
                     format_bytes(bytes), dataset.blocks.shards(), dataset.fingerprint)};
-    const std::vector<std::string> faults =
-        verify_ ? find_damage(dataset, context.world) : shard_faults(dataset, context.world);
+    const std::vector<std::string> faults = find_faults(dataset, verify_, context.world);
     if (!faults.empty()) {
       throw AgreedError(fmt::format("{} is damaged:\n  {}\n{}", path_, fmt::join(faults, "\n  "), kRepackAdvice),
                         ExitStatus::kBadInput);

@@ -23,8 +23,8 @@ void refuse_world_of_one() {
     std::this_thread::sleep_for(std::chrono::seconds(3));  // for the others to get here, or they end as killed
     throw InputError(
         "the launcher started {0} tasks ({1}={0}), but MPI made this one a world of one, so each would do the whole "
-        "job "
-        "alone. Give srun the plugin that this MPI was built for (`srun --mpi=pmix` for Open MPI; `srun --mpi=list` "
+        "job alone. Give srun the plugin that this MPI was built for (`srun --mpi=pmix` for Open MPI; `srun "
+        "--mpi=list` "
         "shows the choices), or use this MPI's own mpirun. If the tasks are meant to be separate, set "
         "THRONG_INDEPENDENT_TASKS=1.",
         value, variable);

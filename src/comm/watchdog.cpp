@@ -135,8 +135,7 @@ void Watchdog::stall(const std::string& cause) {
   stalled_ = true;
   const std::string message = fmt::format(
       "{} The watchdog ended the job after {:.0f} s without progress. The same command resumes it; if it was only "
-      "slow, "
-      "raise watchdog.timeout_s.",
+      "slow, raise watchdog.timeout_s.",
       cause, idle_s_.load());
   if (!on_stall_) end_process(folder_, message);
   on_stall_(message);

@@ -7,14 +7,7 @@
 namespace throng {
 namespace {
 
-using ShardCheck = void (*)(const DatasetInfo& dataset, int64_t shard, std::vector<std::string>& faults);
-
-void check_opening(const DatasetInfo& dataset, int64_t shard, std::vector<std::string>& faults) {
-  if (std::string fault = shard_fault(dataset, shard); !fault.empty()) faults.push_back(std::move(fault));
-}
-
 void check_contents(const DatasetInfo& dataset, int64_t shard, std::vector<std::string>& faults) {
-  if (std::string fault = shard_fault(dataset, shard); !fault.empty()) return faults.push_back(std::move(fault));
   try {
     const ShardReader reader(dataset, shard);
     ImageNamer name(dataset);
@@ -26,19 +19,23 @@ void check_contents(const DatasetInfo& dataset, int64_t shard, std::vector<std::
         if (!sample.intact) faults.push_back(name(sample.image) + " fails its checksum");
       }
     }
-    reader.names();
+    reader.names();  // throws if the table of names is damaged
   } catch (const Error& error) {
     faults.push_back(fmt::format("{} is damaged: {}", dataset.shard_path(shard).string(), error.what()));
   }
 }
 
-std::vector<std::string> check_shards(const DatasetInfo& dataset, const Communicator& ranks, ShardCheck check) {
+}  // namespace
+
+std::vector<std::string> find_faults(const DatasetInfo& dataset, bool read_contents, const Communicator& ranks) {
   std::vector<std::string> faults;
   const Range mine = Partition(dataset.blocks.shards(), ranks.size())[ranks.rank()];
   {
     Progress progress("Checking shards", mine.size());
     for (int64_t shard = mine.begin; shard < mine.end; ++shard) {
-      check(dataset, shard, faults);
+      const std::string fault = shard_fault(dataset, shard);
+      if (!fault.empty()) faults.push_back(fault);
+      if (fault.empty() && read_contents) check_contents(dataset, shard, faults);
       progress.update(shard + 1 - mine.begin);
     }
   }
@@ -49,16 +46,6 @@ std::vector<std::string> check_shards(const DatasetInfo& dataset, const Communic
     for (size_t at = 0; at < of_rank.size(); at += faults.back().size() + 1) faults.emplace_back(&of_rank[at]);
   }
   return faults;
-}
-
-}  // namespace
-
-std::vector<std::string> shard_faults(const DatasetInfo& dataset, const Communicator& ranks) {
-  return check_shards(dataset, ranks, check_opening);
-}
-
-std::vector<std::string> find_damage(const DatasetInfo& dataset, const Communicator& ranks) {
-  return check_shards(dataset, ranks, check_contents);
 }
 
 }  // namespace throng

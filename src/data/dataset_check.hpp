@@ -1,5 +1,4 @@
-// Listing all that is wrong with a packed data set. Each rank checks its share of the shards. These are collective,
-// give the same result on every rank, and call HDF5 on this thread.
+// Lists all that is wrong with a packed data set, for `throng inspect`.
 #pragma once
 
 #include <string>
@@ -10,12 +9,9 @@
 
 namespace throng {
 
-/// A sentence for each shard that is missing, cut short or from another data set. Opens every shard, but reads no
-/// image.
-std::vector<std::string> shard_faults(const DatasetInfo& dataset, const Communicator& ranks);
-
-/// A sentence for each shard that cannot be read, each table of names that is damaged and each image that fails its
-/// checksum.
-std::vector<std::string> find_damage(const DatasetInfo& dataset, const Communicator& ranks);
+/// Returns a sentence for each shard that is missing, truncated or from another data set. With `read_contents`, it adds
+/// one for each damaged table of names and each image that fails its checksum. Collective: each rank checks its share
+/// of the shards, calling HDF5 on this thread, and all get the same result.
+std::vector<std::string> find_faults(const DatasetInfo& dataset, bool read_contents, const Communicator& ranks);
 
 }  // namespace throng

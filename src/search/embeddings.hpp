@@ -1,64 +1,63 @@
 // A matrix of embeddings that is read a few rows at a time.
 #pragma once
 
-#include <algorithm>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "core/buffer.hpp"
+#include "device/array.hpp"
 
 namespace throng {
 
-/// No call communicates.
+/// One side of a search: the queries or the gallery. No call communicates.
 class Embeddings {
  public:
   virtual ~Embeddings() = default;
 
-  virtual std::string name() const = 0;
-  virtual int64_t rows() const = 0;
-  virtual int64_t dimensions() const = 0;
-  /// Whether fp32 would lose some of its precision.
-  virtual bool is_wide() const = 0;
-  virtual bool is_labelled() const = 0;
+  const std::string& name() const { return description_.name; }
+  int64_t rows() const { return description_.rows; }
+  int64_t dimensions() const { return description_.dimensions; }
+  bool needs_fp64() const { return description_.needs_fp64; }
+  bool is_labelled() const { return description_.is_labelled; }
 
-  /// Into fp32 or fp64 on the host.
+  /// `to` is [rows, dimensions] fp32 or fp64, on the host.
   virtual void read(Range rows, Buffer to) const = 0;
-  /// A row without a label gets a negative one.
+  /// `to` is [rows]. A row without a label gets a negative one.
   virtual void read_labels(Range rows, std::span<int64_t> to) const = 0;
-  /// A row as an error names it.
+  /// Names a row in an error message.
   virtual std::string locate(int64_t row) const { return name() + ", row " + std::to_string(row); }
+
+ protected:
+  struct Description {
+    std::string name;  ///< for messages
+    int64_t rows = 0;
+    int64_t dimensions = 0;
+    bool needs_fp64 = false;  ///< whether fp32 would lose some of the stored precision
+    bool is_labelled = false;
+  };
+  void describe(Description description) { description_ = std::move(description); }
+
+ private:
+  Description description_;
 };
 
-/// Embeddings that every rank holds whole.
+/// Embeddings of which every rank holds a whole copy in host memory.
 class HostEmbeddings final : public Embeddings {
  public:
   HostEmbeddings(std::string name, std::vector<float> values, int64_t dimensions, std::vector<int64_t> labels = {})
-      : name_(std::move(name)), values_(std::move(values)), dimensions_(dimensions), labels_(std::move(labels)) {}
-
-  std::string name() const override { return name_; }
-  int64_t rows() const override { return std::ssize(values_) / dimensions_; }
-  int64_t dimensions() const override { return dimensions_; }
-  bool is_wide() const override { return false; }
-  bool is_labelled() const override { return !labels_.empty(); }
-
-  void read(Range rows, Buffer to) const override {
-    const auto part = std::span(values_).subspan(rows.begin * dimensions_, rows.size() * dimensions_);
-    if (to.type == DType::kFloat64) {
-      std::ranges::copy(part, to.as<double>());
-    } else {
-      std::ranges::copy(part, to.as<float>());
-    }
+      : values_(std::move(values)), labels_(std::move(labels)) {
+    describe({std::move(name), std::ssize(values_) / dimensions, dimensions, false, !labels_.empty()});
   }
+
+  void read(Range rows, Buffer to) const override { copy(host_buffer(values_, dimensions()).slice(rows), to); }
   void read_labels(Range rows, std::span<int64_t> to) const override {
     for (int64_t i = 0; i < rows.size(); ++i) to[i] = is_labelled() ? labels_[rows.begin + i] : -1;
   }
 
  private:
-  std::string name_;
-  std::vector<float> values_;
-  int64_t dimensions_;
-  std::vector<int64_t> labels_;
+  std::vector<float> values_;    ///< [rows, dimensions]
+  std::vector<int64_t> labels_;  ///< [rows], or empty
 };
 
 }  // namespace throng

@@ -116,9 +116,7 @@ class Retriever {
     const Buffer mine = others_.reshaped(share, 2);
     const Buffer merged = merge_across_ranks(queries.range(), matches_);
     copy(merged, mine.first(merged.rows));
-    Collectives& collectives = sweep_.collectives();
-    collectives.wait(collectives.all_gather(mine, matches_.first(share * search_.ranks.size())));
-    collectives.synchronise();
+    sweep_.complete(sweep_.collectives().all_gather(mine, matches_.first(share * search_.ranks.size())));
   }
 
   void collect(Range block) {
@@ -148,9 +146,7 @@ class Retriever {
       if (peer != me && mine.rows > 0)
         transfers.push_back({Transfer::Direction::kReceive, peer, arrivals.slice(senders[peer])});
     }
-    Collectives& collectives = sweep_.collectives();
-    collectives.wait(collectives.exchange(transfers));
-    collectives.synchronise();
+    sweep_.complete(sweep_.collectives().exchange(transfers));
     for (int peer = 0; peer < search_.ranks.size(); ++peer) {
       if (peer != me) kernels::merge_lists(arrivals.slice(senders[peer]), mine);
     }
@@ -158,9 +154,7 @@ class Retriever {
   }
 
   void finish_ranks(Range block) {
-    Collectives& collectives = sweep_.collectives();
-    collectives.wait(collectives.all_reduce(ahead_.first(block.size()), Reduction::kSum));
-    collectives.synchronise();
+    sweep_.complete(sweep_.collectives().all_reduce(ahead_.first(block.size()), Reduction::kSum));
     const std::vector<int64_t> ahead = to_vector<int64_t>(ahead_.first(block.size()));
     const std::vector<Neighbour> matches = download(matches_.first(block.size()));
     for (size_t i = 0; i < ahead.size(); ++i) result_.ranks.push_back(matches[i].matches() ? ahead[i] : -1);

@@ -69,7 +69,7 @@ void Sweep::Held::hold(Range range) {
 
 Sweep::Sweep(const Search& search, const SweepOptions& options, int64_t bytes_per_query, int64_t other_bytes)
     : search_(search),
-      type_(search.queries.is_wide() || search.gallery.is_wide() ? DType::kFloat64 : DType::kFloat32),
+      type_(search.queries.needs_fp64() || search.gallery.needs_fp64() ? DType::kFloat64 : DType::kFloat32),
       plan_(choose_plan(search, options, type_, bytes_per_query, other_bytes)),
       collectives_(make_collectives(search.ranks, search.device)),
       staged_values_(
@@ -133,8 +133,7 @@ const kernels::Rows& Sweep::load_block(Range block) {
   const int64_t share = share_of(block, 0).size();
   const int64_t padded = share * search_.ranks.size();
   collectives_->wait(collectives_->all_gather(share_.values.first(share), block_.values.first(padded)));
-  collectives_->wait(collectives_->all_gather(share_.labels.first(share), block_.labels.first(padded)));
-  collectives_->synchronise();
+  complete(collectives_->all_gather(share_.labels.first(share), block_.labels.first(padded)));
   block_.hold(block);
   kernels::measure_norms(block_.rows);
   screen_.set_queries(block_.rows);

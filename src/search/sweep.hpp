@@ -41,6 +41,11 @@ class Sweep {
   }
   const Screen& screen() const { return screen_; }
   Collectives& collectives() { return *collectives_; }
+  /// Blocks the host until an operation that was started on collectives() is done.
+  void complete(Ticket ticket) {
+    collectives_->wait(ticket);
+    collectives_->synchronise();
+  }
   /// What a score is multiplied by to compare it with a screened one.
   double unit() const { return kernels::screen_unit(block_.rows, segment_.rows); }
 

@@ -60,7 +60,8 @@ TEST(Framing, ACentreCropTakesTheMiddleSquare) {
   Image wide;
   wide.reshape(8, 4);
   for (int i = 0; i < 8 * 4 * 3; ++i) wide.pixels[i] = i / 3;
-  const Image framed = frame(wide, {2, 0.5});
+  Image framed;
+  frame(wide, {2, 0.5}, framed);
   EXPECT_THAT(framed.pixels, ElementsAre(11, 11, 11, 12, 12, 12, 19, 19, 19, 20, 20, 20));
 }
 

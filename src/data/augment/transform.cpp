@@ -140,12 +140,6 @@ void resize(const Image& from, Rectangle part, int width, int height, Image& to,
            to);
 }
 
-Image resize(const Image& from, int width, int height, Filter filter) {
-  Image to;
-  resize(from, {0, 0, from.width, from.height}, width, height, to, filter);
-  return to;
-}
-
 void frame(const Image& from, Framing framing, Image& to) {
   if (framing.centre_crop == 0) return resize(from, {0, 0, from.width, from.height}, framing.size, framing.size, to);
   // The sizes round as in torchvision's Resize and CenterCrop.
@@ -155,12 +149,6 @@ void frame(const Image& from, Framing framing, Image& to) {
     return Axis{0, length, scaled, std::llrint(static_cast<double>(scaled - framing.size) / 2), framing.size};
   };
   resample(from, axis(from.width), axis(from.height), Filter::kLinear, true, to);
-}
-
-Image frame(const Image& from, Framing framing) {
-  Image to;
-  frame(from, framing, to);
-  return to;
 }
 
 void mirror(uint8_t* pixels, int64_t rows, int width) {

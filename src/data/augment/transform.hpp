@@ -20,7 +20,6 @@ struct Rectangle {
 /// it does not, as in OpenCV.
 void resize(const Image& from, Rectangle part, int width, int height, Image& to, Filter filter = Filter::kLinear,
             bool antialias = true);
-Image resize(const Image& from, int width, int height, Filter filter = Filter::kLinear);
 
 /// How a picture of any size becomes a network's square input.
 struct Framing {
@@ -31,7 +30,6 @@ struct Framing {
 };
 
 void frame(const Image& from, Framing framing, Image& to);
-Image frame(const Image& from, Framing framing);
 
 /// Swaps left and right in `rows` rows of `width` RGB pixels: one image, or a whole batch.
 void mirror(uint8_t* pixels, int64_t rows, int width);

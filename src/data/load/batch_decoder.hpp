@@ -7,10 +7,16 @@
 
 #include "core/workers.hpp"
 #include "data/augment/augment.hpp"
-#include "data/load/evaluation_reader.hpp"
 #include "device/array.hpp"
 
 namespace throng {
+
+/// A decoded batch, in staging memory on the host.
+struct EvaluationBatch {
+  Buffer images;       ///< [images, size x size x 3] uint8, RGB
+  Buffer labels;       ///< [images] int64
+  Buffer source_rows;  ///< [images] int64: each image's place in the source, in [0, dataset.images)
+};
 
 struct DecodedSample {
   const Image& image;

@@ -1,41 +1,50 @@
-// Every image of a packed data set once, unaugmented, split over the ranks.
+// Reads every image of a packed data set once, without augmentation, split over the ranks.
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <optional>
 
-#include "comm/communicator.hpp"
-#include "core/buffer.hpp"
-#include "data/augment/transform.hpp"
 #include "data/dataset.hpp"
+#include "data/load/batch_decoder.hpp"
+#include "data/load/window_reader.hpp"
 #include "io/io_queue.hpp"
 
 namespace throng {
-
-/// In staging memory on the host.
-struct EvaluationBatch {
-  Buffer images;       ///< uint8, a row an image: size x size x RGB
-  Buffer labels;       ///< int64
-  Buffer source_rows;  ///< int64: each image's place in the source, in [0, dataset.images)
-};
 
 /// Rank r gets Partition(dataset.images, ranks)[r] of the images in their stored order, which is shuffled. The
 /// constructor and the destructor are collective, since ranks that start in the same shard open it together. next() is
 /// not, so ranks may take different numbers of batches. A damaged image ends the job.
 class EvaluationReader {
  public:
-  EvaluationReader(const DatasetInfo& dataset, const Communicator& ranks, IoQueue& io, const Device& device,
-                   Framing framing, int64_t batch);
+  EvaluationReader(DatasetInfo dataset, const Communicator& ranks, IoQueue& io, const Device& device, Framing framing,
+                   int64_t batch);
+  EvaluationReader(const EvaluationReader&) = delete;
+  EvaluationReader& operator=(const EvaluationReader&) = delete;
   ~EvaluationReader();
 
   /// How many images this rank gets.
-  int64_t size() const;
-  /// Up to `batch` images, valid until the next call; none once all are given. Call it on the main thread.
+  int64_t size() const { return mine_.size(); }
+  /// Up to `batch` images, valid until the next call, or an empty batch at the end. Call it on the main thread.
   EvaluationBatch next();
 
  private:
-  class Pipeline;
-  std::unique_ptr<Pipeline> pipeline_;
+  void start_batch();
+  void read_batch();
+  const ShardReader& reader_of(int64_t shard);
+
+  DatasetInfo dataset_;
+  Range mine_;  ///< this rank's images
+  int64_t next_image_;
+  Communicator same_start_;  ///< the ranks whose images start in the same shard as this rank's
+  Framing framing_;
+  int64_t batch_;
+  IoQueue& io_;
+  std::optional<ShardReader> shared_shard_;  ///< that shard, if several ranks start in it
+  std::optional<ShardReader> own_shard_;     ///< the shard that this rank has opened alone
+  BlockContents block_;                      ///< the block that was read last
+  Range block_images_;                       ///< the numbers of its images
+  WindowShare encoded_;                      ///< the batch that is being decoded
+  BatchDecoder decoder_;
 };
 
 }  // namespace throng

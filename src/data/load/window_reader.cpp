@@ -17,22 +17,11 @@ constexpr int kSubstituteAttempts = 64;
 constexpr std::string_view kAdvice =
     "Copy or pack the data again, or set data.on_bad = \"replace\" to go on without it.";
 
-/// Travels before each sample's bytes.
-struct Header {
-  int64_t position;
-  int64_t label;
-  int64_t source_row;
-  int64_t size;
-};
-static_assert(sizeof(Header) == kSampleHeaderBytes);
-
 void unpack(Bytes message, WindowShare& share) {
   while (!message.empty()) {
-    Header header{};
+    SampleHeader header{};
     std::memcpy(&header, message.data(), sizeof header);
-    const Bytes bytes = message.subspan(sizeof header, header.size);
-    share.samples.push_back({header.position, header.label, header.source_row, header.size, std::ssize(share.bytes)});
-    share.bytes.insert(share.bytes.end(), bytes.begin(), bytes.end());
+    share.add(header, message.subspan(sizeof header, header.size));
     message = message.subspan(sizeof header + header.size);
   }
 }
@@ -180,7 +169,7 @@ void WindowReader::make_parcels(const Window& window, int64_t first_index, Range
                     [&](const Addressed& one) { return std::pair(one.rank <= ranks_.rank(), one.rank); });
   for (const auto& [rank, position, sample] : addressed) {
     if (parcels_.empty() || parcels_.back().rank != rank) parcels_.push_back({rank, {std::ssize(outgoing_), 0}});
-    const Header header{position, sample->label, sample->source_row, std::ssize(sample->bytes)};
+    const SampleHeader header{position, sample->label, sample->source_row, std::ssize(sample->bytes)};
     for (const Bytes part : {Bytes(std::as_bytes(std::span(&header, 1))), sample->bytes}) {
       outgoing_.insert(outgoing_.end(), part.begin(), part.end());
     }

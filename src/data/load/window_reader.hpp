@@ -15,22 +15,28 @@
 
 namespace throng {
 
-/// What travels in front of each encoded sample.
-constexpr int64_t kSampleHeaderBytes = 32;
+/// Precedes each encoded sample in a message between ranks.
+struct SampleHeader {
+  int64_t position;  ///< in the epoch's order of samples
+  int64_t label;
+  int64_t source_row;
+  int64_t size;  ///< of the encoded image, in bytes
+};
+constexpr int64_t kSampleHeaderBytes = sizeof(SampleHeader);
 
-/// One rank's samples of a window.
+/// The samples of a window that one rank will decode, still encoded.
 struct WindowShare {
-  struct Sample {
-    int64_t position;  ///< in the epoch
-    int64_t label;
-    int64_t source_row;
-    int64_t size;
-    int64_t offset;  ///< in `bytes`
+  struct Sample : SampleHeader {
+    int64_t offset;  ///< where the image starts in `bytes`
   };
 
-  std::vector<std::byte> bytes;
-  std::vector<Sample> samples;  ///< by position
+  std::vector<std::byte> bytes;  ///< the encoded images, end to end
+  std::vector<Sample> samples;   ///< sorted by position, once the window has been read
 
+  void add(const SampleHeader& header, Bytes image) {
+    samples.push_back({header, std::ssize(bytes)});
+    bytes.insert(bytes.end(), image.begin(), image.end());
+  }
   const Sample& at(int64_t position) const;
   Bytes bytes_of(const Sample& sample) const { return std::span(bytes).subspan(sample.offset, sample.size); }
 };

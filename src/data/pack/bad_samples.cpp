@@ -7,10 +7,10 @@
 #include <map>
 #include <optional>
 
+#include "comm/gather.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
-#include "data/pack/messages.hpp"
 
 namespace throng::pack {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "comm/gather.hpp"
 #include "data/dataset.hpp"
 #include "data/pack/messages.hpp"
 

@@ -103,7 +103,10 @@ void Intake::transform(Item& item, const Image& picture) const {
   if (const int side = std::max(whole.width, whole.height); options_.max_side > 0 && side > options_.max_side) {
     const double scale = static_cast<double>(options_.max_side) / side;
     const auto shrunk = [scale](int length) { return std::max(1, static_cast<int>(std::lround(length * scale))); };
-    changed = resize(whole, shrunk(whole.width), shrunk(whole.height), Filter::kCubic);
+    Image smaller;
+    resize(whole, {0, 0, whole.width, whole.height}, shrunk(whole.width), shrunk(whole.height), smaller,
+           Filter::kCubic);
+    changed = std::move(smaller);
   }
   const Image& result = changed ? *changed : picture;
   item.pixels = int64_t{result.width} * result.height;

@@ -1,5 +1,6 @@
 #include "data/pack/messages.hpp"
 
+#include <cstring>
 #include <numeric>
 #include <utility>
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <string>
 #include <string_view>
@@ -72,18 +71,6 @@ class Mailbag {
   std::vector<int32_t> addressees_;    ///< [added messages]
   std::vector<int64_t> received_;      ///< [ranks] how many messages came from each
 };
-
-/// Collective. Every rank's plain values in rank order on rank 0, and none on the others.
-template <class T>
-std::vector<T> gather_on_root(const Communicator& ranks, const std::vector<T>& mine) {
-  std::vector<int64_t> send_bytes(ranks.size());
-  send_bytes[0] = std::ssize(mine) * sizeof(T);
-  std::vector<std::byte> received;
-  ranks.all_to_all(std::as_bytes(std::span(mine)), send_bytes, received);
-  std::vector<T> all(received.size() / sizeof(T));
-  if (!all.empty()) std::memcpy(all.data(), received.data(), received.size());
-  return all;
-}
 
 /// Collective. The sum of `mine` over the lower ranks.
 int64_t sum_before(const Communicator& ranks, int64_t mine);

@@ -48,12 +48,12 @@ void go_through(const Job& job, const Task& task, const Bookmarks& bookmarks, St
     const int64_t samples_read = bookmarks.samples_read(task.source, piece);
     return source.kind == SourceKind::kCommand || (visit_new ? samples_read != Bookmark::kEnd : samples_read > 0);
   };
-  Share share{.names_only = !visit_new, .is_abandoned = [&] { return stop.is_raised(); }};
-  share.takes = [&, last_piece = int64_t{-1}, wanted = false](int64_t piece) mutable {
+  const auto takes = [&, last_piece = int64_t{-1}, wanted = false](int64_t piece) mutable {
     if (stop.is_raised()) throw Interruption();
     if (std::exchange(last_piece, piece) != piece) wanted = is_wanted(piece);
     return wanted;
   };
+  const ReadRequest request{takes, !visit_new, [&] { return stop.is_raised(); }, job.password, job.options.lists};
 
   Position position{task.source, -1, 0};
   int64_t samples_read = 0;
@@ -72,16 +72,7 @@ void go_through(const Job& job, const Task& task, const Bookmarks& bookmarks, St
     }
     ++position.sample;
   };
-  switch (source.kind) {
-    case SourceKind::kFolder:
-      return read_folder(source, share, sink);
-    case SourceKind::kRecordIo:
-      return read_record_io(source, share, sink);
-    case SourceKind::kList:
-      return read_list(source, job.options.lists, share, sink);
-    default:
-      return read_archive(source, job.password, share, sink);
-  }
+  read_source(source, request, sink);
 }
 
 /// Collective. Runs each rank's `work`, and says whether any was interrupted. One rank's error stops the others.

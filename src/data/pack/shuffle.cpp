@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
-#include <tuple>
 #include <utility>
 
 #include "core/activity.hpp"
@@ -185,26 +184,18 @@ void Shuffle::run_round(int64_t first_shard) {
 }
 
 std::vector<SampleToStore> Shuffle::samples(int output) const {
-  std::vector<std::tuple<uint64_t, int64_t, const char*>> order;  // key, row, and where the parcel lies
-  for (const std::vector<std::byte>& parcels : received_) {
-    for (ByteReader in(as_text(parcels), "a shard's images"); !in.rest().empty();) {
-      const char* start = in.rest().data();
-      const auto parcel = in.read<Parcel>();
-      in.take(int64_t{parcel.name_size} + parcel.size);
-      if (parcel.assignment.destination.output == output) order.emplace_back(parcel.key, parcel.assignment.row, start);
+  std::vector<std::pair<uint64_t, SampleToStore>> keyed;
+  for (const std::vector<std::byte>& message : received_) {
+    for (ByteReader in(as_text(message), "a shard's images"); !in.rest().empty();) {
+      const auto [key, assignment, name_size, size] = in.read<Parcel>();
+      const std::string_view name = in.take(name_size);
+      const SampleToStore sample{as_bytes(in.take(size)), name, assignment.destination.label, assignment.row};
+      if (assignment.destination.output == output) keyed.emplace_back(key, sample);
     }
   }
-  std::ranges::sort(order);
-  std::vector<SampleToStore> samples;
-  samples.reserve(order.size());
-  for (const auto& [key, row, start] : order) {
-    const auto parcel = front_value<Parcel>({start, sizeof(Parcel)});
-    const char* name = start + sizeof(Parcel);
-    samples.push_back({as_bytes(std::string_view(name + parcel.name_size, parcel.size)),
-                       {name, parcel.name_size},
-                       parcel.assignment.destination.label,
-                       row});
-  }
+  std::ranges::sort(keyed, {}, [](const auto& one) { return std::pair(one.first, one.second.source_row); });
+  std::vector<SampleToStore> samples(keyed.size());
+  std::ranges::transform(keyed, samples.begin(), [](const auto& one) { return one.second; });
   return samples;
 }
 

@@ -34,7 +34,6 @@ struct RecordHeader {
   uint32_t size;
   uint32_t checksum;
 
-  int64_t body_size() const { return int64_t{name_size} + size; }
   uint32_t checksum_of(std::string_view body) const {
     return static_cast<uint32_t>(XXH3_64bits_withSeed(body.data(), body.size(), key + arrival + name_size));
   }
@@ -112,11 +111,11 @@ void RunWriter::add(Position position, uint64_t key, const std::string& class_ke
   if (is_new) manifest_.class_keys.push_back(class_key);
   manifest_.classes.push_back(known->second);
 
-  const size_t offset = records_.size();
-  waiting_.push_back({key, offset});
+  const int64_t offset = std::ssize(records_);
   RecordHeader record{key, static_cast<uint32_t>(header_.images++), static_cast<uint32_t>(name.size()),
                       static_cast<uint32_t>(bytes.size()), 0};
   records_.append(sizeof record, '\0').append(name).append(as_text(bytes));
+  waiting_.push_back({key, {offset, std::ssize(records_)}});
   record.checksum = record.checksum_of(std::string_view(records_).substr(offset + sizeof record));
   std::memcpy(records_.data() + offset, &record, sizeof record);
   header_.weight += std::ssize(bytes) + kSampleWeight;
@@ -141,16 +140,14 @@ void RunWriter::sort_records() {
     if (manifest_.marks.empty() || offset - manifest_.marks.back().offset >= kBytesBetweenMarks) {
       manifest_.marks.push_back({one.key, offset});
     }
-    offset +=
-        sizeof(RecordHeader) + front_value<RecordHeader>(std::string_view(records_).substr(one.offset)).body_size();
+    offset += one.bytes.size();
   }
 }
 
 void RunWriter::write_records() {
   std::string chunk;
   for (const Waiting& one : waiting_) {
-    const std::string_view record = std::string_view(records_).substr(one.offset);
-    chunk.append(record, 0, sizeof(RecordHeader) + front_value<RecordHeader>(record).body_size());
+    chunk.append(records_, one.bytes.begin, one.bytes.size());
     if (std::ssize(chunk) < kWriteBytes && &one != &waiting_.back()) continue;
     file_->append(as_bytes(chunk));
     chunk.clear();
@@ -278,7 +275,7 @@ void SpoolReader::Records::advance() {
   present_.reset();
   if (unread_.empty() && taken_ == std::ssize(buffer_)) return;
   const auto header = front_value<RecordHeader>(take(sizeof(RecordHeader)));
-  const std::string_view body = take(header.body_size());
+  const std::string_view body = take(int64_t{header.name_size} + header.size);
   if (header.checksum_of(body) != header.checksum) spool_->refuse_damage();
   present_ = Record{header.key, header.arrival, body.substr(0, header.name_size), body.substr(header.name_size)};
 }

@@ -114,7 +114,7 @@ class RunWriter {
  private:
   struct Waiting {
     uint64_t key;
-    size_t offset;  ///< in records_
+    Range bytes;  ///< where the record lies in records_
   };
 
   Manifest::Stretch& stretch_of(Position position);

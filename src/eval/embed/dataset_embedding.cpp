@@ -25,13 +25,9 @@ constexpr int64_t kMostNamedImages = 10'000'000;
 /// The embeddings that a rank holds while it puts them in order, and so the most in one write of the output.
 constexpr int64_t kSortingBytes = 32 * kMiB;
 
-/// An image travels as its row, its label and its embedding.
-struct Heading {
-  int64_t row;
-  int64_t label;
-};
-
-std::vector<std::byte> send_to_owners(const EvaluationBatch& batch, std::span<const float> embeddings,
+/// Collective. Normalises a batch's embeddings and sends each to the rank that owns its row. Returns the records that
+/// this rank has received.
+std::vector<std::byte> send_to_owners(const EvaluationBatch& batch, std::span<float> embeddings,
                                       const Partition& owners, const Communicator& ranks) {
   std::vector<int64_t> order(batch.images.rows);
   std::iota(order.begin(), order.end(), 0);
@@ -39,13 +35,12 @@ std::vector<std::byte> send_to_owners(const EvaluationBatch& batch, std::span<co
   std::vector<std::byte> outgoing;
   std::vector<int64_t> bytes_for(ranks.size());
   for (const int64_t i : order) {
-    const Heading heading{batch.source_rows.as<int64_t>()[i], batch.labels.as<int64_t>()[i]};
-    const size_t dimensions = embeddings.size() / order.size();
-    for (const Bytes part : {Bytes(std::as_bytes(std::span(&heading, 1))),
-                             std::as_bytes(embeddings.subspan(i * dimensions, dimensions))}) {
-      outgoing.insert(outgoing.end(), part.begin(), part.end());
-      bytes_for[owners.owner(heading.row)] += std::ssize(part);
-    }
+    const int64_t dimensions = std::ssize(embeddings) / batch.images.rows;
+    const std::span<float> embedding = embeddings.subspan(i * dimensions, dimensions);
+    normalise(embedding);
+    const EmbeddedImage image{batch.source_rows.as<int64_t>()[i], batch.labels.as<int64_t>()[i], embedding};
+    image.append_record(outgoing);
+    bytes_for[owners.owner(image.row)] += EmbeddedImage::record_bytes(dimensions);
   }
   std::vector<std::byte> incoming;
   ranks.all_to_all(outgoing, bytes_for, incoming);
@@ -127,19 +122,15 @@ void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Co
                    const std::function<void(std::span<const EmbeddedImage>)>& take) {
   EvaluationReader reader(dataset, ranks, io, embedder.device(), embedder.framing(), embedder.batch());
   const Partition owners(dataset.images, ranks.size());
-  const size_t dimensions = embedder.dimensions();
+  const int64_t record_bytes = EmbeddedImage::record_bytes(embedder.dimensions());
   Progress progress("Embedding", dataset.images);
   std::vector<EmbeddedImage> images;
   for (int64_t done = 0; done < dataset.images;) {
     const EvaluationBatch batch = reader.next();
-    std::vector<std::byte> incoming = send_to_owners(batch, embedder.embed(batch.images), owners, ranks);
+    const std::vector<std::byte> incoming = send_to_owners(batch, embedder.embed(batch.images), owners, ranks);
     images.clear();
-    for (size_t at = 0; at < incoming.size(); at += sizeof(Heading) + dimensions * sizeof(float)) {
-      Heading heading{};
-      std::memcpy(&heading, &incoming[at], sizeof(Heading));
-      const std::span embedding(reinterpret_cast<float*>(&incoming[at + sizeof(Heading)]), dimensions);
-      normalise(embedding);
-      images.push_back({heading.row, heading.label, embedding});
+    for (int64_t at = 0; at < std::ssize(incoming); at += record_bytes) {
+      images.push_back(EmbeddedImage::from_record(Bytes(incoming).subspan(at, record_bytes)));
     }
     take(images);
     const int64_t arrived = ranks.all_reduce(batch.images.rows, Reduction::kSum);

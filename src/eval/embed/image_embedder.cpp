@@ -56,8 +56,9 @@ void ImageQueue::flush() {
   for (int64_t thread = 0; thread < shares.parts(); ++thread) {
     decoding.push_back(
         std::async(thread == 0 ? std::launch::deferred : std::launch::async, [&, share = shares[thread]] {
+          Image picture;
           for (int64_t i = share.begin; i < share.end; ++i) {
-            const Image picture = frame(decode_(waiting_[i].index, as_bytes(waiting_[i].bytes)), framing);
+            frame(decode_(waiting_[i].index, as_bytes(waiting_[i].bytes)), framing, picture);
             std::ranges::copy(picture.pixels, pixels_.begin() + i * image_bytes(framing));
           }
         }));

@@ -1,29 +1,34 @@
 #include "eval/embed/row_sorter.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
+#include "formats/bytes/byte_reader.hpp"
 
 namespace throng {
-namespace {
 
-/// What stands before an embedding in a scratch file.
-struct Heading {
-  int64_t row;
-  int64_t label;
-};
+EmbeddedImage EmbeddedImage::from_record(Bytes record) {
+  ByteReader in(as_text(record), "an embedding");
+  return {in.read<int64_t>(),
+          in.read<int64_t>(),
+          {reinterpret_cast<const float*>(in.rest().data()), in.rest().size() / sizeof(float)}};
+}
 
-}  // namespace
+void EmbeddedImage::append_record(std::vector<std::byte>& records) const {
+  const int64_t numbers[] = {row, label};
+  for (const Bytes part : {Bytes(std::as_bytes(std::span(numbers))), std::as_bytes(embedding)}) {
+    records.insert(records.end(), part.begin(), part.end());
+  }
+}
 
 RowSorter::RowSorter(Range rows, int64_t dimensions, int64_t memory_bytes, Path scratch)
     : rows_(rows),
       dimensions_(dimensions),
       memory_bytes_(memory_bytes),
       scratch_(std::move(scratch)),
-      record_bytes_(static_cast<int64_t>(sizeof(Heading) + dimensions * sizeof(float))) {
+      record_bytes_(EmbeddedImage::record_bytes(dimensions)) {
   const int64_t rows_in_memory = std::max<int64_t>(memory_bytes / record_bytes_, 1);
   if (rows.size() <= rows_in_memory) {
     embeddings_.resize(rows.size() * dimensions);
@@ -49,10 +54,7 @@ void RowSorter::add(const EmbeddedImage& image) {
     return;
   }
   Part& part = parts_[Partition(rows_.size(), std::ssize(parts_)).owner(place)];
-  const Heading heading{image.row, image.label};
-  for (const Bytes bytes : {Bytes(std::as_bytes(std::span(&heading, 1))), std::as_bytes(image.embedding)}) {
-    part.unwritten.insert(part.unwritten.end(), bytes.begin(), bytes.end());
-  }
+  image.append_record(part.unwritten);
   if (std::ssize(part.unwritten) < transfer_bytes_) return;
   part.file->append(part.unwritten);
   part.unwritten.clear();
@@ -79,10 +81,7 @@ void RowSorter::read_back(const PlainFile& file, RowSorter& into) const {
     records.resize(bytes.size());
     file.read(bytes.begin, records);
     for (int64_t at = 0; at < bytes.size(); at += record_bytes_) {
-      Heading heading{};
-      std::memcpy(&heading, &records[at], sizeof(Heading));
-      const auto* embedding = reinterpret_cast<const float*>(&records[at + sizeof(Heading)]);
-      into.add({heading.row, heading.label, std::span(embedding, dimensions_)});
+      into.add(EmbeddedImage::from_record(Bytes(records).subspan(at, record_bytes_)));
     }
     beat();
   }

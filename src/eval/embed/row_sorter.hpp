@@ -13,10 +13,16 @@
 
 namespace throng {
 
+/// In messages and scratch files it is stored as a record of its row, its label and its values.
 struct EmbeddedImage {
-  int64_t row;  ///< its place in the source
+  int64_t row;  ///< the image's place in the source that was packed
   int64_t label;
-  std::span<const float> embedding;  ///< of unit length, unless the model gave zeros or values that are not finite
+  std::span<const float> embedding;  ///< [dimensions] of unit length, unless the model gave zeros, NaN or infinity
+
+  static int64_t record_bytes(int64_t dimensions) { return 2 * sizeof(int64_t) + dimensions * sizeof(float); }
+  /// The result's embedding points into `record`.
+  static EmbeddedImage from_record(Bytes record);
+  void append_record(std::vector<std::byte>& records) const;
 };
 
 /// The embeddings of consecutive rows.

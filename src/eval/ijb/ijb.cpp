@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "comm/gather.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "eval/ijb/open_set.hpp"
@@ -22,23 +23,16 @@ std::vector<double> score_pairs(const kernels::Rows& rows, const std::vector<int
   const int64_t count = std::ssize(pairs) / 2;
   const Array listed(device, DType::kInt32, kPairsTogether, 2);
   const Array scored(device, DType::kFloat64, kPairsTogether);
-  std::vector<double> mine(kPairsTogether);
   std::vector<double> all;
   const int64_t total = ranks.all_reduce(count, Reduction::kSum);
   if (ranks.is_root()) all.reserve(total);
-  std::vector<std::byte> arrived;
   for (const Range turn : chunks({0, ranks.all_reduce(count, Reduction::kMax)}, kPairsTogether)) {
     const Range part = turn.intersect({0, count});
     if (!part.empty()) {
       copy(host_buffer(pairs, 2).slice(part), listed.first(part.size()));
       kernels::score_listed_pairs(rows, listed.first(part.size()), scored.first(part.size()));
-      copy(scored.first(part.size()), host_buffer(mine).first(part.size()));
     }
-    const Bytes bytes = std::as_bytes(std::span(mine).first(part.size()));
-    std::vector<int64_t> bytes_for(ranks.size());
-    bytes_for[0] = std::ssize(bytes);
-    ranks.all_to_all(bytes, bytes_for, arrived);
-    const std::span scores(reinterpret_cast<const double*>(arrived.data()), arrived.size() / sizeof(double));
+    const std::vector<double> scores = gather_on_root(ranks, to_vector<double>(scored.first(part.size())));
     all.insert(all.end(), scores.begin(), scores.end());
   }
   return all;

@@ -61,8 +61,7 @@ std::vector<int64_t> count_pairs(const Search& search, Sweep& sweep, const std::
         search.same_set() ? block.begin : 0);
     progress.update(block.end);
   }
-  sweep.collectives().wait(sweep.collectives().all_reduce(counts, Reduction::kSum));
-  sweep.collectives().synchronise();
+  sweep.complete(sweep.collectives().all_reduce(counts, Reduction::kSum));
   return to_vector<int64_t>(counts);
 }
 

@@ -95,19 +95,15 @@ void convert_labels(const Embeddings& file, Range rows, const std::vector<double
 
 class TensorEmbeddings final : public EmbeddingFile {
  public:
-  TensorEmbeddings(const Source& source, TensorFile file) : name_(source.text), file_(std::move(file)) {
+  TensorEmbeddings(const Source& source, TensorFile file) : file_(std::move(file)) {
     Shapes shapes;
     for (const StoredTensor& tensor : file_.tensors) shapes[tensor.name] = tensor.shape;
     values_ = file_.find(choose_array(source, shapes));
     labels_ = file_.find(beside(values_->name, '.', "labels"));
     if (labels_ != nullptr) check_labels(source, labels_->shape, values_->rows());
+    const bool is_wide = size_of(values_->type) > (is_floating(values_->type) ? 4 : 2);
+    describe({source.text, values_->rows(), values_->shape[1], is_wide, labels_ != nullptr});
   }
-
-  std::string name() const override { return name_; }
-  int64_t rows() const override { return values_->rows(); }
-  int64_t dimensions() const override { return values_->shape[1]; }
-  bool is_wide() const override { return size_of(values_->type) > (is_floating(values_->type) ? 4 : 2); }
-  bool is_labelled() const override { return labels_ != nullptr; }
 
   void read(Range rows, Buffer to) const override {
     if (to.type == DType::kFloat64) return file_.read(*values_, rows, std::span(to.as<double>(), to.size()));
@@ -122,7 +118,6 @@ class TensorEmbeddings final : public EmbeddingFile {
   }
 
  private:
-  std::string name_;
   TensorFile file_;
   const StoredTensor* values_;
   const StoredTensor* labels_;
@@ -130,22 +125,17 @@ class TensorEmbeddings final : public EmbeddingFile {
 
 class Hdf5Embeddings final : public EmbeddingFile {
  public:
-  explicit Hdf5Embeddings(const Source& source) : name_(source.text), file_(h5::File::open(source.path)) {
+  explicit Hdf5Embeddings(const Source& source) : file_(h5::File::open(source.path)) {
     Shapes shapes;
     for (const std::string& name : file_.dataset_names()) shapes[name] = file_.dataset(name).shape();
     chosen_ = choose_array(source, shapes);
     values_ = file_.dataset(chosen_);
-    is_wide_ = values_->type() != DType::kFloat32 && values_->type() != DType::kUInt8;
-    if (!shapes.contains(beside(chosen_, '/', "labels"))) return;
-    labels_ = file_.dataset(beside(chosen_, '/', "labels"));
-    check_labels(source, labels_->shape(), values_->rows());
+    if (shapes.contains(beside(chosen_, '/', "labels"))) labels_ = file_.dataset(beside(chosen_, '/', "labels"));
+    if (labels_) check_labels(source, labels_->shape(), values_->rows());
+    const bool is_wide = values_->type() != DType::kFloat32 && values_->type() != DType::kUInt8;
+    describe({source.text, values_->rows(), values_->columns(), is_wide, labels_.has_value()});
   }
 
-  std::string name() const override { return name_; }
-  int64_t rows() const override { return values_->rows(); }
-  int64_t dimensions() const override { return values_->columns(); }
-  bool is_wide() const override { return is_wide_; }
-  bool is_labelled() const override { return labels_.has_value(); }
   bool has_text_labels() const override { return labels_ && h5::holds_strings(*labels_); }
 
   void read(Range rows, Buffer to) const override { values_->read(rows, to); }
@@ -161,18 +151,16 @@ class Hdf5Embeddings final : public EmbeddingFile {
     convert_labels(*this, rows, stored, to);
   }
   std::vector<std::string> class_names() const override {
-    const std::string name = beside(chosen_, '/', has_text_labels() ? "labels" : "class_names");
-    if (!file_.has_dataset(name) || !h5::holds_strings(file_.dataset(name))) return {};
-    return h5::read_strings(file_.dataset(name), fmt::format("cannot read \"{}\" of {}", name, name_));
+    const std::string array = beside(chosen_, '/', has_text_labels() ? "labels" : "class_names");
+    if (!file_.has_dataset(array) || !h5::holds_strings(file_.dataset(array))) return {};
+    return h5::read_strings(file_.dataset(array), fmt::format("cannot read \"{}\" of {}", array, name()));
   }
 
  private:
-  std::string name_;
   h5::File file_;
   std::string chosen_;
   std::optional<h5::Dataset> values_;
   std::optional<h5::Dataset> labels_;
-  bool is_wide_ = false;
 };
 
 std::unique_ptr<EmbeddingFile> open_hdf5(const Source& source) {

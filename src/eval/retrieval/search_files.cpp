@@ -1,5 +1,6 @@
 #include "eval/retrieval/search_files.hpp"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "core/error.hpp"
@@ -17,22 +18,16 @@ struct Part {
 class JoinedFiles final : public Embeddings {
  public:
   explicit JoinedFiles(std::span<Part> parts) {
+    Description all{.name = parts[0].file->name(), .dimensions = parts[0].file->dimensions()};
+    if (parts.size() > 1) all.name += fmt::format(" and {} more", parts.size() - 1);
     for (Part& part : parts) {
-      part.rows = Range{0, part.file->rows()}.shifted(parts_.empty() ? 0 : parts_.back().rows.end);
+      part.rows = {all.rows, all.rows + part.file->rows()};
+      all.rows = part.rows.end;
+      all.needs_fp64 = all.needs_fp64 || part.file->needs_fp64();
+      all.is_labelled = all.is_labelled || part.file->is_labelled();
       parts_.push_back(std::move(part));
     }
-  }
-
-  std::string name() const override {
-    return parts_[0].file->name() + (parts_.size() > 1 ? fmt::format(" and {} more", parts_.size() - 1) : "");
-  }
-  int64_t rows() const override { return parts_.back().rows.end; }
-  int64_t dimensions() const override { return parts_[0].file->dimensions(); }
-  bool is_wide() const override {
-    return std::ranges::any_of(parts_, [](const Part& part) { return part.file->is_wide(); });
-  }
-  bool is_labelled() const override {
-    return std::ranges::any_of(parts_, [](const Part& part) { return part.file->is_labelled(); });
+    describe(std::move(all));
   }
 
   void read(Range rows, Buffer to) const override {

@@ -128,12 +128,12 @@ std::optional<RawSample> read_member(ArchiveReader& archive, int64_t piece, Decr
 /// Every rank of a share goes through all the names, and reads the files of its own pieces.
 class Scanner {
  public:
-  Scanner(const Source& source, const std::string& password, const Share& share, const Sink& sink)
+  Scanner(const Source& source, const ReadRequest& request, const Sink& sink)
       : source_(source),
-        share_(share),
+        request_(request),
         sink_(sink),
         assembler_(source.kind == SourceKind::kCommand ? "pipe" : source_stem(source.location), sink),
-        decryption_(source, password) {}
+        decryption_(source, request.password) {}
 
   void scan(ArchiveReader& archive) {
     std::string problem;
@@ -151,7 +151,7 @@ class Scanner {
     if (source_.kind == SourceKind::kCommand) decryption_.require_proof();
     if (assembler_.layout() == Layout::kUnknown) assembler_.decide(Layout::kFolders);
     assembler_.flush();
-    if (!problem.empty() && share_.takes(piece_)) sink_({.piece = piece_, .problem = problem});
+    if (!problem.empty() && request_.takes(piece_)) sink_({.piece = piece_, .problem = problem});
   }
 
  private:
@@ -170,7 +170,7 @@ class Scanner {
     const bool labels_late = paired && assembler_.layout() == Layout::kFolders &&
                              (field_of(name) == ".cls" || field_of(previous_) == ".cls");
     previous_ = name;
-    if (!share_.takes(piece_)) return;
+    if (!request_.takes(piece_)) return;
     if (labels_late) {
       sink_({.piece = piece_,
              .name = name,
@@ -183,7 +183,7 @@ class Scanner {
   }
 
   const Source& source_;
-  const Share& share_;
+  const ReadRequest& request_;
   const Sink& sink_;
   Assembler assembler_;
   DecryptionRecord decryption_;
@@ -194,11 +194,12 @@ class Scanner {
 
 }  // namespace
 
-void read_archive(const Source& source, const std::string& password, const Share& share, const Sink& sink) {
-  ArchiveReader archive = source.kind == SourceKind::kCommand
-                              ? ArchiveReader(ByteStream::Command{source.location, share.is_abandoned}, password)
-                              : ArchiveReader(Path(source.location), password);
-  Scanner(source, password, share, sink).scan(archive);
+void read_archive(const Source& source, const ReadRequest& request, const Sink& sink) {
+  ArchiveReader archive =
+      source.kind == SourceKind::kCommand
+          ? ArchiveReader(ByteStream::Command{source.location, request.is_abandoned}, request.password)
+          : ArchiveReader(Path(source.location), request.password);
+  Scanner(source, request, sink).scan(archive);
 }
 
 }  // namespace throng::pack

@@ -131,7 +131,7 @@ void note_passed_over(const Source& source, const std::string& name) {
       fmt::format("warning: {} in {} is passed over. To pack it, give it as a source of its own.", name, source.shown));
 }
 
-void read_folder(const Source& source, const Share& share, const Sink& sink) {
+void read_folder(const Source& source, const ReadRequest& request, const Sink& sink) {
   const Path root = source.location;
   const std::string top_label = source_stem(root);
   const Partition pieces(std::ranges::count(source.parts, '\0'), kMaxPieces);
@@ -139,7 +139,7 @@ void read_folder(const Source& source, const Share& share, const Sink& sink) {
     const std::string_view part_name = source.parts.c_str() + begin;
     begin += std::ssize(part_name) + 1;
     const int64_t piece = pieces.total() > kMaxPieces ? pieces.owner(part) : part;
-    if (!share.takes(piece)) continue;
+    if (!request.takes(piece)) continue;
     walk(root, std::string(part_name), [&](const std::string& name, const std::string& problem) {
       if (problem.empty() && !is_image(root / name)) {
         note_passed_over(source, name);
@@ -150,7 +150,7 @@ void read_folder(const Source& source, const Share& share, const Sink& sink) {
       sample.progress = static_cast<double>(part) / static_cast<double>(pieces.total());
       sample.file_stamp = file_stamp(root / name);
       try {
-        if (problem.empty() && !share.names_only) sample.bytes = read_image_file(root / name);
+        if (problem.empty() && !request.names_only) sample.bytes = read_image_file(root / name);
       } catch (const InputError& error) {
         sample.problem = error.what();
       }

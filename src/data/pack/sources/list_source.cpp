@@ -57,12 +57,12 @@ class ListReader {
     has_numbered_labels_ = labels_are_mostly_numbers();
   }
 
-  void read(const Share& share, const Sink& sink) const {
+  void read(const ReadRequest& request, const Sink& sink) const {
     int64_t row = 0;
     for (TableReader table(path_, "the list"); table.next();) {
       if (table.line() < columns_.first_line) continue;
-      if (const int64_t piece = row++ / kPieceRows; share.takes(piece)) {
-        RawSample sample = read_row(table, share.names_only);
+      if (const int64_t piece = row++ / kPieceRows; request.takes(piece)) {
+        RawSample sample = read_row(table, request.names_only);
         sample.piece = piece;
         sample.salt = row;
         sample.progress = table.share_read();
@@ -109,8 +109,7 @@ class ListReader {
     if (votes.empty()) {
       throw InputError(
           "{} is no archive or RecordIO file, and as a list it names no image in its first rows. A list has a path and "
-          "a "
-          "label in each row; check --root if the paths have no extension.",
+          "a label in each row; check --root if the paths have no extension.",
           path_.string());
     }
     std::tie(columns_.count, columns_.path) =
@@ -219,8 +218,8 @@ class ListReader {
 
 }  // namespace
 
-void read_list(const Source& source, const ListOptions& options, const Share& share, const Sink& sink) {
-  ListReader(source, options).read(share, sink);
+void read_list(const Source& source, const ReadRequest& request, const Sink& sink) {
+  ListReader(source, request.lists).read(request, sink);
 }
 
 }  // namespace throng::pack

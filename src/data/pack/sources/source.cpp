@@ -215,12 +215,26 @@ std::string normal_label(std::string_view text) {
   return name.empty() ? std::string(text) : name;
 }
 
-void read_record_io(const Source& source, const Share& share, const Sink& sink) {
+void read_source(const Source& source, const ReadRequest& request, const Sink& sink) {
+  switch (source.kind) {
+    case SourceKind::kFolder:
+      return read_folder(source, request, sink);
+    case SourceKind::kArchive:
+    case SourceKind::kCommand:
+      return read_archive(source, request, sink);
+    case SourceKind::kRecordIo:
+      return read_record_io(source, request, sink);
+    case SourceKind::kList:
+      return read_list(source, request, sink);
+  }
+}
+
+void read_record_io(const Source& source, const ReadRequest& request, const Sink& sink) {
   const PlainFile file(source.location);
   const std::string name = Path(source.location).filename().string();
   const int64_t pieces = ceil_div(file.size(), kRecordPieceBytes);
   for (int64_t piece = 0; piece < pieces; ++piece) {
-    if (!share.takes(piece)) continue;
+    if (!request.takes(piece)) continue;
     RecordIoReader reader(file, {piece * kRecordPieceBytes, (piece + 1) * kRecordPieceBytes});
     while (std::optional<ImageRecord> record = reader.next()) {
       sink({.piece = piece,
@@ -231,7 +245,7 @@ void read_record_io(const Source& source, const Share& share, const Sink& sink) 
             .progress = static_cast<double>(record->offset) / static_cast<double>(file.size())});
     }
   }
-  if (!share.takes(pieces)) return;
+  if (!request.takes(pieces)) return;
   if (const int64_t lost = records_beyond_end(source.location); lost > 0) {
     sink({.piece = pieces, .problem = fmt::format("the file is truncated (its index lists {} more records)", lost)});
   } else if (pieces == 0) {

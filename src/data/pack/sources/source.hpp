@@ -1,4 +1,9 @@
-// What `pack` reads. Each kind of source gives the same samples in the same order however many ranks share it.
+// The sources that `pack` reads. Each gives the same samples in the same order, however many ranks share it.
+//
+// To add a kind of source, add it to SourceKind and write its read_...() function, declared below: read_record_io() is
+// the shortest model. Then, in source.cpp, recognise it in kind_of_file() and call it from read_source(). If it is one
+// file, that is all. If its images are files of their own, as a list's are, fill in RawSample::file_stamp and add the
+// kind to check_files() in reading.cpp, so that a resumed pack notices when they have changed.
 #pragma once
 
 #include <cstdint>
@@ -31,11 +36,19 @@ std::string shown_argument(const std::string& argument);
 /// "a-{08..10}.{x,y}" as a shell expands it.
 std::vector<std::string> expand_braces(const std::string& pattern);
 
-/// A source is cut into numbered pieces, and one rank reads all of a piece.
-struct Share {
-  std::function<bool(int64_t piece)> takes;
-  bool names_only = false;             ///< whether the files of a folder or a list are left unread
-  std::function<bool()> is_abandoned;  ///< whether to give up waiting for a command; another thread asks
+struct ListOptions {
+  std::string root;          ///< the folder that a list's paths are relative to; empty for the list's own folder
+  std::string label_column;  ///< a name in the header, or a number from 1; empty to infer it
+};
+
+/// Tells a reader what to read. A reader cuts its source into "pieces" (some MiB of a file, or some hundred rows),
+/// which it numbers from 0 in a way that depends on the source alone. Ranks share the source piece by piece.
+struct ReadRequest {
+  std::function<bool(int64_t piece)> takes;  ///< whether this rank reads that piece; it throws to interrupt the reader
+  bool names_only = false;                   ///< whether to leave the image files of a folder or a list unopened
+  std::function<bool()> is_abandoned;        ///< whether to stop waiting for a command; called from another thread
+  const std::string& password;               ///< of encrypted zip files, or empty
+  const ListOptions& lists;
 };
 
 struct RawSample {
@@ -52,16 +65,13 @@ struct RawSample {
 
 using Sink = std::function<void(RawSample&&)>;
 
-struct ListOptions {
-  std::string root;          ///< what paths are relative to; empty for the list's folder
-  std::string label_column;  ///< a name in the header or a number from 1; empty to work it out
-};
-
-/// Each gives its share's samples, the bad ones too, with rising pieces.
-void read_folder(const Source& source, const Share& share, const Sink& sink);
-void read_archive(const Source& source, const std::string& password, const Share& share, const Sink& sink);
-void read_record_io(const Source& source, const Share& share, const Sink& sink);
-void read_list(const Source& source, const ListOptions& options, const Share& share, const Sink& sink);
+/// Gives `sink` the samples of the pieces that `request` takes, in ascending order of pieces. A sample that cannot be
+/// read goes to `sink` too, with its `problem` set. It calls the reader for the source's kind, from those that follow.
+void read_source(const Source& source, const ReadRequest& request, const Sink& sink);
+void read_folder(const Source& source, const ReadRequest& request, const Sink& sink);
+void read_archive(const Source& source, const ReadRequest& request, const Sink& sink);
+void read_record_io(const Source& source, const ReadRequest& request, const Sink& sink);
+void read_list(const Source& source, const ReadRequest& request, const Sink& sink);
 
 /// A folder's Source::parts.
 std::string folder_parts(const Path& folder);
