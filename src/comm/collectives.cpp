@@ -10,7 +10,7 @@ std::unique_ptr<Collectives> make_collectives(const Communicator& ranks, const D
 #ifdef THRONG_CUDA
   if (device.space == Space::kCuda) return make_nccl_collectives(ranks, device);
 #endif
-  require(device.space == Space::kHost, "a build without CUDA computes on the host");
+  require(device.space == Space::kHost, "a build without CUDA must compute on the host");
   return make_mpi_collectives(ranks);
 }
 

@@ -11,12 +11,12 @@ namespace throng {
 namespace {
 
 /// The counts and displacements of MPI's "v" calls.
-struct Spread {
+struct CountsAndOffsets {
   std::vector<int> counts;
   std::vector<int> starts;
   int64_t total = 0;
 
-  Spread(std::span<const int64_t> rows, int64_t columns) {
+  CountsAndOffsets(std::span<const int64_t> rows, int64_t columns) {
     for (const int64_t count : rows) {
       counts.push_back(mpi_count(count * columns));
       starts.push_back(mpi_count(total));
@@ -50,7 +50,7 @@ Communicator& Communicator::operator=(Communicator&& other) noexcept {
 }
 
 Communicator::~Communicator() {
-  // Freeing is collective, and the other ranks may not be unwinding.
+  // MPI_Comm_free is collective, so it would hang if this rank alone is unwinding from an exception.
   if (!owned_ || std::uncaught_exceptions() > 0) return;
   MPI_Comm communicator = mpi_handle(*this);
   MPI_Comm_free(&communicator);
@@ -78,7 +78,7 @@ Communicator Communicator::node() const {
 void Communicator::barrier() const { check_mpi(MPI_Barrier(mpi_handle(*this)), "MPI_Barrier"); }
 
 void Communicator::broadcast(Buffer values, int root) const {
-  require(values.space == Space::kHost, "MPI gets only host memory");
+  require(values.space == Space::kHost, "MPI's buffers must be in host memory");
   check_mpi(MPI_Bcast(values.data, mpi_count(values.size()), mpi_type(values.type), root, mpi_handle(*this)),
             "MPI_Bcast");
 }
@@ -92,41 +92,42 @@ std::string Communicator::broadcast(std::string text, int root) const {
 }
 
 void Communicator::all_reduce(Buffer values, Reduction reduction) const {
-  require(values.space == Space::kHost, "MPI gets only host memory");
+  require(values.space == Space::kHost, "MPI's buffers must be in host memory");
   check_mpi(MPI_Allreduce(MPI_IN_PLACE, values.data, mpi_count(values.size()), mpi_type(values.type),
                           mpi_operation(reduction, values.type), mpi_handle(*this)),
             "MPI_Allreduce");
 }
 
 void Communicator::all_gather(Buffer mine, Buffer all, std::span<const int64_t> rows) const {
-  require(mine.space == Space::kHost && all.space == Space::kHost, "MPI gets only host memory");
-  const Spread spread(rows, all.columns);
-  require(std::ssize(rows) == size_ && spread.total <= all.size() && spread.counts[rank_] == mine.size(),
-          "the parts of a gather fit its buffers");
-  check_mpi(MPI_Allgatherv(mine.data, spread.counts[rank_], mpi_type(all.type), all.data, spread.counts.data(),
-                           spread.starts.data(), mpi_type(all.type), mpi_handle(*this)),
+  require(mine.space == Space::kHost && all.space == Space::kHost, "MPI's buffers must be in host memory");
+  const CountsAndOffsets parts(rows, all.columns);
+  require(std::ssize(rows) == size_ && parts.total <= all.size() && parts.counts[rank_] == mine.size(),
+          "the ranks' parts of a gather must fit its buffers");
+  check_mpi(MPI_Allgatherv(mine.data, parts.counts[rank_], mpi_type(all.type), all.data, parts.counts.data(),
+                           parts.starts.data(), mpi_type(all.type), mpi_handle(*this)),
             "MPI_Allgatherv");
 }
 
 std::vector<std::string> Communicator::all_gather(const std::string& mine) const {
   const std::vector<int64_t> lengths = all_gather(static_cast<int64_t>(mine.size()));
-  const Spread spread(lengths, 1);
-  std::string joined(spread.total, '\0');
+  const CountsAndOffsets parts(lengths, 1);
+  std::string joined(parts.total, '\0');
   all_gather(host_buffer(std::span(mine)), host_buffer(std::span(joined)), lengths);
   std::vector<std::string> texts(size_);
-  for (int rank = 0; rank < size_; ++rank) texts[rank] = joined.substr(spread.starts[rank], spread.counts[rank]);
+  for (int rank = 0; rank < size_; ++rank) texts[rank] = joined.substr(parts.starts[rank], parts.counts[rank]);
   return texts;
 }
 
 std::vector<int64_t> Communicator::all_to_all(std::span<const std::byte> send, std::span<const int64_t> send_bytes,
                                               std::vector<std::byte>& receive) const {
-  const Spread out(send_bytes, 1);
-  require(std::ssize(send_bytes) == size_ && out.total <= std::ssize(send), "the parts of an exchange fit its buffer");
+  const CountsAndOffsets out(send_bytes, 1);
+  require(std::ssize(send_bytes) == size_ && out.total <= std::ssize(send),
+          "an all-to-all's parts must fit its buffer");
   std::vector<int64_t> receive_bytes(size_);
   // NOLINTNEXTLINE(mpi-type-mismatch): the check sees through int64_t to long
   check_mpi(MPI_Alltoall(send_bytes.data(), 1, MPI_INT64_T, receive_bytes.data(), 1, MPI_INT64_T, mpi_handle(*this)),
             "MPI_Alltoall");
-  const Spread in(receive_bytes, 1);
+  const CountsAndOffsets in(receive_bytes, 1);
   receive.resize(in.total);
   check_mpi(MPI_Alltoallv(send.data(), out.counts.data(), out.starts.data(), MPI_BYTE, receive.data(), in.counts.data(),
                           in.starts.data(), MPI_BYTE, mpi_handle(*this)),
@@ -145,7 +146,7 @@ void Communicator::agree(const std::function<void()>& work) const {
   }
   const int first_failed = all_reduce(status == ExitStatus::kDone ? size_ : rank_, Reduction::kMin);
   if (first_failed == size_) return;
-  // What rank 0 can read and another cannot is a matter of that rank's host.
+  // An error that rank 0 did not meet probably has to do with the failing rank's host, so name that.
   if (first_failed > 0) message = fmt::format("rank {} ({}): {}", rank_, host_name(), message);
   auto code = static_cast<int>(status);
   broadcast(host_buffer(std::span(&code, 1)), first_failed);

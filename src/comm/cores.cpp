@@ -27,12 +27,13 @@ int cores_allowed_to_any(const Communicator& ranks) {
 
 int cores_of_rank(const Communicator& node) {
   const cpu_set_t mine = allowed_cores();
-  int sharing = 0;
+  int ranks_on_my_cores = 0;
   for (cpu_set_t other : node.all_gather(mine)) {
     CPU_AND(&other, &other, &mine);
-    sharing += CPU_COUNT(&other) > 0 ? 1 : 0;
+    ranks_on_my_cores += CPU_COUNT(&other) > 0 ? 1 : 0;
   }
-  const int64_t share = std::min<int64_t>(CPU_COUNT(&mine) / std::max(1, sharing), host_core_quota() / node.size());
+  const int64_t share =
+      std::min<int64_t>(CPU_COUNT(&mine) / std::max(1, ranks_on_my_cores), host_core_quota() / node.size());
   const char* chosen = std::getenv("OMP_NUM_THREADS");
   return static_cast<int>(std::max<int64_t>(1, chosen != nullptr ? std::strtol(chosen, nullptr, 10) : share));
 }
@@ -43,8 +44,8 @@ int cores_of_node(const Communicator& node) {
 
 bool threads_outnumber_cores(const Communicator& world, int threads) {
   const std::vector<std::string> machines = world.all_gather(machine_id());
-  const auto first_on_mine = std::ranges::find(machines, machines[world.rank()]) - machines.begin();
-  const Communicator machine = world.split(static_cast<int>(first_on_mine));
+  const auto first_rank_here = std::ranges::find(machines, machines[world.rank()]) - machines.begin();
+  const Communicator machine = world.split(static_cast<int>(first_rank_here));
   const Communicator node = world.node();
   const int spare_on_node = cores_of_node(node) - node.all_reduce(threads, Reduction::kSum);
   const int spare_on_machine = cores_allowed_to_any(machine) - machine.all_reduce(threads, Reduction::kSum);

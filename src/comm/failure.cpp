@@ -25,7 +25,7 @@ namespace {
 
 constexpr double kWaitForOthers_s = 1.5;
 
-MPI_Comm failing_ranks = MPI_COMM_NULL;
+MPI_Comm failing_ranks = MPI_COMM_NULL;  ///< a copy of the world that only the failure handler uses
 std::thread::id main_thread;
 int world_rank = 0;
 int world_size = 1;
@@ -34,7 +34,7 @@ std::array<char, 256> own_host{};
 struct Failure {
   std::string message = "stopped for an unknown reason. Please report this.";
   ExitStatus status = ExitStatus::kFailure;
-  bool agreed = false;
+  bool agreed = false;  ///< whether it is an AgreedError, which all ranks throw together
 };
 
 Failure current_failure() {
@@ -58,10 +58,10 @@ bool completes_soon(MPI_Request& request) {
   return done != 0;
 }
 
-/// Whether every rank fails with this very message at about this time, as they do over a bad deck.
+/// Whether every rank fails with this same message at about this time, as happens with a bad deck.
 bool is_shared_by_all(const std::string& message) {
   const uint64_t hash = std::hash<std::string>{}(message);
-  static uint64_t common[2];  // MPI may still write to it after we have stopped waiting
+  static uint64_t common[2];  // static, since MPI may still write to it after the wait has timed out
   common[0] = hash;
   common[1] = ~hash;
   MPI_Request request = MPI_REQUEST_NULL;
@@ -69,13 +69,13 @@ bool is_shared_by_all(const std::string& message) {
   return completes_soon(request) && common[0] == hash && common[1] == ~hash;
 }
 
-std::string whereabouts() {
+std::string describe_location() {
   const Activity activity = current_activity();
   const std::string step = activity.step > 0 ? fmt::format(", step {}", activity.step) : "";
   return fmt::format("rank {} ({}){}, {}: ", world_rank, host_name(), step, activity.phase);
 }
 
-/// Stands in for MPI's handler, which allocates, and so can wait for ever on the lock of a heap that is corrupt.
+/// Replaces MPI's signal handler, which allocates, and so can hang on the lock of a corrupt heap.
 void report_crash(int number) {
   const Activity activity = current_activity();
   std::array<char, 512> line{};
@@ -85,13 +85,13 @@ void report_crash(int number) {
   [[maybe_unused]] const auto ignored = write(STDERR_FILENO, line.data(), written.out - line.data());
   std::array<void*, 32> frames{};
   backtrace_symbols_fd(frames.data(), backtrace(frames.data(), frames.size()), STDERR_FILENO);
-  std::raise(number);  // the handler has been reset
+  std::raise(number);  // SA_RESETHAND has restored the default action, which ends the process
 }
 
 void catch_crashes() {
   host_name().copy(own_host.data(), own_host.size() - 1);
   void* frame = nullptr;
-  backtrace(&frame, 1);  // the first call loads a library
+  backtrace(&frame, 1);  // the first call loads a library, which is not safe inside a signal handler
   struct sigaction action{};
   action.sa_handler = report_crash;
   action.sa_flags = SA_RESETHAND;
@@ -102,20 +102,20 @@ void catch_crashes() {
   static std::atomic_flag ending;
   while (ending.test_and_set()) pause();  // another thread is already ending the process
 
-  std::signal(SIGTERM, SIG_IGN);  // which the launcher sends once one rank has gone, and which would hide the status
+  std::signal(SIGTERM, SIG_IGN);  // the launcher sends it once any rank exits, and it would hide our exit status
   const Failure failure = current_failure();
   const int status = static_cast<int>(failure.status);
   const bool may_call_mpi = std::this_thread::get_id() == main_thread || mpi_allows_threads();
   const bool shared = world_size == 1 || (may_call_mpi && is_shared_by_all(failure.message));
   if (!shared || world_rank == 0) {
     const bool plain = shared && current_activity().step == 0 && (failure.agreed || status == 2);
-    log_from_any_rank("error: " + (plain ? "" : whereabouts()) + failure.message);
+    log_from_any_rank("error: " + (plain ? "" : describe_location()) + failure.message);
   }
   discard_pending_files();
   std::fflush(nullptr);
   if (world_size > 1 && may_call_mpi) {
     if (!shared) MPI_Abort(MPI_COMM_WORLD, status);
-    // The launcher kills the rest when the first rank exits, so none may go before rank 0 has spoken.
+    // The launcher kills all ranks when the first one exits, so they wait until rank 0 has printed the error.
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Ibarrier(failing_ranks, &request);
     completes_soon(request);

@@ -16,7 +16,7 @@ namespace throng {
 namespace {
 
 constexpr int kLineBytes = 256;
-constexpr size_t kMostNamed = 4;
+constexpr size_t kMostListed = 4;
 
 std::optional<Heartbeat> parse_line(const std::string& line) {
   Heartbeat beat;
@@ -33,19 +33,19 @@ std::string position(const Heartbeat& beat) {
   return beat.step > 0 ? fmt::format("step {}, {}", beat.step, beat.phase) : beat.phase;
 }
 
-std::string whereabouts(const Heartbeat& beat) {
+std::string describe_location(const Heartbeat& beat) {
   return fmt::format("rank {} ({}), {}", beat.rank, beat.host, position(beat));
 }
 
 std::string listed(std::vector<std::string> items) {
-  if (const size_t count = items.size(); count > kMostNamed) {
-    items.resize(kMostNamed);
-    items.push_back(fmt::format("and {} more", count - kMostNamed));
+  if (const size_t count = items.size(); count > kMostListed) {
+    items.resize(kMostListed);
+    items.push_back(fmt::format("and {} more", count - kMostListed));
   }
   return fmt::to_string(fmt::join(items, "; "));
 }
 
-/// The rank that got stuck went idle first: the others ran on until they needed it.
+/// Blames the rank that is furthest behind, and of those the one idle longest: the others ran on until they needed it.
 std::string blame_longest_idle(const std::vector<Heartbeat>& alive) {
   const Heartbeat& culprit =
       *std::ranges::max_element(alive, {}, [](const Heartbeat& beat) { return std::tuple(-beat.step, beat.idle_s); });
@@ -56,7 +56,7 @@ std::string blame_longest_idle(const std::vector<Heartbeat>& alive) {
   std::vector<std::string> others;
   others.reserve(counts.size());
   for (const auto& [place, count] : counts) others.push_back(fmt::format("{} at {}", count, place));
-  return fmt::format("{}: alive, but stuck{}.", whereabouts(culprit),
+  return fmt::format("{}: alive, but stuck{}.", describe_location(culprit),
                      others.empty() ? "" : fmt::format(" the longest (other ranks: {})", listed(others)));
 }
 
@@ -93,18 +93,18 @@ std::optional<std::string> explain_stall(const Heartbeats& before, const Heartbe
   for (const auto& [rank, beat] : now) {
     if (beat.phase == kFinishedPhase) continue;
     if (before.contains(rank) && before.at(rank).pulse == beat.pulse) {
-      frozen.push_back(whereabouts(beat));
+      frozen.push_back(describe_location(beat));
     } else {
       alive.push_back(beat);
     }
   }
-  // The reader is alive itself, so if no line moves it is the files that are at fault.
+  // This rank is alive, so if not even its own heartbeat has changed, the file system is at fault.
   if (alive.empty()) return "no rank's heartbeat reaches the run folder. Its file system may have stalled.";
   if (!frozen.empty()) return fmt::format("{}: stopped responding.", listed(frozen));
-  const auto is_excused = [&](const Heartbeat& beat) {
+  const auto is_in_slow_phase = [&](const Heartbeat& beat) {
     return beat.allowed_s > timeout_s && beat.idle_s < beat.allowed_s;
   };
-  if (std::ranges::any_of(alive, is_excused)) return std::nullopt;
+  if (std::ranges::any_of(alive, is_in_slow_phase)) return std::nullopt;
   return blame_longest_idle(alive);
 }
 

@@ -48,14 +48,14 @@ MPI_Datatype mpi_type(DType type) {
 
 MPI_Op mpi_operation(Reduction reduction, DType type) {
   if (size_of(type) == 2) {
-    require(reduction == Reduction::kSum, "16-bit values are only ever summed");
+    require(reduction == Reduction::kSum, "a reduction of 16-bit values must be a sum");
     return type == DType::kBFloat16 ? half_sum<BFloat16>() : half_sum<Float16>();
   }
   return reduction == Reduction::kSum ? MPI_SUM : (reduction == Reduction::kMax ? MPI_MAX : MPI_MIN);
 }
 
 int mpi_count(int64_t count) {
-  require(count <= std::numeric_limits<int>::max(), "one MPI call moves fewer than 2^31 elements");
+  require(count <= std::numeric_limits<int>::max(), "one MPI call must move fewer than 2^31 elements");
   return static_cast<int>(count);
 }
 

@@ -1,6 +1,5 @@
 #include "comm/mpi_collectives.hpp"
 
-#include <algorithm>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -15,29 +14,29 @@ namespace throng {
 namespace {
 
 constexpr int kExchangeTag = 0;
-/// Each reduction under way has two tags of its own. MPI promises tags up to 32,767.
-constexpr int kReductionsUnderWay = 16000;
+/// Each pending reduction uses two tags of its own, and MPI guarantees tags only up to 32,767.
+constexpr int kMostPendingReductions = 16000;
 
 int count(const Buffer& buffer) {
-  require(buffer.space == Space::kHost, "MPI gets only host memory");
+  require(buffer.space == Space::kHost, "MPI's buffers must be in host memory");
   return mpi_count(buffer.size());
 }
 
-/// Open MPI's non-blocking reductions are trees, in which the root moves the whole buffer log2(ranks) times. So a
-/// reduction is made of messages here: each rank combines one part of the buffer, and an all-reduce then hands the
-/// parts round. Every rank sends (ranks - 1) / ranks of the buffer in either stage, as in NCCL's rings.
+/// Open MPI's non-blocking reductions are trees, whose root moves the whole buffer log2(ranks) times. So reductions are
+/// built from point-to-point messages: each rank reduces one part of the buffer, and in an all-reduce then sends that
+/// part to all others. In each stage a rank sends (ranks - 1) / ranks of the buffer, as in NCCL's rings.
 struct PartReduction {
-  Buffer all;   ///< [elements, 1]: this rank's terms
-  Buffer mine;  ///< where this rank's part of the result goes
+  Buffer all;   ///< [elements, 1] this rank's input, in any type
+  Buffer mine;  ///< [elements / ranks, 1] this rank's part of the result
   MPI_Op operation;
-  bool shares_result;  ///< an all-reduce, in which `mine` lies within `all`
+  bool shares_result;  ///< true for an all-reduce, in which `mine` lies within `all`
   int tag;
-  std::unique_ptr<std::byte[]> received;  ///< the other ranks' terms for `mine`, one after another
+  std::unique_ptr<std::byte[]> received;  ///< [ranks - 1, bytes of `mine`] the other ranks' inputs for this part
 };
 
 struct Operation {
   std::vector<MPI_Request> requests;
-  std::optional<PartReduction> reduction;  ///< what is to be done once the requests are complete
+  std::optional<PartReduction> reduction;  ///< set while a reduction is in its first stage
 };
 
 class MpiCollectives final : public Collectives {
@@ -61,7 +60,7 @@ class MpiCollectives final : public Collectives {
   }
 
   Ticket all_gather(Buffer mine, Buffer all) override {
-    require(all.bytes() == mine.bytes() * size(), "a gather has one part for each rank");
+    require(all.bytes() == mine.bytes() * size(), "a gather must have one equal part for each rank");
     const Ticket ticket = open_ticket();
     check_mpi(MPI_Iallgather(mine.data, count(mine), mpi_type(mine.type), all.data, count(mine), mpi_type(mine.type),
                              handle_, add_request(ticket)),
@@ -70,24 +69,24 @@ class MpiCollectives final : public Collectives {
   }
 
   Ticket reduce_scatter(Buffer all, Buffer mine) override {
-    require(all.bytes() == mine.bytes() * size(), "a scatter has one part for each rank");
+    require(all.bytes() == mine.bytes() * size(), "a scatter must have one equal part for each rank");
     return start_reduction(flattened(all), flattened(mine), Reduction::kSum, /*shares_result=*/false);
   }
 
   Ticket exchange(std::span<const Transfer> transfers) override {
     const Ticket ticket = open_ticket();
-    for (const Transfer& transfer : transfers) start(transfer, kExchangeTag, under_way_[ticket.id]);
+    for (const Transfer& transfer : transfers) start(transfer, kExchangeTag, pending_[ticket.id]);
     return ticket;
   }
 
-  /// It keeps every operation moving, since another rank may be waiting for an earlier one's second stage.
+  /// Advances all pending operations, since another rank may be waiting for the second stage of an earlier one.
   void wait(Ticket ticket) override {
-    while (under_way_.contains(ticket.id)) progress();
+    while (pending_.contains(ticket.id)) progress();
   }
 
   void progress() override {
-    for (auto entry = under_way_.begin(); entry != under_way_.end();) {
-      entry = advance(entry->second) ? under_way_.erase(entry) : std::next(entry);
+    for (auto entry = pending_.begin(); entry != pending_.end();) {
+      entry = advance(entry->second) ? pending_.erase(entry) : std::next(entry);
     }
   }
 
@@ -101,7 +100,7 @@ class MpiCollectives final : public Collectives {
   int peer(int distance) const { return (rank() + distance) % size(); }
 
   Ticket open_ticket() { return {++last_id_}; }
-  MPI_Request* add_request(Ticket ticket) { return &under_way_[ticket.id].requests.emplace_back(MPI_REQUEST_NULL); }
+  MPI_Request* add_request(Ticket ticket) { return &pending_[ticket.id].requests.emplace_back(MPI_REQUEST_NULL); }
 
   void start(const Transfer& transfer, int tag, Operation& operation) const {
     const auto& [direction, other, buffer] = transfer;
@@ -123,8 +122,8 @@ class MpiCollectives final : public Collectives {
 
   Ticket start_reduction(const Buffer& all, const Buffer& mine, Reduction kind, bool shares_result) {
     const Ticket ticket = open_ticket();
-    Operation& operation = under_way_[ticket.id];
-    const int tag = kExchangeTag + 1 + 2 * static_cast<int>(reductions_++ % kReductionsUnderWay);
+    Operation& operation = pending_[ticket.id];
+    const int tag = kExchangeTag + 1 + 2 * static_cast<int>(reductions_++ % kMostPendingReductions);
     const PartReduction& reduction = operation.reduction.emplace(
         PartReduction{all, mine, mpi_operation(kind, all.type), shares_result, tag,
                       std::make_unique_for_overwrite<std::byte[]>((size() - 1) * mine.bytes())});
@@ -135,7 +134,7 @@ class MpiCollectives final : public Collectives {
     return ticket;
   }
 
-  /// The terms are taken in a fixed order, whichever came first, so a run repeats bit for bit.
+  /// Combines the inputs in a fixed order, and not as they arrived, so that a run repeats bit for bit.
   void combine(const PartReduction& reduction) const {
     const Buffer& mine = reduction.mine;
     if (mine.size() == 0) return;
@@ -169,8 +168,8 @@ class MpiCollectives final : public Collectives {
   Communicator ranks_;
   MPI_Comm handle_;
   int64_t last_id_ = 0;
-  int64_t reductions_ = 0;  ///< equal on all ranks, which last_id_ is not: only some take part in an exchange
-  std::map<int64_t, Operation> under_way_;
+  int64_t reductions_ = 0;  ///< picks the tags; unlike last_id_, which exchanges also raise, it is equal on all ranks
+  std::map<int64_t, Operation> pending_;
 };
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace throng {
 namespace {
 
-/// In the order of DType, and of Reduction.
+/// NCCL's equivalents of DType and Reduction, in the order of those enums.
 constexpr std::array kTypes{ncclUint8, ncclInt32, ncclInt64, ncclBfloat16, ncclFloat16, ncclFloat32, ncclFloat64};
 constexpr std::array kReductions{ncclSum, ncclMax, ncclMin};
 
@@ -20,7 +20,7 @@ class NcclCollectives final : public Collectives {
  public:
   NcclCollectives(const Communicator& ranks, const Device& device)
       : rank_(ranks.rank()), size_(ranks.size()), space_(device.space), stream_(NcclStream::of(device)) {
-    // Making a communicator allocates, which may wait for the whole GPU.
+    // Creating a communicator allocates, which may wait for the whole GPU, so pending operations finish first.
     stream_->finish_communicating();
     ncclUniqueId id{};
     if (ranks.is_root()) check_nccl(ncclGetUniqueId(&id), "ncclGetUniqueId");
@@ -33,7 +33,7 @@ class NcclCollectives final : public Collectives {
   NcclCollectives& operator=(const NcclCollectives&) = delete;
 
   ~NcclCollectives() override {
-    // Destroying waits for the other ranks, which may not be unwinding.
+    // ncclCommDestroy waits for the other ranks, so it would hang if this rank alone is unwinding from an exception.
     const bool unwinding = std::uncaught_exceptions() > 0;
     if (!unwinding) stream_->finish_communicating();
     stream_->forget(handle_);
@@ -44,7 +44,7 @@ class NcclCollectives final : public Collectives {
   int size() const override { return size_; }
 
   Ticket all_reduce(Buffer values, Reduction reduction) override {
-    require(size_of(values.type) != 2 || reduction == Reduction::kSum, "16-bit values are only ever summed");
+    require(size_of(values.type) != 2 || reduction == Reduction::kSum, "a reduction of 16-bit values must be a sum");
     if (size_ == 1 || values.size() == 0) return {};
     return launch("ncclAllReduce", [&](cudaStream_t stream) {
       return ncclAllReduce(data(values), data(values), values.size(), type_of(values),
@@ -60,7 +60,7 @@ class NcclCollectives final : public Collectives {
   }
 
   Ticket all_gather(Buffer mine, Buffer all) override {
-    require(all.bytes() == mine.bytes() * size_, "a gather has one part for each rank");
+    require(all.bytes() == mine.bytes() * size_, "a gather must have one equal part for each rank");
     if (mine.size() == 0) return {};
     return launch("ncclAllGather", [&](cudaStream_t stream) {
       return ncclAllGather(data(mine), data(all), mine.size(), type_of(mine), handle_, stream);
@@ -68,7 +68,7 @@ class NcclCollectives final : public Collectives {
   }
 
   Ticket reduce_scatter(Buffer all, Buffer mine) override {
-    require(all.bytes() == mine.bytes() * size_, "a scatter has one part for each rank");
+    require(all.bytes() == mine.bytes() * size_, "a scatter must have one equal part for each rank");
     if (mine.size() == 0) return {};
     return launch("ncclReduceScatter", [&](cudaStream_t stream) {
       return ncclReduceScatter(data(all), data(mine), mine.size(), type_of(mine), ncclSum, handle_, stream);
@@ -85,13 +85,13 @@ class NcclCollectives final : public Collectives {
   }
 
   void wait(Ticket ticket) override { stream_->wait(ticket); }
-  /// NCCL's own threads and kernels move the data.
+  /// There is nothing to do, since NCCL's own threads and kernels move the data.
   void progress() override {}
   void synchronise() override { stream_->finish_computing(); }
 
  private:
   void* data(const Buffer& buffer) const {
-    require(buffer.space == space_, "NCCL gets only the device's memory");
+    require(buffer.space == space_, "NCCL's buffers must be in device memory");
     return buffer.data;
   }
 

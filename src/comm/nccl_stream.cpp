@@ -34,7 +34,7 @@ std::shared_ptr<NcclStream> NcclStream::of(const Device& device) {
 
 NcclStream::NcclStream(const Device& device)
     : computing_(static_cast<cudaStream_t>(device.stream)), mark_(new_event()) {
-  // At the highest priority an all-reduce need not queue behind the blocks of the backward pass that it is to overlap.
+  // At the highest priority, an all-reduce overlaps the backward pass instead of queueing behind its thread blocks.
   int lowest = 0;
   int highest = 0;
   check_cuda(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
@@ -50,7 +50,7 @@ NcclStream::~NcclStream() {
 }
 
 cudaStream_t NcclStream::begin_operation() {
-  // A stream waits for what the event held at the time of the call, so the event is free again at once.
+  // cudaStreamWaitEvent captures the event's state at the time of the call, so one event can be reused at once.
   check_cuda(cudaEventRecord(mark_, computing_), "cudaEventRecord");
   check_cuda(cudaStreamWaitEvent(communicating_, mark_, 0), "cudaStreamWaitEvent");
   return communicating_;
@@ -72,7 +72,7 @@ void NcclStream::wait(Ticket ticket) {
 }
 
 void NcclStream::finish(cudaStream_t stream) {
-  // A blocking wait would never return once a peer has died.
+  // Poll, because cudaStreamSynchronize would never return once another rank has died.
   check_cuda(cudaEventRecord(mark_, stream), "cudaEventRecord");
   cudaError_t state = cudaErrorNotReady;
   while (state == cudaErrorNotReady) {
@@ -81,7 +81,7 @@ void NcclStream::finish(cudaStream_t stream) {
     if (state == cudaErrorNotReady) std::this_thread::yield();
   }
   check_cuda(state, "cudaEventQuery");
-  cudaGetLastError();  // or LibTorch may take "not ready" for the failure of its next launch
+  cudaGetLastError();  // clears cudaErrorNotReady, which LibTorch might take for the failure of its next launch
 }
 
 void NcclStream::check_communicators() const {

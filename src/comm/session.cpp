@@ -12,7 +12,7 @@
 namespace throng {
 namespace {
 
-/// With the wrong plugin, a launcher's tasks each start MPI alone, do the whole job, and report success.
+/// With the wrong `srun --mpi` plugin, each task starts MPI alone, does the whole job, and reports success.
 void refuse_world_of_one() {
   if (std::getenv("THRONG_INDEPENDENT_TASKS") != nullptr) return;
   // The innermost launcher decides: mpirun may itself have been started through srun.
@@ -20,7 +20,8 @@ void refuse_world_of_one() {
     const char* value = std::getenv(variable);
     if (value == nullptr) continue;
     if (std::strtol(value, nullptr, 10) <= 1) return;
-    std::this_thread::sleep_for(std::chrono::seconds(3));  // for the others to get here, or they end as killed
+    std::this_thread::sleep_for(
+        std::chrono::seconds(3));  // lets the other tasks get here before the launcher kills them
     throw InputError(
         "the launcher started {0} tasks ({1}={0}), but MPI made this one a world of one, so each would do the whole "
         "job alone. Give srun the plugin that this MPI was built for (`srun --mpi=pmix` for Open MPI; `srun "
@@ -31,9 +32,9 @@ void refuse_world_of_one() {
   }
 }
 
-/// At every open, Open MPI prepares a shared file pointer, which HDF5 never uses. Two of its ways to keep one have
-/// every rank create files beside the opened one: `lockedfile`, even when another is chosen, and `individual`. Leaving
-/// no way at all would make the open fail. Other MPIs ignore the variable.
+/// At every open, Open MPI prepares a shared file pointer, which HDF5 never uses. Two of its components for that make
+/// every rank create files beside the opened one: `lockedfile`, even when another is chosen, and `individual`.
+/// Excluding all components would make the open fail. Other MPI libraries ignore the variable.
 void keep_mpi_io_from_writing_beside_files() { setenv("OMPI_MCA_sharedfp", "^lockedfile,individual", /*replace=*/0); }
 
 }  // namespace
@@ -48,7 +49,7 @@ Session::Session() {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   set_log_rank(rank);
   install_failure_handler();
-  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file size then fails the write, which names its file
+  std::signal(SIGXFSZ, SIG_IGN);  // exceeding `ulimit -f` then fails the write, whose error names the file
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   if (size == 1) refuse_world_of_one();

@@ -8,8 +8,8 @@
 namespace throng {
 namespace {
 
-/// Between looks, for a rank that only waits for others. Its core has images to decode.
-constexpr auto kNap = std::chrono::microseconds(50);
+/// A rank that only waits for others sleeps this long between polls, so that its core can decode images.
+constexpr auto kPollInterval = std::chrono::microseconds(50);
 
 bool are_complete(std::span<MPI_Request> requests) {
   int complete = 0;
@@ -37,7 +37,7 @@ bool SparseExchange::receive_one(const Receive& receive) {
 // A synchronous send completes only once it is being received. A rank enters the barrier when all its sends have
 // completed, so when the barrier completes no message is left anywhere.
 void SparseExchange::exchange(std::span<const Message> messages, const Receive& receive) {
-  // A rank that has left the barrier may start the next exchange while another still listens for this one.
+  // Tags alternate, since a rank that has left the barrier may start the next exchange while another is in this one.
   tag_ = 1 - tag_;
   std::vector<MPI_Request> sends;
   for (const auto& [rank, bytes] : messages) {
@@ -54,7 +54,7 @@ void SparseExchange::exchange(std::span<const Message> messages, const Receive& 
   MPI_Request barrier = MPI_REQUEST_NULL;
   check_mpi(MPI_Ibarrier(mpi_handle(ranks_), &barrier), "MPI_Ibarrier");
   while (!are_complete({&barrier, 1})) {
-    if (!receive_one(receive)) std::this_thread::sleep_for(kNap);
+    if (!receive_one(receive)) std::this_thread::sleep_for(kPollInterval);
   }
 }
 

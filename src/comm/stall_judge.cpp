@@ -12,8 +12,8 @@
 namespace throng {
 namespace {
 
-/// A judge's reading may come a little later than another rank's look, but not this many times in a row.
-constexpr int kLooksBeforeTakeover = 2;
+/// The judge may rewrite its file a little after another rank has checked it, but not this many times in a row.
+constexpr int kChecksBeforeTakeover = 2;
 
 }  // namespace
 
@@ -34,8 +34,8 @@ bool StallJudge::replaces_silent_judge() {
   std::string line;
   std::getline(std::ifstream(file_), line);
   unchanged_looks_ = std::exchange(last_seen_, line) == line ? unchanged_looks_ + 1 : 0;
-  if (unchanged_looks_ == 0 || unchanged_looks_ % kLooksBeforeTakeover != 0) return false;
-  // All who saw this line compete for one name. If the winner dies before it writes, they compete for the next.
+  if (unchanged_looks_ == 0 || unchanged_looks_ % kChecksBeforeTakeover != 0) return false;
+  // All ranks that saw this line race to create one file. If the winner dies too, the count gives them a new name.
   return is_first_to_create(
       fmt::format("{}-after-{:x}-{}", file_.string(), std::hash<std::string>{}(line), unchanged_looks_));
 }

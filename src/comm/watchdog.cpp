@@ -16,22 +16,22 @@ namespace {
 
 constexpr double kLongestPulse_s = 5;
 constexpr int kTicksPerPulse = 4;
-/// Between the two readings, so that a pulse that is merely late is not taken for a frozen rank.
+/// Heartbeats are read twice, this many pulses apart, so that a late pulse is not taken for a frozen rank.
 constexpr int kPulsesBetweenReadings = 4;
-constexpr auto kPatienceWithFiles = std::chrono::seconds(20);
-constexpr unsigned kWaitForSpeaker_s = 3;
-/// Its presence says that the verdict has been given.
+constexpr auto kFileSystemTimeout = std::chrono::seconds(20);
+constexpr unsigned kWaitForReport_s = 3;
+/// The rank that reports a stall creates this file, so that no other rank reports it again.
 constexpr const char* kStalledFile = "stalled";
 
 bool is_slow(std::string_view phase) { return phase == "start-up" || phase == "checkpoint" || phase == "evaluation"; }
 
-[[noreturn]] void leave_after_speaker() {
-  sleep(kWaitForSpeaker_s);  // the launcher kills all ranks when one exits
+[[noreturn]] void exit_after_report() {
+  sleep(kWaitForReport_s);  // the launcher kills all ranks when one exits, so let the reporting rank print first
   _exit(static_cast<int>(ExitStatus::kFailure));
 }
 
 [[noreturn]] void end_process(const Path& folder, const std::string& message) {
-  if (!is_first_to_create(folder / kStalledFile)) leave_after_speaker();
+  if (!is_first_to_create(folder / kStalledFile)) exit_after_report();
   log_from_any_rank("error: " + message);
   _exit(static_cast<int>(ExitStatus::kFailure));
 }
@@ -81,7 +81,7 @@ void Watchdog::pulse(const char* phase) {
 
 void Watchdog::measure_idleness() {
   const Activity activity = current_activity();
-  // A long gap between ticks means that this process was suspended, as a scheduler does to a whole job.
+  // A long gap between ticks is not idle time: it means that the scheduler had suspended the job.
   const double tick_s = std::min(tick_clock_.lap(), pulse_s_);
   if (first_step_ == 0) first_step_ = activity.step;
   const bool slow = is_slow(activity.phase) || activity.step == first_step_;
@@ -98,7 +98,7 @@ void Watchdog::measure_idleness() {
 
 void Watchdog::watch() {
   measure_idleness();
-  // The first reading comes early enough for the verdict to fall within the time allowed.
+  // The first of the two readings comes early, so that the second falls when the allowed time runs out.
   const double gap_s = kPulsesBetweenReadings * pulse_s_;
   if (stalled_ || idle_s_ < allowed_s_ - gap_s) return;
   if (looked_at_s_ && idle_s_ < std::max<double>(*looked_at_s_ + gap_s, allowed_s_)) return;
@@ -112,15 +112,15 @@ void Watchdog::watch() {
 
 std::optional<Heartbeats> Watchdog::read_if_judge() {
   // Some launchers leave the other ranks running when the judge exits.
-  if (std::error_code ignored; std::filesystem::exists(folder_ / kStalledFile, ignored)) leave_after_speaker();
+  if (std::error_code ignored; std::filesystem::exists(folder_ / kStalledFile, ignored)) exit_after_report();
   if (!judge_.claim()) return std::nullopt;
   return read_heartbeats(folder_);
 }
 
-/// The run folder's file system may be the very thing that has stalled.
+/// Reads the heartbeats under a timeout, since the run folder's file system may be what has stalled.
 std::optional<Heartbeats> Watchdog::read_or_end() {
   auto reading = std::async(std::launch::async, &Watchdog::read_if_judge, this);
-  while (reading.wait_for(kPatienceWithFiles) != std::future_status::ready) {
+  while (reading.wait_for(kFileSystemTimeout) != std::future_status::ready) {
     if (current_activity().beats != beats_) continue;
     const Activity activity = current_activity();
     log_from_any_rank(

@@ -36,17 +36,17 @@ DatasetInfo open_dataset(const Path& folder) {
 DatasetInfo open_dataset(const Path& folder, const Communicator& ranks) {
   DatasetInfo dataset{.folder = folder};
   ranks.agree([&] {
-    // A rank that cannot see the index tries too, for the message that says why.
+    // A rank that cannot see the index also tries to open it, to get the error that says why.
     if (ranks.is_root() || !is_dataset(folder)) dataset = open_dataset(folder);
   });
-  const auto share = [&](int64_t& number) { ranks.broadcast(host_buffer(std::span(&number, 1))); };
-  for (int64_t* number : {&dataset.images, &dataset.classes, &dataset.most_pixels}) share(*number);
+  const auto broadcast_number = [&](int64_t& number) { ranks.broadcast(host_buffer(std::span(&number, 1))); };
+  for (int64_t* number : {&dataset.images, &dataset.classes, &dataset.most_pixels}) broadcast_number(*number);
   dataset.fingerprint = ranks.broadcast(dataset.fingerprint);
   BlockTable& table = dataset.blocks;
   for (std::vector<int64_t>* list : {&table.first_block, &table.first_image, &table.first_byte, &dataset.shard_numbers,
                                      &dataset.shard_digests, &dataset.shard_file_bytes}) {
     int64_t size = std::ssize(*list);
-    share(size);
+    broadcast_number(size);
     list->resize(size);
     ranks.broadcast(host_buffer(*list));
   }

@@ -1,4 +1,4 @@
-// A matrix of embeddings that is read a few rows at a time.
+// The interface through which a search reads a matrix of embeddings, a few rows at a time.
 #pragma once
 
 #include <span>

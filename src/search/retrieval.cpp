@@ -13,9 +13,9 @@ namespace {
 using kernels::Neighbour;
 
 constexpr int64_t kLabelsInRead = 1 << 16;
-/// A list's entry is held where it is collected and where it is merged, and a rank's share of them twice on the host.
+/// An entry is held four times: where it is collected, where it is merged, and twice on the host.
 constexpr int64_t kBytesPerEntry = 4 * sizeof(Neighbour);
-/// For each query of the whole search: its count of matches and its results, then the paired direction's too.
+/// The memory for each query of the whole search: its count of matches, and its results in both directions.
 constexpr int64_t kBytesPerResult = 64;
 
 Array make_lists(const Device& device, int64_t rows, int64_t length) {
@@ -32,7 +32,7 @@ std::vector<Neighbour> download(Buffer lists) {
   return entries;
 }
 
-/// How many gallery rows match each query.
+/// [queries] How many gallery rows have each query's label, apart from the query itself. Collective.
 std::vector<int64_t> count_matches(const Search& search) {
   std::vector<int64_t> counts(search.queries.rows());
   search.ranks.agree([&] {
@@ -65,7 +65,7 @@ class Retriever {
         length_(std::max(list_length(search, options.k), match_counts_.empty() ? 0 : std::ranges::max(match_counts_))),
         sweep_(search, options.sweep, (length_ + 1) * kBytesPerEntry, search.queries.rows() * kBytesPerResult),
         lists_(make_lists(search.device, sweep_.plan().block_rows, length_)),
-        others_(make_lists(search.device, sweep_.plan().block_rows, std::max<int64_t>(length_, 1))),
+        received_(make_lists(search.device, sweep_.plan().block_rows, std::max<int64_t>(length_, 1))),
         matches_(make_lists(search.device, sweep_.plan().block_rows, 1)),
         ahead_(search.device, DType::kInt64, sweep_.plan().block_rows) {}
 
@@ -90,7 +90,7 @@ class Retriever {
   }
 
  private:
-  /// A pair's score is what both of its rows count against, so all are known before the product starts.
+  /// Scores query i against gallery row i, for all i. Both directions count against that score, so it comes first.
   void score_pairs() {
     const Range shard = search_.shard();
     gallery_matches_ = make_lists(search_.device, shard.size(), 1);
@@ -104,7 +104,7 @@ class Retriever {
     pairs_ = gather_rows(search_.ranks, download(gallery_matches_));
   }
 
-  /// Gives every rank each query's best match.
+  /// Fills matches_, on every rank, with the best match of each query in the block.
   void find_matches(const kernels::Rows& queries) {
     const Buffer matches = matches_.first(queries.size());
     if (options_.matching == Matching::kPaired) return copy(as_lists(pairs_, 1).slice(queries.range()), matches);
@@ -113,7 +113,7 @@ class Retriever {
       kernels::collect_best_matches(queries, segment, search_.same_set(), matches);
     });
     const int64_t share = sweep_.share_of(queries.range(), 0).size();
-    const Buffer mine = others_.reshaped(share, 2);
+    const Buffer mine = received_.reshaped(share, 2);
     const Buffer merged = merge_across_ranks(queries.range(), matches_);
     copy(merged, mine.first(merged.rows));
     sweep_.complete(sweep_.collectives().all_gather(mine, matches_.first(share * search_.ranks.size())));
@@ -133,11 +133,11 @@ class Retriever {
     });
   }
 
-  /// Each rank gets all ranks' lists for its share of the block, and returns them merged.
+  /// Sends each query's list to the rank that owns the query, and returns the merged lists of this rank's queries.
   Buffer merge_across_ranks(Range block, const Buffer& lists) {
     const int me = search_.ranks.rank();
     const Buffer mine = lists.slice(sweep_.share_of(block, me));
-    const Buffer arrivals = others_.reshaped(mine.rows * search_.ranks.size(), lists.columns);
+    const Buffer arrivals = received_.reshaped(mine.rows * search_.ranks.size(), lists.columns);
     const Partition senders(arrivals.rows, search_.ranks.size());
     std::vector<Transfer> transfers;
     for (int peer = 0; peer < search_.ranks.size(); ++peer) {
@@ -196,16 +196,16 @@ class Retriever {
 
   const Search& search_;
   const RetrievalOptions& options_;
-  std::vector<int64_t> match_counts_;
-  int64_t length_;  ///< of the lists: k, or the most matches of any query
+  std::vector<int64_t> match_counts_;  ///< [queries], or empty unless R-precision is wanted
+  int64_t length_;                     ///< of the lists: k, or the most matches of any query
   Sweep sweep_;
-  Array lists_;
-  Array others_;
-  Array matches_;
-  Array ahead_;
-  std::vector<Neighbour> pairs_;
-  Array gallery_matches_;
-  Array ahead_of_gallery_;
+  Array lists_;                   ///< [block rows, 2 x length] int64: each query's neighbours in this rank's shard
+  Array received_;                ///< [block rows, 2 x length] int64: the lists that other ranks send
+  Array matches_;                 ///< [block rows, 2] int64: each query's best match, as a list of length 1
+  Array ahead_;                   ///< [block rows] int64: how many gallery rows beat that match
+  std::vector<Neighbour> pairs_;  ///< [queries] when paired, the entry of each query's partner
+  Array gallery_matches_;         ///< [shard rows, 2] int64: the same entries, for this rank's gallery rows
+  Array ahead_of_gallery_;        ///< [shard rows] int64: how many queries beat each of those
   Retrieval result_;
 };
 
@@ -220,7 +220,7 @@ int64_t self_search_host_bytes(int64_t rows, int64_t dimensions, int64_t most_ma
   const SweepPlan plan = plan_sweep(shape, space, std::numeric_limits<int64_t>::max());
   const int64_t results = rows * kBytesPerResult;
   if (space == Space::kHost) return results + sweep_bytes(shape, plan);
-  // Beside a GPU, the host has only the rows on their way there, and this rank's share of a block's lists.
+  // With a GPU, the host holds only the rows in staging memory, and this rank's share of a block's lists.
   return results + staged_rows(dimensions) * dimensions * size_of(shape.type) +
          plan.block_rows / ranks * most_matches * int64_t{sizeof(Neighbour)};
 }
@@ -228,7 +228,7 @@ int64_t self_search_host_bytes(int64_t rows, int64_t dimensions, int64_t most_ma
 Retrieval retrieve(const Search& search, const RetrievalOptions& options) {
   require(
       options.matching != Matching::kPaired || (!search.same_set() && search.queries.rows() == search.gallery.rows()),
-      "a paired search has two sides of one size");
+      "a paired search must have two separate sides of equal size");
   return Retriever(search, options).run();
 }
 

@@ -1,9 +1,8 @@
-// Exact nearest neighbours and exact ranks, across ranks. Results are the same bit for bit however the work is cut up.
+// Finds each query's exact nearest neighbours, and the exact place of its first match, across MPI ranks. The results
+// are the same bit for bit however the work is divided.
 #pragma once
 
-#include <array>
 #include <functional>
-#include <span>
 #include <vector>
 
 #include "search/sweep.hpp"
@@ -18,34 +17,34 @@ enum class Matching {
   kPaired,  ///< row i matches row i, in both directions
 };
 
-/// The lists of some consecutive queries, best first; ties go to the lower row.
+/// The neighbours of some consecutive queries, best first; ties go to the lower row.
 struct NeighbourLists {
   Range queries;
   int64_t length;
-  std::vector<int64_t> ids;
-  std::vector<double> scores;
+  std::vector<int64_t> ids;    ///< [queries, length] gallery rows
+  std::vector<double> scores;  ///< [queries, length]
 };
 
 struct RetrievalOptions {
   SweepOptions sweep;
   Matching matching = Matching::kNone;
   int64_t k = 0;  ///< the neighbours to list for each query; see list_length()
-  /// Gets every query's list on one rank or another, and is called equally often on all.
+  /// Receives the lists. Each query's list goes to one rank, and all ranks are called equally often.
   std::function<void(const NeighbourLists&)> take;
   bool top_r = true;  ///< with labels, whether to find R-precision and average precision
 };
 
-/// The same on every rank.
+/// The results of a search, which are the same on every rank.
 struct Retrieval {
-  /// For each query, how many rows come before its first match; -1 if it has none. Empty under Matching::kNone.
+  /// [queries] How many rows come before the query's first match, or -1 if it has none. Empty under Matching::kNone.
   std::vector<int64_t> ranks;
-  std::vector<int64_t> gallery_ranks;  ///< when paired: the same for each gallery row among the queries
-  /// With labels, for a query that has R matches: their share of its first R neighbours, and the mean over those R
-  /// places of the precision at each match.
+  std::vector<int64_t> gallery_ranks;  ///< [gallery] when paired, the same for each gallery row among the queries
+  /// [queries] With labels, for a query that has R matches: the fraction of its first R neighbours that match, and the
+  /// sum of the precision at each of those matches, divided by R.
   std::vector<double> r_precision;
   std::vector<double> average_precision;
-  bool streamed = false;
-  ScreenCounts tiles{};  ///< over all ranks
+  bool streamed = false;  ///< see Sweep::streams()
+  ScreenCounts tiles{};   ///< how many tiles each kind of screen formed, over all ranks
 };
 
 /// `k`, or the number of rows that can be a query's neighbours if that is less.

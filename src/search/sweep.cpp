@@ -12,7 +12,7 @@
 namespace throng {
 namespace {
 
-/// What the matrix product's library, MPI and HDF5 take once they are at work.
+/// An allowance for the memory that BLAS, MPI and HDF5 allocate during the search.
 constexpr int64_t kLibraryBytes = 48 * kMiB;
 /// Norms between these keep every product and quotient of a score inside double's range.
 constexpr double kSmallestNorm = 1e-100;
@@ -22,9 +22,10 @@ SweepPlan choose_plan(const Search& search, const SweepOptions& options, DType t
                       int64_t other_bytes) {
   if (options.plan) return *options.plan;
   const bool on_host = search.device.space == Space::kHost;
-  const int sharers = search.ranks.node().size();
-  const int64_t limit = options.memory_bytes > 0 ? options.memory_bytes
-                                                 : memory_limit_bytes(search.device) / (on_host ? sharers : 1) / 4 * 3;
+  const int ranks_on_node = search.ranks.node().size();
+  const int64_t limit = options.memory_bytes > 0
+                            ? options.memory_bytes
+                            : memory_limit_bytes(search.device) / (on_host ? ranks_on_node : 1) / 4 * 3;
   const int64_t taken = (on_host ? resident_bytes() : peak_bytes(search.device)) + kLibraryBytes + other_bytes;
   const int64_t budget = search.ranks.all_reduce(limit - taken, Reduction::kMin);
   const SweepShape shape{search.queries.rows(), search.gallery.rows(), search.queries.dimensions(), type,
@@ -55,12 +56,12 @@ SweepPlan choose_plan(const Search& search, const SweepOptions& options, DType t
 
 }  // namespace
 
-Sweep::Held::Held(int64_t capacity, int64_t dimensions, DType type, const Device& device)
+Sweep::RowStorage::RowStorage(int64_t capacity, int64_t dimensions, DType type, const Device& device)
     : values(device, type, capacity, dimensions),
       norms(device, DType::kFloat64, capacity),
       labels(device, DType::kInt64, capacity) {}
 
-void Sweep::Held::hold(Range range) {
+void Sweep::RowStorage::set_range(Range range) {
   rows.values = values.first(range.size());
   rows.norms = norms.first(range.size());
   rows.labels = labels.first(range.size());
@@ -80,24 +81,24 @@ Sweep::Sweep(const Search& search, const SweepOptions& options, int64_t bytes_pe
       segment_(plan_.segment_rows, staged_values_.columns, type_, search.device),
       screen_(options.screen.value_or(fastest_screen(search.device.space)), plan_, staged_values_.columns,
               search.device) {
-  require(search.queries.dimensions() == search.gallery.dimensions(), "both sides have the same dimensions");
-  require(plan_.block_rows % search.ranks.size() == 0, "a block has equal shares");
+  require(search.queries.dimensions() == search.gallery.dimensions(), "both sides must have the same dimensions");
+  require(plan_.block_rows % search.ranks.size() == 0, "a block's rows must be a multiple of the rank count");
   block_.rows.cosine = segment_.rows.cosine = options.cosine;
   if (!search.same_set()) block_.rows.largest_norm = check_rows(search.queries, block_);
   segment_.rows.largest_norm = check_rows(search.gallery, segment_);
   if (search.same_set()) block_.rows.largest_norm = segment_.rows.largest_norm;
 }
 
-/// Returns the side's largest norm.
-double Sweep::check_rows(const Embeddings& side, Held& room) {
+/// Refuses a row whose norm is unusable, and returns the largest norm of the side. Collective.
+double Sweep::check_rows(const Embeddings& side, RowStorage& storage) {
   double largest = kSmallestNorm;
   search_.ranks.agree([&] {
     const Range mine = Partition(side.rows(), search_.ranks.size())[search_.ranks.rank()];
-    for (const Range rows : chunks(mine, room.values.rows)) {
-      load(side, rows, room);
-      const std::vector<double> norms = to_vector<double>(room.rows.norms);
+    for (const Range rows : chunks(mine, storage.values.rows)) {
+      load(side, rows, storage);
+      const std::vector<double> norms = to_vector<double>(storage.rows.norms);
       for (int64_t i = 0; i < rows.size(); ++i) {
-        if (!(norms[i] <= kLargestNorm) || (room.rows.cosine && norms[i] < kSmallestNorm))
+        if (!(norms[i] <= kLargestNorm) || (storage.rows.cosine && norms[i] < kSmallestNorm))
           refuse_row(side, rows.begin + i);
         largest = std::max(largest, norms[i]);
       }
@@ -117,8 +118,8 @@ void Sweep::upload(const Embeddings& side, Range rows, Buffer values, Buffer lab
   }
 }
 
-void Sweep::load(const Embeddings& side, Range rows, Held& to) {
-  to.hold(rows);
+void Sweep::load(const Embeddings& side, Range rows, RowStorage& to) {
+  to.set_range(rows);
   upload(side, rows, to.values, to.labels);
   kernels::measure_norms(to.rows);
 }
@@ -134,7 +135,7 @@ const kernels::Rows& Sweep::load_block(Range block) {
   const int64_t padded = share * search_.ranks.size();
   collectives_->wait(collectives_->all_gather(share_.values.first(share), block_.values.first(padded)));
   complete(collectives_->all_gather(share_.labels.first(share), block_.labels.first(padded)));
-  block_.hold(block);
+  block_.set_range(block);
   kernels::measure_norms(block_.rows);
   screen_.set_queries(block_.rows);
   return block_.rows;

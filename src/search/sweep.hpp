@@ -1,4 +1,5 @@
-// The walk over all pairs of a search. Each rank has a shard of the gallery, and the queries pass in blocks.
+// Walks over all pairs of a search. Each rank holds a shard of the gallery, and the queries pass all ranks in blocks.
+// If a shard does not fit in memory it "streams": it is read again for each block, one "segment" at a time.
 #pragma once
 
 #include <functional>
@@ -13,12 +14,12 @@ namespace throng {
 
 struct SweepOptions {
   bool cosine = true;
-  int64_t memory_bytes = 0;          ///< the most that a rank may hold in all; 0 takes what the device has to spare
+  int64_t memory_bytes = 0;  ///< the most that a rank may set_range in all; 0 takes what the device has to spare
   std::optional<ScreenKind> screen;  ///< the cheapest to use; by default the device's fastest
-  std::optional<SweepPlan> plan;     ///< instead of the one that suits the memory
+  std::optional<SweepPlan> plan;     ///< overrides the plan that would be chosen to fit the memory
 };
 
-/// What is searched for, in what, by whom. Passing one object as both sides leaves each query's own row out.
+/// The inputs of a search. If both sides are the same object, a query is not compared with its own row.
 struct Search {
   const Embeddings& queries;
   const Embeddings& gallery;
@@ -31,8 +32,8 @@ struct Search {
 
 class Sweep {
  public:
-  /// Reads this rank's part of both sides once, and refuses rows that have no score. The caller will allocate
-  /// `bytes_per_query` for each row of a block, and `other_bytes`. Collective.
+  /// Reads this rank's part of both sides once, and refuses rows that cannot be scored, such as those with a NaN. The
+  /// plan leaves storage for the caller's `bytes_per_query` for each row of a block, and `other_bytes`. Collective.
   Sweep(const Search& search, const SweepOptions& options, int64_t bytes_per_query, int64_t other_bytes);
 
   const SweepPlan& plan() const { return plan_; }
@@ -46,47 +47,47 @@ class Sweep {
     collectives_->wait(ticket);
     collectives_->synchronise();
   }
-  /// What a score is multiplied by to compare it with a screened one.
+  /// The factor that converts an exact score to the scale of the screened ones.
   double unit() const { return kernels::screen_unit(block_.rows, segment_.rows); }
 
   std::vector<Range> blocks() const { return chunks({0, search_.queries.rows()}, plan_.block_rows); }
-  /// The rows of a block that rank `rank` reads and answers for, counted from the block's start.
+  /// The rows of a block that rank `rank` reads and whose results it merges, counted from the block's start.
   Range share_of(Range block, int rank) const;
-  /// Collective.
+  /// Each rank reads its share of a block of queries, and all gather the whole block. Collective.
   const kernels::Rows& load_block(Range block);
-  /// The same without communication, for at most a block's rows.
+  /// Loads at most a block of queries on this rank alone, without communication.
   const kernels::Rows& load_block_alone(Range rows);
 
-  /// This rank's shard, in as few pieces as memory allows.
+  /// Visits this rank's shard of the gallery, in as few segments as memory allows.
   void for_each_segment(const std::function<void(const kernels::Rows& segment)>& visit);
-  /// The loaded block against this rank's gallery rows from `first_row` on.
+  /// Gives `collect` the tiles of the loaded block against this rank's gallery rows from `first_row` on.
   void for_each_tile(const Screen::Collect& collect, int64_t first_row = 0);
 
  private:
-  /// Room for some rows of one side on the device.
-  struct Held {
-    Array values;
-    Array norms;
-    Array labels;
-    kernels::Rows rows;  ///< those that are there now
+  /// Device memory for some rows of the queries or the gallery.
+  struct RowStorage {
+    Array values;        ///< [capacity, dimensions] fp32 or fp64
+    Array norms;         ///< [capacity] fp64
+    Array labels;        ///< [capacity] int64
+    kernels::Rows rows;  ///< a view of the rows that are loaded now
 
-    Held(int64_t capacity, int64_t dimensions, DType type, const Device& device);
-    void hold(Range range);
+    RowStorage(int64_t capacity, int64_t dimensions, DType type, const Device& device);
+    void set_range(Range range);
   };
 
   void upload(const Embeddings& side, Range rows, Buffer values, Buffer labels);
-  void load(const Embeddings& side, Range rows, Held& to);
-  double check_rows(const Embeddings& side, Held& room);
+  void load(const Embeddings& side, Range rows, RowStorage& to);
+  double check_rows(const Embeddings& side, RowStorage& storage);
 
   Search search_;
   DType type_;
   SweepPlan plan_;
   std::unique_ptr<Collectives> collectives_;
-  Array staged_values_;
-  Array staged_labels_;
-  Held share_;
-  Held block_;
-  Held segment_;
+  Array staged_values_;  ///< [staged_rows(), dimensions] of type_, in staging memory
+  Array staged_labels_;  ///< [staged_rows()] int64, in staging memory
+  RowStorage share_;     ///< the queries of a block that this rank reads
+  RowStorage block_;     ///< the whole block of queries, gathered from all ranks
+  RowStorage segment_;   ///< gallery rows
   Screen screen_;
 };
 

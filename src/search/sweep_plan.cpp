@@ -7,11 +7,11 @@
 namespace throng {
 namespace {
 
-/// A row has a copy for each screen, and a tile's score one in fp32 and one in fp64.
+/// The screens copy each value of a row in fp32 and in bf16. A tile holds each score in fp32 and in fp64.
 constexpr int64_t kScreenBytes = 4 + 2;
 constexpr int64_t kScoreBytes = 4 + 8;
 constexpr int64_t kNormAndLabelBytes = 16;
-/// Lists of many neighbours shorten the block, so that memory does not grow with k or with the size of a class.
+/// Long lists of neighbours make the block shorter, so that memory does not grow with k or with the size of a class.
 constexpr int64_t kMostCollectorBytes = 64 * kMiB;
 constexpr int64_t kSmallestSide = 256;
 
@@ -42,8 +42,8 @@ SweepPlan plan_sweep(const SweepShape& shape, Space space, int64_t budget_bytes)
   const SweepPlan resident = sized(4 * tile_columns, shard, tile_rows, tile_columns);
   if (sweep_bytes(shape, resident) <= budget_bytes) return resident;
 
-  // A streamed shard is read once for each block, so the memory goes to the queries. A GPU needs far more of them than
-  // a core does to hide the reading.
+  // A streamed shard is read once for each block, so the memory is best spent on large blocks. A GPU needs far larger
+  // ones than a CPU to hide the time of reading.
   for (int64_t block = gpu ? int64_t{1} << 20 : 4 * tile_columns;; block /= 2) {
     tile_rows = std::min(tile_rows, block);
     tile_columns = std::min(tile_columns, block);

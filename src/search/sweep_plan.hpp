@@ -1,4 +1,4 @@
-// How a search is cut up to fit its memory. No result depends on any of it.
+// Chooses how a search is divided to fit its memory. No result depends on the choice.
 #pragma once
 
 #include <cstdint>
@@ -8,10 +8,10 @@
 namespace throng {
 
 struct SweepPlan {
-  int64_t block_rows = 0;    ///< queries that pass together; a multiple of the rank count
-  int64_t segment_rows = 0;  ///< gallery rows that a rank holds; with fewer than its shard has, the shard streams
-  int64_t tile_rows = 0;
-  int64_t tile_columns = 0;
+  int64_t block_rows = 0;    ///< queries in a block; a multiple of the rank count
+  int64_t segment_rows = 0;  ///< gallery rows that a rank holds at once; if its shard has more, the shard streams
+  int64_t tile_rows = 0;     ///< queries in a tile
+  int64_t tile_columns = 0;  ///< gallery rows in a tile
 };
 
 struct SweepShape {
@@ -23,10 +23,10 @@ struct SweepShape {
   int64_t bytes_per_query;  ///< what the collectors hold for each query of a block
 };
 
-/// Rows that go from a file to the device at once.
+/// How many rows go from a file to the device at once, through staging memory.
 int64_t staged_rows(int64_t dimensions);
 
-/// What a rank allocates under a plan.
+/// The bytes that a rank allocates under a plan.
 int64_t sweep_bytes(const SweepShape& shape, const SweepPlan& plan);
 
 /// The fastest plan within `budget_bytes`, or failing that the smallest.

@@ -75,8 +75,8 @@ TEST(Communicator, SendsEachRankItsOwnPart) {
 
 TEST(Communicator, KeepsDeviceMemoryFromMpi) {
   const Buffer on_gpu{.rows = 1, .space = Space::kCuda};
-  EXPECT_THAT([&] { world().broadcast(on_gpu); }, fails_with<Error>("only host memory"));
-  EXPECT_THAT([&] { world().all_reduce(on_gpu, Reduction::kSum); }, fails_with<Error>("only host memory"));
+  EXPECT_THAT([&] { world().broadcast(on_gpu); }, fails_with<Error>("must be in host memory"));
+  EXPECT_THAT([&] { world().all_reduce(on_gpu, Reduction::kSum); }, fails_with<Error>("must be in host memory"));
 }
 
 TEST(Communicator, AllRanksThrowTheFirstError) {

@@ -30,7 +30,7 @@ double imbalance(const std::vector<Source>& sources, const Bookmarks& bookmarks,
     const std::vector<Task> tasks = deal_tasks(sources, bookmarks, rank, ranks);
     for (const Task& task : tasks) {
       for (int64_t piece = 0; piece < sources[task.source].size; ++piece) {
-        if (!task.slots.contains(slot_of(piece)) || bookmarks.samples_read(task.source, piece) == Bookmark::kEnd)
+        if (!task.buckets.contains(bucket_of(piece)) || bookmarks.samples_read(task.source, piece) == Bookmark::kEnd)
           continue;
         ++readers[task.source][piece];
         ++pieces;

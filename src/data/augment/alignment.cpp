@@ -8,7 +8,7 @@
 namespace throng {
 namespace {
 
-/// As a complex number, since a similarity without a mirror is then z -> a z + b.
+/// A point is a complex number, since a similarity transform without reflection is then z -> a z + b.
 using Point = std::complex<double>;
 
 Point point(const Landmarks& landmarks, size_t index) { return {landmarks[2 * index], landmarks[2 * index + 1]}; }
@@ -19,7 +19,7 @@ Point centroid(const Landmarks& landmarks) {
   return sum / 5.0;
 }
 
-void sample(const Image& picture, Point at, uint8_t* pixel) {
+void sample_bilinear(const Image& picture, Point at, uint8_t* pixel) {
   std::array<double, 3> sum{};
   if (at.real() > -1 && at.real() < picture.width && at.imag() > -1 && at.imag() < picture.height) {
     const auto left = static_cast<int>(std::floor(at.real()));
@@ -48,12 +48,12 @@ Image align_face(const Image& picture, const Landmarks& landmarks) {
   if (!std::isfinite(variance)) throw InputError("its landmarks are not finite");
   if (std::abs(covariance) < 1e-6) throw InputError("its five landmarks coincide");
 
-  const Point back = variance / covariance;
+  const Point inverse = variance / covariance;
   Image face;
   face.reshape(kAlignedSize, kAlignedSize);
   for (int y = 0; y < kAlignedSize; ++y) {
     for (int x = 0; x < kAlignedSize; ++x)
-      sample(picture, centre + back * (Point(x, y) - standard_centre), face.row(y) + 3 * x);
+      sample_bilinear(picture, centre + inverse * (Point(x, y) - standard_centre), face.row(y) + 3 * x);
   }
   return face;
 }

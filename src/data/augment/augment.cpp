@@ -6,10 +6,10 @@
 namespace throng {
 namespace {
 
-/// Each augmentation draws from its own table, so that turning one on does not change the others.
+/// Each augmentation has its own stream of random numbers, so that turning one on does not change the others.
 enum Draw { kResizedCrop, kCrop, kLowResolution, kColour, kFlip, kDraws };
 
-constexpr double kWidest = 4.0 / 3;
+constexpr double kLargestAspect = 4.0 / 3;
 
 int rounded(double value) { return static_cast<int>(std::lrint(value)); }
 
@@ -31,7 +31,7 @@ Rectangle random_rectangle(int width, int height, double least_area, Random rand
   for (int attempt = 0; attempt < 10; ++attempt) {
     const Random draw = random.fork(attempt);
     const double area = 1.0 * width * height * draw.uniform(0, static_cast<float>(least_area), 1);
-    const double aspect = std::pow(kWidest, draw.uniform(1, -1, 1));
+    const double aspect = std::pow(kLargestAspect, draw.uniform(1, -1, 1));
     const int wide = rounded(std::sqrt(area * aspect));
     const int high = rounded(std::sqrt(area / aspect));
     if (wide > 0 && wide <= width && high > 0 && high <= height) {
@@ -39,8 +39,8 @@ Rectangle random_rectangle(int width, int height, double least_area, Random rand
               wide, high};
     }
   }
-  const int wide = std::min(width, rounded(height * kWidest));
-  const int high = std::min(height, rounded(width * kWidest));
+  const int wide = std::min(width, rounded(height * kLargestAspect));
+  const int high = std::min(height, rounded(width * kLargestAspect));
   return {(width - wide) / 2, (height - high) / 2, wide, high};
 }
 
@@ -58,7 +58,7 @@ void lower_resolution(Image& image, Random random, Image& scratch) {
   const auto shrunk = [factor](int length) { return std::max(1, static_cast<int>(factor * length)); };
   const auto filter = [random](int draw) { return static_cast<Filter>(random.below(draw, 5)); };
   const Rectangle whole{0, 0, image.width, image.height};
-  // AdaFace resizes with OpenCV, whose filters alias.
+  // No antialiasing, because AdaFace resizes with OpenCV, which has none.
   resize(image, whole, shrunk(whole.width), shrunk(whole.height), scratch, filter(1), false);
   resize(scratch, {0, 0, scratch.width, scratch.height}, whole.width, whole.height, image, filter(2), false);
 }

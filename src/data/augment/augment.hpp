@@ -1,4 +1,4 @@
-// From an encoded image to a network's input.
+// Turns an encoded image into a network's input, with or without augmentation.
 #pragma once
 
 #include "config/data_keys.hpp"
@@ -7,28 +7,28 @@
 
 namespace throng {
 
-/// As torchvision's RandomResizedCrop picks one: `least_area` to all of the picture, with an aspect of 3/4 to 4/3.
+/// Picks a crop as torchvision's RandomResizedCrop does: `least_area` to 1 of the area, at an aspect of 3/4 to 4/3.
 Rectangle random_rectangle(int width, int height, double least_area, Random random);
 
-/// AdaFace's three augmentations.
+/// These three functions are AdaFace's augmentations: cropping, low resolution and colour jitter.
 void blacken_outside(Image& image, Rectangle kept);
 void lower_resolution(Image& image, Random random, Image& scratch);
 enum class ColourChange { kBrightness, kContrast, kSaturation };
-/// As Pillow's ImageEnhance does it: a factor of 1 changes nothing.
+/// Works as Pillow's ImageEnhance does, so a factor of 1 changes nothing.
 void change_colour(Image& image, ColourChange change, float factor);
 
-/// One thread's tool, which keeps its memory from image to image. What it returns is valid until the next call.
+/// Decodes and resizes images for one thread, reusing its memory. What it returns is valid until the next call.
 class InputMaker {
  public:
   const Image& plain(Bytes encoded, Framing framing);
-  /// The result is a function of the arguments alone.
+  /// `chances` holds each augmentation's probability. The result depends on the arguments alone.
   const Image& augmented(Bytes encoded, Framing framing, const AugmentSettings& chances, Random random);
 
  private:
   Image& framed(Framing framing);
 
-  Image picture_;
-  Image input_;
+  Image picture_;  ///< as decoded
+  Image input_;    ///< at the network's input size
   Image scratch_;
 };
 

@@ -10,11 +10,12 @@
 namespace throng {
 namespace {
 
-/// Weights are fixed-point numbers, with as many bits as a sum of bytes leaves room for.
+/// Filter weights are fixed-point numbers, with as many bits as keep a weighted sum of bytes within an int32.
 constexpr int kWeightBits = 22;
 constexpr int32_t kHalf = 1 << (kWeightBits - 1);
 
-/// `length` pixels from `begin` become `scaled` pixels, of which `count` from `first` are wanted.
+/// One axis of a resize: the `length` input pixels from `begin` are scaled to `scaled` pixels, and the output is the
+/// `count` of those from `first`.
 struct Axis {
   int begin;
   int length;
@@ -47,11 +48,11 @@ double response(Filter filter, double x) {
   }
 }
 
-/// For each output pixel, `width` weights of the input pixels from its start on.
+/// The filter along one axis: each output pixel is a weighted sum of `width` consecutive input pixels.
 struct Taps {
   int width;
-  std::vector<int> starts;
-  std::vector<int32_t> weights;
+  std::vector<int> starts;       ///< [output pixels] the first input pixel of each
+  std::vector<int32_t> weights;  ///< [output pixels, width]
 
   Taps(Axis axis, Filter filter, bool antialias) : starts(axis.count) {
     const double scale = axis.length / static_cast<double>(axis.scaled);
@@ -66,7 +67,7 @@ struct Taps {
       const int start = std::clamp(static_cast<int>(std::floor(centre - radius + 0.5)), 0, axis.length - width);
       double sum = 0;
       for (int k = 0; k < width; ++k) sum += exact[k] = response(filter, (start + k + 0.5 - centre) / spread);
-      if (sum == 0) sum = exact[0] = 1;  // a centre that rounding put on the very edge of a box
+      if (sum == 0) sum = exact[0] = 1;  // rounding has put the centre on the very edge of a box filter
       for (int k = 0; k < width; ++k) {
         weights[static_cast<size_t>(i) * width + k] =
             static_cast<int32_t>(std::lround(exact[k] / sum * (1 << kWeightBits)));
@@ -98,7 +99,7 @@ void resample_row(const uint8_t* from, const Taps& taps, uint8_t* to) {
   }
 }
 
-/// Across and then down, with bytes between the two: that is Pillow's order and rounding.
+/// Filters horizontally, rounds to bytes, and then filters vertically, which gives Pillow's result.
 void resample(const Image& from, Axis x, Axis y, Filter filter, bool antialias, Image& to) {
   to.reshape(x.count, y.count);
   const int row_bytes = 3 * x.count;
@@ -110,7 +111,7 @@ void resample(const Image& from, Axis x, Axis y, Filter filter, bool antialias, 
   }
   const Taps across(x, filter, antialias);
   const Taps down(y, filter, antialias);
-  // The rows that one output row needs, each at its number modulo their count.
+  // A ring buffer of the horizontally filtered rows that one output row needs.
   Image narrow;
   narrow.reshape(x.count, down.width);
   std::vector<int32_t> storage(row_bytes);

@@ -1,4 +1,4 @@
-// Resizing, cropping and mirroring. Safe on any thread. `from` and `to` are never the same image.
+// Resizes, crops and mirrors images, on any thread. `from` and `to` must be different images.
 #pragma once
 
 #include <cstdint>
@@ -24,14 +24,14 @@ void resize(const Image& from, Rectangle part, int width, int height, Image& to,
 /// How a picture of any size becomes a network's square input.
 struct Framing {
   int size = 112;
-  /// 0 stretches the whole picture. Otherwise the centre square of this share of the shorter side is taken: 0.875 is
-  /// ImageNet's "resize to 256, crop 224".
+  /// With 0, the whole picture is stretched. Otherwise a centre square is cropped, whose side is this fraction of the
+  /// picture's shorter side: 0.875 is ImageNet's "resize to 256, crop 224".
   double centre_crop = 0;
 };
 
 void frame(const Image& from, Framing framing, Image& to);
 
-/// Swaps left and right in `rows` rows of `width` RGB pixels: one image, or a whole batch.
+/// Flips `pixels`, [rows, width, 3] uint8, from left to right. The rows may be one image's or a whole batch's.
 void mirror(uint8_t* pixels, int64_t rows, int width);
 inline void mirror(Image& image) { mirror(image.pixels.data(), image.height, image.width); }
 

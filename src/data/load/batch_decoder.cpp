@@ -18,7 +18,7 @@ BatchDecoder::BatchDecoder(const Device& device, int threads, int64_t most_image
 void BatchDecoder::start(int64_t images, Decode decode) {
   filling_ = 1 - filling_;
   images_ = images;
-  // A GPU may not yet have made the copies from this slot that were queued.
+  // Copies from this slot to a GPU may still be queued, so the threads wait for them before they overwrite it.
   const auto copied = std::make_shared<DeviceMark>(device_);
   workers_.start(images, [this, copied, decode = std::move(decode)](int64_t index, int worker) {
     const DecodedSample sample = decode(index, makers_[worker]);

@@ -1,4 +1,4 @@
-// Decodes one batch in threads while the caller uses the one before.
+// Decodes the next batch on worker threads while the caller uses the previous one.
 #pragma once
 
 #include <array>
@@ -26,7 +26,7 @@ struct DecodedSample {
 
 class BatchDecoder {
  public:
-  /// Gives a batch's `index`-th sample. Runs on the threads.
+  /// Returns the batch's `index`-th sample. It runs on the worker threads.
   using Decode = std::function<DecodedSample(int64_t index, InputMaker& maker)>;
 
   BatchDecoder(const Device& device, int threads, int64_t most_images, int size);
@@ -37,16 +37,16 @@ class BatchDecoder {
 
  private:
   struct Slot {
-    Array images;
-    Array labels;
-    Array source_rows;
+    Array images;       ///< [most_images, size x size x 3] uint8
+    Array labels;       ///< [most_images] int64
+    Array source_rows;  ///< [most_images] int64
   };
 
   Device device_;
   std::array<Slot, 2> slots_;
-  size_t filling_ = 0;
+  size_t filling_ = 0;  ///< the slot that the threads write
   int64_t images_ = 0;
-  std::vector<InputMaker> makers_;
+  std::vector<InputMaker> makers_;  ///< [threads]
   Workers workers_;
 };
 

@@ -13,7 +13,7 @@
 namespace throng {
 namespace {
 
-/// HDF5's caches and MPI-IO's buffers.
+/// An allowance for HDF5's caches and MPI-IO's buffers.
 constexpr int64_t kLibraryBytes = 8 * kMiB;
 /// Until the data is packed, a stored image is taken to be this many times smaller than the network's input.
 constexpr int64_t kUsualCompression = 4;
@@ -28,7 +28,7 @@ int64_t largest_window(const Deck& deck, const DatasetInfo& dataset) {
   return std::clamp(deck.data.window_bytes, heaviest_block(dataset.blocks), total_weight(dataset.blocks));
 }
 
-/// The most bytes of a window that go to one rank, whose samples are one run of `rank_bytes` in every `batch_bytes`.
+/// The most bytes of a window that go to one rank, which gets `rank_bytes` in a row out of every `batch_bytes`.
 int64_t largest_share(int64_t window_bytes, int64_t batch_bytes, int64_t rank_bytes) {
   return window_bytes / batch_bytes * rank_bytes + std::min(rank_bytes, window_bytes % batch_bytes);
 }
@@ -37,7 +37,7 @@ int64_t mean_weight(const DatasetInfo& dataset) { return total_weight(dataset.bl
 
 }  // namespace
 
-/// Samples are numbered through the whole run: step s (from 0) takes those from s x batch.
+/// Samples are numbered through the whole run, so step s (from 0) takes the numbers from s x batch on.
 class Loader::Pipeline {
  public:
   Pipeline(const Deck& deck, const DatasetInfo& dataset, const Communicator& readers, IoQueue& io, const Device& device,
@@ -85,7 +85,7 @@ class Loader::Pipeline {
     WindowShare share;
   };
 
-  /// Keeps two windows: the one in use and the next. More are held only where a batch spans more.
+  /// Starts to decode the batch of step_. Two windows are held, the current and the next, unless a batch spans more.
   void start_batch() {
     const Range samples{step_ * batch_, (step_ + 1) * batch_};
     while (!slots_.empty() && slots_.front().samples.end <= samples.begin) {
@@ -106,15 +106,15 @@ class Loader::Pipeline {
     });
   }
 
-  /// Submits the next window, unless all of it lies before `first_sample` or in the epoch's last partial batch.
+  /// Queues the next window's read, unless all of it lies before `first_sample` or in the epoch's last partial batch.
   void read_window(int64_t first_sample) {
     Window window = order_.next();
     const int64_t base = window.epoch * epoch_samples_;
     const Range wanted = window.positions.intersect({first_sample - base, epoch_samples_});
     if (wanted.empty()) return;
     window_ends_.push_back(base + wanted.end);
-    // Where a batch spans many windows, most have nothing for this rank. Giving each a slot would fill every slot in
-    // turn.
+    // Where a batch spans many windows, most hold nothing for this rank. Those get no slot, or the slots would rotate
+    // until each had touched a full share of memory.
     Slot* slot = own_samples_before(wanted.end) > own_samples_before(wanted.begin) ? &take_slot() : nullptr;
     WindowShare* share = slot != nullptr ? &slot->share : &no_samples_;
     last_read_ = io_.submit(
@@ -130,7 +130,7 @@ class Loader::Pipeline {
   }
 
   Slot& take_slot() {
-    // Reserving keeps the vector from doubling. Pages that are never touched cost nothing.
+    // Reserving stops the vector from doubling as it grows, and pages that are never touched cost no memory.
     if (idle_.empty()) idle_.emplace_back().share.bytes.reserve(share_bytes_ + share_bytes_ / 2 + kMaxBlockBytes);
     slots_.splice(slots_.end(), idle_, idle_.begin());
     return slots_.back();
@@ -140,9 +140,9 @@ class Loader::Pipeline {
   Framing framing_;
   AugmentSettings augment_;
   uint64_t seed_;
-  int64_t batch_;
-  int64_t epoch_samples_;
-  int64_t share_bytes_;
+  int64_t batch_;          ///< the global batch size
+  int64_t epoch_samples_;  ///< the data set's images, rounded down to whole batches
+  int64_t share_bytes_;    ///< the expected size of this rank's share of a window
   Range mine_;
   int64_t step_;  ///< of the batch that is being decoded
   IoQueue& io_;
@@ -151,8 +151,8 @@ class Loader::Pipeline {
   std::deque<int64_t> window_ends_;  ///< the number after the last sample of each window that is held
   std::shared_future<void> last_read_;
   WindowShare no_samples_;  ///< the share of a window that has none for this rank
-  std::list<Slot> slots_;
-  std::list<Slot> idle_;
+  std::list<Slot> slots_;   ///< those in use, oldest first
+  std::list<Slot> idle_;    ///< those whose memory waits to be reused
   BatchDecoder decoder_;
 };
 
@@ -188,11 +188,11 @@ int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, cons
   const int64_t batch = image * deck.train.batch;
   const int64_t own = image * images_of_rank;
   const int64_t share = largest_share(window, batch, own);
-  // The windows that a batch spans are held. Of those, only the ones with this rank's samples take memory: the ones
-  // that its run spans, and the first and the last, which reach into the batches before and after.
+  // All windows that a batch spans are held, but only those with samples for this rank take memory: the ones that its
+  // positions span, and the first and the last, which reach into the neighbouring batches.
   const int64_t held = share * std::min(ceil_div(batch, window) + 1, ceil_div(own, window) + 3);
-  // Any rank may have its turn to read a whole round, however many ranks there are. It holds that as read and as
-  // parcels, and one parcel from another rank.
+  // However many ranks there are, any one may have to read a whole round. It then holds the round twice, as read and as
+  // outgoing messages, and also one message from another rank.
   const int64_t round = std::min(window, kRoundBytes + kMaxBlockBytes);
   const int64_t in_flight = 2 * round + (readers > 1 ? share / std::max<int64_t>(1, window / round) : 0);
   // Without data.threads the cores are not known here; few ranks have more than eight.

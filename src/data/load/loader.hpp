@@ -1,4 +1,4 @@
-// The training batches of one rank: read collectively a window ahead, and decoded in threads a batch ahead.
+// Loads one rank's training batches. It reads collectively one window ahead, and decodes in threads one batch ahead.
 #pragma once
 
 #include <cstdint>
@@ -13,12 +13,12 @@ namespace throng {
 
 struct Deck;
 
-/// A position of a step's global batch gets the same pixels and label on any number of ranks. The constructor, next()
-/// and the destructor are collective over `readers`, on the main thread, and submit jobs to `io` at points that depend
-/// only on the step.
+/// Each position in a step's global batch gets the same pixels and label on any number of ranks. The constructor,
+/// next() and the destructor are collective over `readers`, run on the main thread, and submit jobs to `io` at points
+/// that depend only on the step.
 class Loader {
  public:
-  /// `mine` is this rank's positions in the global batch; the ranks' follow each other, and may be uneven.
+  /// `mine` is this rank's positions in the global batch. The ranks' ranges must be consecutive, and may be uneven.
   Loader(const Deck& deck, const DatasetInfo& dataset, const Communicator& readers, IoQueue& io, const Device& device,
          Range mine, int64_t steps_done);
   ~Loader();
@@ -26,7 +26,7 @@ class Loader {
   /// Valid until the next call. Wraps over epochs, leaving out each one's last partial batch.
   Batch next();
 
-  /// What this rank has read from the shards.
+  /// How many bytes this rank has read from the shards.
   int64_t bytes_read() const;
   /// Whether HDF5 says that every read of images so far was collective.
   bool reads_were_collective() const;
@@ -36,7 +36,7 @@ class Loader {
   std::unique_ptr<Pipeline> pipeline_;
 };
 
-/// The host memory of a Loader whose rank has `images_of_rank` of each batch. `dataset` is null until it is packed.
+/// Estimates a Loader's host memory, given its rank's images in each batch. `dataset` is null if it is not yet packed.
 int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, const DatasetInfo* dataset);
 
 }  // namespace throng

@@ -7,20 +7,20 @@ namespace {
 
 using Blocks = std::span<const int64_t>;
 
-/// No team grows beyond this just to even out the load, since each of its ranks opens every shard that it is dealt.
+/// The largest team that is formed merely to balance the load, since each of its ranks opens all of the team's shards.
 constexpr int64_t kMostForEvenLoads = 16;
 
 int64_t count_teams(const BlockTable& table, int64_t window_bytes, int ranks) {
   const int64_t window = std::clamp<int64_t>(window_bytes, 1, total_weight(table));
-  const int64_t dealt_bytes = std::min(window, total_weight(table) / table.shards());  // to one team at a time
+  const int64_t dealt_bytes = std::min(window, total_weight(table) / table.shards());  // what a team gets at once
   const int64_t for_one_round = ceil_div(dealt_bytes, kRoundBytes);
-  // Where a window has too few shards to go round, larger teams spread its reading and sending over more ranks.
+  // If a window has fewer shards than there are teams, larger teams spread its reading and sending over more ranks.
   const int64_t dealt_blocks = dealt_bytes / (total_weight(table) / table.blocks());
   const int64_t for_even_loads = std::min({ranks / (window / dealt_bytes), dealt_blocks, kMostForEvenLoads});
   return std::max<int64_t>(1, ranks / std::max(for_one_round, for_even_loads));
 }
 
-/// Takes blocks off the front of `blocks`: at least one, and then as many as weigh at most `bytes` and are below `end`.
+/// Takes blocks off the front of `blocks`: at least one, and more while they fit in `bytes` and are below block `end`.
 Blocks take_blocks(const BlockTable& table, Blocks& blocks, int64_t end, int64_t bytes) {
   size_t count = 0;
   do {
@@ -47,7 +47,7 @@ int64_t heaviest_part(const BlockTable& table, Blocks blocks, int64_t team_size)
 
 /// How far a team has got through a window.
 struct TeamLoad {
-  size_t round = 0;
+  size_t round = 0;   ///< the round that is being filled
   int64_t bytes = 0;  ///< no rank of the team reads more in that round
 
   void add(int64_t more_bytes) {

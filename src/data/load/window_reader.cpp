@@ -30,7 +30,7 @@ h5::ParallelAccess access_for(const DataSettings& settings) {
   h5::ParallelAccess access{settings.collective};
   const std::vector<std::string> words = settings.hint_words();
   for (size_t i = 0; i < words.size(); i += 2) access.hints[words[i]] = words[i + 1];
-  // A rank's blocks are large already, so reading them through aggregators would only send each image twice.
+  // A rank's reads are large already, so passing them through MPI-IO's aggregators would only send each image twice.
   const bool tunes_aggregators =
       std::ranges::any_of(access.hints, [](const auto& hint) { return hint.first.find("cb_") != std::string::npos; });
   if (!tunes_aggregators) access.hints.emplace("collective_buffering", "false");
@@ -41,7 +41,7 @@ h5::ParallelAccess access_for(const DataSettings& settings) {
 
 const WindowShare::Sample& WindowShare::at(int64_t position) const {
   const auto found = std::ranges::lower_bound(samples, position, {}, &Sample::position);
-  require(found != samples.end() && found->position == position, "a rank has received the samples of its batch");
+  require(found != samples.end() && found->position == position, "a rank must have received its batch's samples");
   return *found;
 }
 
@@ -57,10 +57,10 @@ WindowReader::WindowReader(const DatasetInfo& dataset, const DataSettings& setti
       seed_(seed),
       batch_ends_(ranks.all_gather(mine.end)),
       collective_(settings.collective) {
-  // Reserving keeps the vector from doubling. Pages that are never touched cost nothing.
+  // Reserving stops the vector from doubling as it grows, and pages that are never touched cost no memory.
   outgoing_.reserve(kRoundBytes + kMaxBlockBytes);
   require(mine.begin == (ranks.is_root() ? 0 : batch_ends_[ranks.rank() - 1]),
-          "the ranks' positions follow each other");
+          "the ranks' positions in a batch must be consecutive");
 }
 
 void WindowReader::check_shards() const {
@@ -75,13 +75,13 @@ void WindowReader::read(const Window& window, Range wanted, WindowShare& share) 
       if (part.shard != shard_number_) open(part.shard);
       read_blocks(part.blocks);
       replace_damaged(window.epoch, /*already_logged=*/!shard_);
-      make_parcels(window, part.first_index, wanted);
+      add_to_messages(window, part.first_index, wanted);
       beat();
     }
-    exchange_parcels(share);
+    exchange_messages(share);
     beat();
   }
-  // Closing is collective too, so it belongs to this job.
+  // Closing a shard is collective too, so it must happen inside this job of the IoQueue.
   shard_.reset();
   shard_number_ = -1;
   std::ranges::sort(share.samples, {}, &WindowShare::Sample::position);
@@ -91,7 +91,7 @@ void WindowReader::open(int64_t shard) {
   shard_.reset();
   shard_number_ = shard;
   if (on_bad_ == OnBadSample::kReplace) {
-    // The team cannot go on from a collective open that fails, so one rank tries alone first.
+    // The team cannot recover from a collective open that fails, so one rank first tries alone.
     const std::string fault = team_.broadcast(team_.is_root() ? shard_fault(dataset_, shard) : "");
     if (!fault.empty()) {
       if (team_.is_root()) log_from_any_rank(fmt::format("warning: {}. Other images replace them.", fault));
@@ -133,7 +133,8 @@ void WindowReader::replace_damaged(int64_t epoch, bool already_logged) {
   }
 }
 
-/// Depends on the image and not on who asks. A block's images all try the same blocks, so that one read serves them.
+/// Picks an intact image to replace a damaged one, the same on any rank. All images of a block try the same other
+/// blocks, so that one read serves them all.
 const StoredSample& WindowReader::substitute(int64_t epoch, int64_t image) {
   const BlockTable& table = dataset_.blocks;
   const Random random = Random(seed_, "substitute", epoch).fork(table.block_of(image));
@@ -151,7 +152,7 @@ const StoredSample& WindowReader::substitute(int64_t epoch, int64_t image) {
               kSubstituteAttempts, kRepackAdvice);
 }
 
-void WindowReader::make_parcels(const Window& window, int64_t first_index, Range wanted) {
+void WindowReader::add_to_messages(const Window& window, int64_t first_index, Range wanted) {
   struct Addressed {
     int rank;
     int64_t position;
@@ -164,28 +165,28 @@ void WindowReader::make_parcels(const Window& window, int64_t first_index, Range
     const auto rank = std::ranges::upper_bound(batch_ends_, position % batch_ends_.back()) - batch_ends_.begin();
     addressed.push_back({static_cast<int>(rank), position, &sample});
   }
-  // Each rank starts with its neighbour, so that the senders do not all turn to rank 0 first.
+  // Each rank sends to the next rank first, so that the senders do not all start with rank 0.
   std::ranges::sort(addressed, {},
                     [&](const Addressed& one) { return std::pair(one.rank <= ranks_.rank(), one.rank); });
   for (const auto& [rank, position, sample] : addressed) {
-    if (parcels_.empty() || parcels_.back().rank != rank) parcels_.push_back({rank, {std::ssize(outgoing_), 0}});
+    if (messages_.empty() || messages_.back().rank != rank) messages_.push_back({rank, {std::ssize(outgoing_), 0}});
     const SampleHeader header{position, sample->label, sample->source_row, std::ssize(sample->bytes)};
     for (const Bytes part : {Bytes(std::as_bytes(std::span(&header, 1))), sample->bytes}) {
       outgoing_.insert(outgoing_.end(), part.begin(), part.end());
     }
-    parcels_.back().bytes.end = std::ssize(outgoing_);
+    messages_.back().bytes.end = std::ssize(outgoing_);
   }
 }
 
-void WindowReader::exchange_parcels(WindowShare& share) {
+void WindowReader::exchange_messages(WindowShare& share) {
   std::vector<SparseExchange::Message> messages;
-  messages.reserve(parcels_.size());
-  for (const auto& [rank, bytes] : parcels_) {
+  messages.reserve(messages_.size());
+  for (const auto& [rank, bytes] : messages_) {
     messages.push_back({rank, std::span(outgoing_).subspan(bytes.begin, bytes.size())});
   }
   exchange_.exchange(messages, [&](Bytes message) { unpack(message, share); });
   outgoing_.clear();
-  parcels_.clear();
+  messages_.clear();
 }
 
 }  // namespace throng

@@ -47,17 +47,17 @@ class WindowReader {
   WindowReader(const DatasetInfo& dataset, const DataSettings& settings, uint64_t seed, const Communicator& ranks,
                Range mine);
 
-  /// These two are collective jobs of the IoQueue. The first refuses a data set that has lost a shard.
+  /// Refuses a data set that has lost a shard. This and read() are collective, and must run as jobs of the IoQueue.
   void check_shards() const;
-  /// Only the samples at `wanted` positions are sent.
+  /// Fills `share` with this rank's samples of `window`, as far as their positions in the epoch are `wanted`.
   void read(const Window& window, Range wanted, WindowShare& share);
 
   int64_t bytes_read() const { return bytes_read_; }
   bool was_collective() const { return collective_; }
 
  private:
-  /// A run of `outgoing_` that goes to one rank.
-  struct Parcel {
+  /// A range of `outgoing_` that goes to one rank.
+  struct OutgoingMessage {
     int rank;
     Range bytes;
   };
@@ -66,8 +66,8 @@ class WindowReader {
   void read_blocks(std::span<const int64_t> blocks);
   void replace_damaged(int64_t epoch, bool already_logged);
   const StoredSample& substitute(int64_t epoch, int64_t image);
-  void make_parcels(const Window& window, int64_t first_index, Range wanted);
-  void exchange_parcels(WindowShare& share);
+  void add_to_messages(const Window& window, int64_t first_index, Range wanted);
+  void exchange_messages(WindowShare& share);
 
   const DatasetInfo& dataset_;
   Communicator ranks_;
@@ -77,15 +77,15 @@ class WindowReader {
   h5::ParallelAccess access_;
   OnBadSample on_bad_;
   uint64_t seed_;
-  std::vector<int64_t> batch_ends_;   ///< of each rank's positions
-  int64_t shard_number_ = -1;         ///< the one that the team is at
-  std::optional<ShardReader> shard_;  ///< empty if that shard is lost
+  std::vector<int64_t> batch_ends_;   ///< [ranks] where each rank's positions in a batch end
+  int64_t shard_number_ = -1;         ///< the shard that the team is reading
+  std::optional<ShardReader> shard_;  ///< empty if that shard is missing or damaged
   BlockContents contents_;
-  BlockContents spare_;  ///< the block that substitutes last came from
+  BlockContents spare_;  ///< the block from which a damaged image's substitute was last taken
   int64_t spare_block_ = -1;
-  std::vector<std::vector<std::byte>> substitutes_;
-  std::vector<std::byte> outgoing_;  ///< a round's samples, each after its header
-  std::vector<Parcel> parcels_;
+  std::vector<std::vector<std::byte>> substitutes_;  ///< the bytes of the substitutes in contents_
+  std::vector<std::byte> outgoing_;                  ///< a round's samples, each after its header
+  std::vector<OutgoingMessage> messages_;
   std::atomic<int64_t> bytes_read_ = 0;
   std::atomic<bool> collective_;
 };

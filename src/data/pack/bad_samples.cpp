@@ -24,15 +24,15 @@ std::string on_one_line(std::string_view text) {
   return line;
 }
 
-/// The lines of one stretch of samples.
+/// Where the bad samples' lines of one Manifest::Stretch lie in the spool.
 struct Extent {
   Position first;
-  int64_t run;
+  int64_t run;  ///< an index into SpoolShare::all_runs()
   Range bytes;
 };
 
-/// Logs the first `most_shown` lines, and unless `copy` is empty writes all there. Returns how often each reason came,
-/// without its particulars.
+/// Logs the first `most_shown` lines, and writes all of them to `copy` unless that is empty. Returns how often each
+/// reason occurred, ignoring the details in brackets.
 std::map<std::string, int64_t> list_lines(SpoolShare& spool, std::vector<Extent> extents, int64_t most_shown,
                                           const Path& copy) {
   std::ranges::sort(extents, {}, &Extent::first);
@@ -81,8 +81,8 @@ std::string bad_line(std::string_view name, std::string_view reason) {
   return fmt::format("{}\t{}\n", on_one_line(name), on_one_line(reason));
 }
 
-void judge_samples(SpoolShare& spool, const Options& options, const std::vector<Source>& sources,
-                   const Path& skipped_file, const Communicator& ranks) {
+void report_bad_samples(SpoolShare& spool, const Options& options, const std::vector<Source>& sources,
+                        const Path& skipped_file, const Communicator& ranks) {
   std::vector<int64_t> images_by_argument(options.sources.size());
   std::vector<Extent> extents;
   spool.for_each_manifest([&](int64_t run, const Manifest& manifest) {

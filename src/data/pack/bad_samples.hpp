@@ -1,7 +1,6 @@
-// The samples that `pack` could not take. There may be millions, so they wait in the spool, a line each.
+// Reports the samples that `pack` could not take. There may be millions, so each waits in the spool as a line of text.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -10,12 +9,12 @@
 
 namespace throng::pack {
 
-/// A bad sample's line in the spool and in skipped.txt.
+/// Formats a bad sample's line for the spool and for skipped.txt.
 std::string bad_line(std::string_view name, std::string_view reason);
 
-/// Collective. Lists the bad samples in the order of the sources, under `--on-bad skip` in `skipped_file` too, and
-/// throws unless the pack can go on.
-void judge_samples(SpoolShare& spool, const Options& options, const std::vector<Source>& sources,
-                   const Path& skipped_file, const Communicator& ranks);
+/// Collective. Logs the bad samples in the order of the sources, and under `--on-bad skip` also writes them to
+/// `skipped_file`. Throws if there is no good sample, or if there are bad ones that may not be skipped.
+void report_bad_samples(SpoolShare& spool, const Options& options, const std::vector<Source>& sources,
+                        const Path& skipped_file, const Communicator& ranks);
 
 }  // namespace throng::pack

@@ -1,7 +1,7 @@
-// How far the sources have been read, and which ranks read the rest.
+// Records how far the sources have been read, and decides which ranks read the rest.
 //
-// Each piece of a source falls into one of kSlots slots, and neighbouring pieces into distant ones. So a range of slots
-// is an even share of a source, although nobody knows how many pieces the source has.
+// Each piece of a source (see ReadRequest) falls into one of kBuckets buckets, and neighbouring pieces into distant
+// ones. So a range of buckets is an even share of a source, even if the number of its pieces is not known.
 #pragma once
 
 #include <cstdint>
@@ -14,31 +14,31 @@
 
 namespace throng::pack {
 
-constexpr int64_t kSlots = 1 << 16;
-int64_t slot_of(int64_t piece);
+constexpr int64_t kBuckets = 1 << 16;
+int64_t bucket_of(int64_t piece);
 
-/// What one rank reads of one source, in the order of the pieces.
+/// What one rank reads of one source: the pieces that fall into `buckets`, in ascending order.
 struct Task {
   int64_t source = 0;
-  Range slots;
+  Range buckets;
 };
 
-/// Says that of a task's pieces, those before `piece` are in the spool, and the first `samples` of that one.
+/// Records that a task's pieces before `piece` are in the spool, and so are the first `samples` samples of `piece`.
 struct Bookmark {
   static constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
 
   Task task;
   int64_t piece = 0;  ///< kEnd when the task is finished
   int64_t samples = 0;
-  double progress = 0;    ///< from 0 to 1, roughly
-  int64_t stamp_sum = 0;  ///< of the samples since the task's last bookmark, to notice that a source has changed
+  double progress = 0;    ///< roughly how much of the task is done, from 0 to 1
+  int64_t stamp_sum = 0;  ///< the hashes of the samples since the task's last bookmark, added up to detect changes
 };
 
 /// The bookmarks of all earlier attempts, whose tasks may overlap.
 class Bookmarks {
  public:
   void add(const Bookmark& bookmark);
-  /// One for each task.
+  /// The furthest bookmark of each task.
   std::vector<Bookmark> all() const;
 
   /// How many of a piece's first samples are in the spool; Bookmark::kEnd for all of them.
@@ -47,10 +47,10 @@ class Bookmarks {
   bool is_begun(int64_t source) const { return by_source_.contains(source); }
 
   struct Remainder {
-    Range slots;
-    double unread = 0;  ///< the share of the whole source that these slots have left
+    Range buckets;
+    double unread = 0;  ///< the fraction of the whole source that is still unread in these buckets
   };
-  /// The unfinished slots of a source, in rising order.
+  /// The unfinished ranges of a source's buckets, in ascending order.
   std::vector<Remainder> remainders(int64_t source) const;
 
  private:
@@ -62,10 +62,10 @@ class Bookmarks {
 /// This rank's share of a source that all ranks read.
 Task even_share(int64_t source, int rank, int ranks);
 
-/// This rank's tasks, in the order of the sources. What is left of the sources of one kind is laid end to end and cut
-/// into equal parts, so that a rank opens few archives and shares two at most. All ranks share a source of unknown
-/// size. A command runs on one rank, also if it is finished, since only its output can show that it is still the same
-/// source.
+/// This rank's tasks, in the order of the sources. The unread parts of the sources of one kind are laid end to end and
+/// cut into equal shares, so that a rank opens few archives and shares at most two. All ranks share a source of unknown
+/// size. A `pipe:` command runs on one rank, even if it was read to its end before, since only its output can show that
+/// the source has not changed.
 std::vector<Task> deal_tasks(const std::vector<Source>& sources, const Bookmarks& bookmarks, int rank, int ranks);
 
 }  // namespace throng::pack

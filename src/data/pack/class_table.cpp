@@ -6,7 +6,6 @@
 #include <cmath>
 #include <limits>
 #include <map>
-#include <numeric>
 #include <optional>
 #include <tuple>
 
@@ -18,14 +17,14 @@
 namespace throng::pack {
 namespace {
 
-/// More sources than this are the shards of one set. Telling each one's classes apart would cost a key an image.
+/// More sources than this are taken for the shards of one set: a key for each source and class would be one an image.
 constexpr int kMostDistinctSources = 16;
-/// Drawn from each rank, to find the names at which the ranks' stretches of the sorted classes begin.
+/// The sort is a sample sort: this many keys from each rank choose the names at which the ranks' parts begin.
 constexpr int64_t kKeysDrawnPerRank = 32;
 
-/// A class as one source names it.
+/// The fields of a class key.
 struct Key {
-  int32_t group;
+  int32_t group;  ///< the command-line argument that it came from, or 0 if those are not told apart
   bool is_folder;
   std::string_view label;
 
@@ -35,10 +34,10 @@ struct Key {
   }
 };
 
-/// What some classes' folders have in common.
-struct Nesting {
-  std::optional<std::string> shared;
-  int64_t least_depth = std::numeric_limits<int64_t>::max();
+/// The parent folders that a set of labels have in common.
+struct CommonParents {
+  std::optional<std::string> shared;  ///< the longest common parent; empty until a label is added
+  int64_t least_depth = std::numeric_limits<int64_t>::max();  ///< the fewest slashes in any label
 
   void add(std::string_view label) { add(folder_part(label), std::ranges::count(label, '/')); }
   void add(std::string_view folder, int64_t depth) {
@@ -59,52 +58,52 @@ struct Nesting {
   }
 };
 
-/// Collective. Extends each group's nesting to the classes of all ranks.
-void agree_on_nestings(std::map<int32_t, Nesting>& groups, const Communicator& ranks) {
+/// Collective. Updates each group's common parents to cover the labels of all ranks.
+void merge_across_ranks(std::map<int32_t, CommonParents>& groups, const Communicator& ranks) {
   std::string mine;
-  for (const auto& [group, nesting] : groups) {
+  for (const auto& [group, parents] : groups) {
     append_little_endian(mine, group);
-    append_little_endian(mine, nesting.least_depth);
-    append_list(mine, *nesting.shared);
+    append_little_endian(mine, parents.least_depth);
+    append_list(mine, *parents.shared);
   }
   for (const std::string& theirs : ranks.all_gather(mine)) {
     for (ByteReader in(theirs, "a rank's folders"); !in.rest().empty();) {
-      Nesting& nesting = groups[in.read<int32_t>()];
+      CommonParents& parents = groups[in.read<int32_t>()];
       const auto depth = in.read<int64_t>();
-      nesting.add(take_list<std::string>(in), depth);
+      parents.add(take_list<std::string>(in), depth);
     }
   }
 }
 
-/// Collective. Takes from the labels the folders that merely wrap a source: first those that make it deeper than the
-/// other sources, and then those that all have.
-void unwrap(std::vector<Key>& keys, bool apart, const Communicator& ranks) {
-  std::map<int32_t, Nesting> groups;
-  Nesting before;
+/// Collective. Strips from the labels the folders that merely wrap a source: first those that make it deeper than the
+/// other sources, and then those that all sources have in common.
+void strip_wrapping_folders(std::vector<Key>& keys, bool apart, const Communicator& ranks) {
+  std::map<int32_t, CommonParents> groups;
+  CommonParents before;
   for (const Key& key : keys) {
     before.add(key.label);
     if (key.is_folder) groups[key.group].add(key.label);
   }
-  agree_on_nestings(groups, ranks);
+  merge_across_ranks(groups, ranks);
   const int64_t least_depth = ranks.all_reduce(before.least_depth, Reduction::kMin);
-  std::map<int32_t, Nesting> after;  // with all in group 0
+  std::map<int32_t, CommonParents> after;  // all labels as one group, number 0
   for (Key& key : keys) {
     if (!key.is_folder) continue;
-    const Nesting& own = groups[key.group];
+    const CommonParents& own = groups[key.group];
     key.label.remove_prefix(own.prefix(own.least_depth - (apart ? 0 : least_depth)));
     after[0].add(key.label);
   }
-  agree_on_nestings(after, ranks);
+  merge_across_ranks(after, ranks);
   const size_t shared = after[0].prefix(after[0].least_depth);
   for (Key& key : keys) {
     if (key.is_folder) key.label.remove_prefix(shared);
   }
 }
 
-/// Equal for the keys of one class, and rising with the classes' labels: whole numbers come first, by value.
-using Identity = std::tuple<int32_t, size_t, std::string_view, std::string_view>;
+/// A class's sort key: its group, a number's length, the number or text, and the label. Numbers sort first, by value.
+using SortKey = std::tuple<int32_t, size_t, std::string_view, std::string_view>;
 
-Identity identity_of(const Key& key, bool apart) {
+SortKey sort_key_of(const Key& key, bool apart) {
   const std::string_view label = key.label;
   const int32_t group = apart ? key.group : 0;
   if (label.find_first_not_of("0123456789") != std::string_view::npos) return {group, SIZE_MAX, label, {}};
@@ -112,36 +111,36 @@ Identity identity_of(const Key& key, bool apart) {
   return {group, digits.size(), digits, label};
 }
 
-/// Collective. Sends each key, after its count of images, to the rank whose stretch of the sorted classes holds it.
-StringTable send_in_order(const std::vector<Key>& keys, const std::vector<int64_t>& images, bool apart, Mailbag& mail,
-                          const Communicator& ranks) {
+/// Collective. Sends each key, with its count of images, to the rank whose part of the sorted classes holds it.
+StringTable send_in_order(const std::vector<Key>& keys, const std::vector<int64_t>& images, bool apart,
+                          MessageExchange& exchange, const Communicator& ranks) {
   std::string mine;
   const Random draw(ranks.rank(), "class stretches");
   for (int64_t i = 0; i < std::min(kKeysDrawnPerRank, std::ssize(keys)); ++i) {
     append_list(mine, keys[draw.below(i, std::ssize(keys))].packed());
   }
   const std::vector<std::string> everyones = ranks.all_gather(mine);
-  std::vector<Identity> drawn;
+  std::vector<SortKey> drawn;
   for (const std::string& theirs : everyones) {
     for (ByteReader in(theirs, "a rank's classes"); !in.rest().empty();) {
-      drawn.push_back(identity_of(Key::of(in.take(in.read<uint64_t>())), apart));
+      drawn.push_back(sort_key_of(Key::of(in.take(in.read<uint64_t>())), apart));
     }
   }
   std::ranges::sort(drawn);
   const Partition gaps(std::ssize(drawn) + 1, ranks.size());
   for (size_t i = 0; i < keys.size(); ++i) {
-    const int64_t gap = std::ranges::lower_bound(drawn, identity_of(keys[i], apart)) - drawn.begin();
-    mail.add(gaps.owner(gap), with_header(images[i], keys[i].packed()));
+    const int64_t gap = std::ranges::lower_bound(drawn, sort_key_of(keys[i], apart)) - drawn.begin();
+    exchange.add(gaps.owner(gap), with_header(images[i], keys[i].packed()));
   }
-  return mail.deliver();
+  return exchange.deliver();
 }
 
-/// This rank's stretch of the sorted classes, made from what send_in_order() brought.
+/// This rank's part of the sorted classes, built from the messages that send_in_order() returned.
 class SortedClasses {
  public:
   SortedClasses(StringTable messages, bool apart) : messages_(std::move(messages)), apart_(apart) {
     order_.reserve(messages_.size());
-    for (int64_t i = 0; i < messages_.size(); ++i) order_.emplace_back(identity_of(key_at(i), apart), i);
+    for (int64_t i = 0; i < messages_.size(); ++i) order_.emplace_back(sort_key_of(key_at(i), apart), i);
     std::ranges::sort(order_);
     for (int64_t at = 0; at < std::ssize(order_); ++at) {
       if (at == 0 || order_[at].first != order_[at - 1].first) classes_.push_back({{at, at}});
@@ -181,7 +180,7 @@ class SortedClasses {
 
  private:
   struct Class {
-    Range keys;  ///< in order_
+    Range keys;  ///< its entries in order_
     int64_t images = 0;
   };
 
@@ -222,7 +221,7 @@ class SortedClasses {
 
   StringTable messages_;
   bool apart_;
-  std::vector<std::pair<Identity, int64_t>> order_;  ///< [messages] sorted, each with its place in messages_
+  std::vector<std::pair<SortKey, int64_t>> order_;  ///< [messages] sorted, each with its place in messages_
   std::vector<Class> classes_;
 };
 
@@ -243,10 +242,10 @@ ClassTable::ClassTable(SpoolShare& spool, const ClassOptions& options, int argum
     images.push_back(entry.images);
   }
   const bool apart = options.apart && arguments > 1;
-  unwrap(keys, apart, ranks);
-  Mailbag mail(ranks);
-  SortedClasses sorted(send_in_order(keys, images, apart, mail, ranks), apart);
-  const std::vector<Destination> destinations = mail.reply(sorted.number(options, ranks, classes_));
+  strip_wrapping_folders(keys, apart, ranks);
+  MessageExchange exchange(ranks);
+  SortedClasses sorted(send_in_order(keys, images, apart, exchange, ranks), apart);
+  const std::vector<Destination> destinations = exchange.reply(sorted.number(options, ranks, classes_));
   for (auto destination = destinations.begin(); auto& [key, entry] : entries_) entry.destination = *destination++;
 }
 
@@ -258,21 +257,21 @@ void ClassTable::count(const Manifest& manifest) {
   const StringTable& keys = manifest.class_keys;
   std::vector<int64_t> images(keys.size());
   for (const int32_t number : manifest.classes) ++images[number];
-  Mailbag mail(ranks_);
-  for (int64_t i = 0; i < keys.size(); ++i) mail.add(owner(keys[i]), with_header(images[i], keys[i]));
-  const StringTable arrived = mail.deliver();
+  MessageExchange exchange(ranks_);
+  for (int64_t i = 0; i < keys.size(); ++i) exchange.add(owner(keys[i]), with_header(images[i], keys[i]));
+  const StringTable arrived = exchange.deliver();
   for (int64_t i = 0; i < arrived.size(); ++i) {
     entries_[std::string(arrived[i].substr(sizeof(int64_t)))].images += front_value<int64_t>(arrived[i]);
   }
 }
 
 std::vector<Destination> ClassTable::destinations(const StringTable& class_keys) const {
-  Mailbag mail(ranks_);
-  for (int64_t i = 0; i < class_keys.size(); ++i) mail.add(owner(class_keys[i]), class_keys[i]);
-  const StringTable asked = mail.deliver();
+  MessageExchange exchange(ranks_);
+  for (int64_t i = 0; i < class_keys.size(); ++i) exchange.add(owner(class_keys[i]), class_keys[i]);
+  const StringTable asked = exchange.deliver();
   std::vector<Destination> answers(asked.size());
   for (int64_t i = 0; i < asked.size(); ++i) answers[i] = entries_.at(std::string(asked[i])).destination;
-  return mail.reply(answers);
+  return exchange.reply(answers);
 }
 
 }  // namespace throng::pack

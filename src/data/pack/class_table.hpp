@@ -1,4 +1,4 @@
-// From the labels that the sources give to dense class ids. No rank holds more than its share of the classes.
+// Turns the sources' labels into class numbers from 0. No rank holds more than its share of the classes.
 #pragma once
 
 #include <cstdint>
@@ -14,29 +14,29 @@ namespace throng::pack {
 struct ClassOptions {
   bool apart = false;  ///< whether one name in two sources is two classes
   int64_t min_images = 1;
-  double holdout = 0;  ///< the share of classes that go to output 1
+  double holdout = 0;  ///< the fraction of the classes that go to the held-out data set, which is output 1
   uint64_t seed = 0;
 };
 
-/// A class as one source names it, in the form that the spool stores. The command line names `arguments` sources.
+/// The string by which the spool knows a label of one source: number `argument` of the command line's `arguments`.
 std::string class_key(const ClassOptions& options, int arguments, int argument, std::string_view label,
                       bool label_is_folder);
 
 struct Classes {
-  /// [outputs] This rank's stretch of each output's names. Labels run through the stretches in rank order.
+  /// [outputs] This rank's part of each output's class names. Labels count through the parts in rank order.
   std::vector<StringTable> own_names;
-  std::vector<int64_t> counts;  ///< [outputs] of all ranks, as are the rest
+  std::vector<int64_t> counts;  ///< [outputs] the number of classes; this and what follows are totals of all ranks
   int64_t dropped_classes = 0;
   int64_t dropped_images = 0;
   int64_t merged = 0;  ///< classes that several sources share
 };
 
-/// Each class key is counted by the rank that its hash picks, which later answers for its destination. To be numbered,
-/// the keys are sorted across the ranks.
+/// A class key's hash picks the rank that owns it. That rank counts the key's images, and later tells others their
+/// destination. The keys are numbered by sorting them across the ranks.
 class ClassTable {
  public:
-  /// Collective. Labels follow the names: whole numbers by value, then text by its bytes. Folders that all of the
-  /// classes lie in are no part of their names.
+  /// Collective. Classes are numbered in the order of their names: whole numbers by value, then text by its bytes.
+  /// Parent folders that all classes have in common are left out of the names.
   ClassTable(SpoolShare& spool, const ClassOptions& options, int arguments, const Communicator& ranks);
 
   const Classes& classes() const { return classes_; }
@@ -53,7 +53,7 @@ class ClassTable {
   int64_t owner(std::string_view key) const;
 
   const Communicator& ranks_;
-  std::unordered_map<std::string, Entry> entries_;  ///< by the keys that this rank answers for
+  std::unordered_map<std::string, Entry> entries_;  ///< by class key, for the keys that this rank owns
   Classes classes_;
 };
 

@@ -15,7 +15,7 @@ DatasetWriter::DatasetWriter(Outputs outputs, int64_t attempt, const Communicato
     : outputs_(std::move(outputs)), attempt_(attempt), ranks_(ranks) {
   ranks.agree_on_root([&] {
     for (const OutputFolder* output : outputs_) fs::create_directories(attempt_folder(output->scratch(), attempt));
-    while (take_over_round()) continue;
+    while (resume_round()) continue;
   });
   shards_written_ = ranks.all_reduce(shards_written_, Reduction::kMax);
 }
@@ -28,7 +28,7 @@ uint64_t DatasetWriter::stamp_of(const Block& block) const {
   return file_stamp(shard_path(outputs_[block.output]->staging(), block.shard_number));
 }
 
-bool DatasetWriter::take_over_round() {
+bool DatasetWriter::resume_round() {
   if (!fs::exists(record_path(shards_written_))) return false;
   const std::string record = read_file(record_path(shards_written_), "the record of written shards");
   ByteReader in(record, record_path(shards_written_).string());
@@ -51,7 +51,7 @@ void DatasetWriter::record_round(const std::vector<Block>& blocks, int64_t end_s
 }
 
 void DatasetWriter::write_round(Shuffle& shuffle, int64_t shards, int64_t weight) {
-  // Large blocks read fast, and small ones let a small data set fill a small window with variety.
+  // Large blocks are faster to read, but a small data set needs small ones, so that a small window still mixes many.
   const int64_t block_bytes = std::clamp(weight / 512, 16 * kKiB, kMaxBlockBytes);
   const int64_t number = shards_written_ + ranks_.rank();
   shuffle.run_round(shards_written_);
@@ -60,7 +60,7 @@ void DatasetWriter::write_round(Shuffle& shuffle, int64_t shards, int64_t weight
     for (int output = 0; output < std::ssize(outputs_); ++output) {
       const std::vector<SampleToStore> samples = shuffle.samples(output);
       if (samples.empty()) continue;
-      // It is written under this attempt's name, since a rank of a killed job may still be writing the same shard.
+      // Write in this attempt's own folder first, since a rank of a killed job may still be writing the same shard.
       const Path unfinished = shard_path(attempt_folder(outputs_[output]->scratch(), attempt_), number);
       const Path finished = shard_path(outputs_[output]->staging(), number);
       const ShardSummary shard = write_shard(unfinished, samples, block_bytes);
@@ -104,17 +104,17 @@ bool is_written(const OutputFolder& output, const std::string& fingerprint) {
   const bool is_staged = is_dataset(output.staging());
   if (!is_staged && !is_dataset(output.folder())) return false;
   const DatasetInfo info = read_index(is_staged ? output.staging() : output.folder());
-  const bool some_are_moved = !is_staged || output.has_made_way();
+  const bool some_are_moved = !is_staged || output.has_removed_old_data();
   return info.fingerprint == fingerprint && std::ranges::all_of(info.shard_numbers, [&](int64_t number) {
            return fs::exists(shard_path(output.staging(), number)) ||
                   (some_are_moved && fs::exists(shard_path(output.folder(), number)));
          });
 }
 
-std::vector<DatasetInfo> move_in(const Outputs& outputs, const Communicator& ranks) {
+std::vector<DatasetInfo> publish(const Outputs& outputs, const Communicator& ranks) {
   ranks.agree_on_root([&] {
-    // The first goes last: whoever waits for it finds the others whole.
-    for (size_t output = outputs.size(); output-- > 0;) outputs[output]->move_in();
+    // The main data set is published last, so that whoever waits for it finds the held-out one complete too.
+    for (size_t output = outputs.size(); output-- > 0;) outputs[output]->publish();
   });
   std::vector<DatasetInfo> datasets;
   for (const OutputFolder* output : outputs) datasets.push_back(open_dataset(output->folder(), ranks));

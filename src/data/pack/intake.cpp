@@ -16,10 +16,10 @@ namespace {
 
 constexpr size_t kBatchSamples = 512;
 constexpr int64_t kBatchBytes = 32 * kMiB;
-/// What a rank's threads may decode at once. A picture beyond one thread's share waits to be decoded alone.
+/// The pixels that a rank's threads may decode at once. Pictures beyond one thread's share are decoded one at a time.
 constexpr int64_t kSharedPixels = 48'000'000;
 
-/// Made of what a sample is, and not of where it lay, so that a folder and an archive of it are shuffled alike.
+/// Hashes a sample's content and not its position, so that a folder and an archive of it are shuffled alike.
 uint64_t shuffle_key(const RawSample& sample, uint64_t seed) {
   uint64_t key = seed ^ (sample.salt << 32);
   for (const std::string_view part :
@@ -29,7 +29,7 @@ uint64_t shuffle_key(const RawSample& sample, uint64_t seed) {
   return key;
 }
 
-/// A command may hold a password, so the data set keeps only its number.
+/// The image's name in the data set. A command may hold a password, so only its number is used.
 std::string stored_name(const std::vector<Source>& sources, int64_t index, const std::string& name) {
   const Source& source = sources[index];
   if (sources.size() == 1 || source.kind == SourceKind::kRecordIo) return name;
@@ -55,17 +55,17 @@ Intake::Intake(const Options& options, const std::vector<Source>& sources, RunWr
 void Intake::add(Position position, RawSample&& sample) {
   arriving_bytes_ += std::ssize(sample.bytes);
   arriving_.push_back({position, std::move(sample)});
-  if (arriving_.size() >= kBatchSamples || arriving_bytes_ >= kBatchBytes) turn();
+  if (arriving_.size() >= kBatchSamples || arriving_bytes_ >= kBatchBytes) start_next_batch();
 }
 
 void Intake::drain() {
-  turn();
-  turn();
+  start_next_batch();
+  start_next_batch();
   workers_.wait();
 }
 
 /// Stores the batch that was being decoded, and starts on the one that has arrived.
-void Intake::turn() {
+void Intake::start_next_batch() {
   workers_.wait();
   for (const Item& item : decoding_) store(item);
   decoding_ = std::exchange(arriving_, {});
@@ -73,14 +73,14 @@ void Intake::turn() {
   workers_.start(std::ssize(decoding_), [this](int64_t index, int worker) {
     Item& item = decoding_[index];
     try {
-      if (item.sample.problem.empty()) examine(item, pictures_[worker]);
+      if (item.sample.problem.empty()) decode(item, pictures_[worker]);
     } catch (const InputError& error) {
       item.sample.problem = error.what();
     }
   });
 }
 
-void Intake::examine(Item& item, Image& picture) {
+void Intake::decode(Item& item, Image& picture) {
   try {
     decode_image(as_bytes(item.sample.bytes), picture, kSharedPixels / workers_.size());
     transform(item, picture);
@@ -123,7 +123,7 @@ void Intake::store(const Item& item) {
     has_bad_sample_ = true;
     return spool_.add_bad(item.position, bad_line(reported_name(source, sample.name), sample.problem));
   }
-  // After a bad sample that is not skipped the pack will fail. It goes on only to list the others and count the images.
+  // After a bad sample that may not be skipped the pack will fail, and reads on only to list and count the samples.
   if (has_bad_sample_ && !options_.skip_bad) return spool_.add(item.position, item.key, {}, {}, {}, 0);
   const int arguments = static_cast<int>(options_.sources.size());
   spool_.add(item.position, item.key,

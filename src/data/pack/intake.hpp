@@ -1,5 +1,5 @@
-// What happens to each sample between its source and the spool: it is decoded, in threads, perhaps aligned or shrunk,
-// and then either kept or noted as bad.
+// Takes each sample from its source to the spool. Threads decode it, and perhaps align or shrink it, and then it is
+// either stored or recorded as bad. One batch of samples is decoded while the next one arrives.
 #pragma once
 
 #include <mutex>
@@ -19,8 +19,8 @@ class Intake {
          const Communicator& ranks, int threads);
 
   void add(Position position, RawSample&& sample);
-  /// Of the samples that have been added, and are not in the spool yet.
-  int64_t bytes_under_way() const { return arriving_bytes_ + decoding_bytes_; }
+  /// The size of the samples that have been added and are not yet in the spool.
+  int64_t pending_bytes() const { return arriving_bytes_ + decoding_bytes_; }
   /// Waits until every sample is in the spool.
   void drain();
 
@@ -29,11 +29,11 @@ class Intake {
     Position position;
     RawSample sample;
     int64_t pixels = 0;
-    uint64_t key = 0;
+    uint64_t key = 0;  ///< decides the sample's place in the shuffled data set
   };
 
-  void turn();
-  void examine(Item& item, Image& picture);
+  void start_next_batch();
+  void decode(Item& item, Image& picture);
   void transform(Item& item, const Image& picture) const;
   void store(const Item& item);
 
@@ -46,8 +46,8 @@ class Intake {
   int64_t arriving_bytes_ = 0;
   std::vector<Item> decoding_;
   int64_t decoding_bytes_ = 0;
-  std::vector<Image> pictures_;  ///< one for each thread
-  std::mutex large_picture_;
+  std::vector<Image> pictures_;  ///< [threads] memory to decode into
+  std::mutex large_picture_;     ///< lets only one thread at a time decode a very large picture
   Workers workers_;
 };
 

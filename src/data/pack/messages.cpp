@@ -15,13 +15,13 @@ void append_strings(std::string& bytes, const StringTable& strings) {
 
 StringTable take_strings(ByteReader& in) { return {take_list<std::string>(in), take_list<std::vector<int64_t>>(in)}; }
 
-void Mailbag::add(int64_t rank, std::string_view message) {
+void MessageExchange::add(int64_t rank, std::string_view message) {
   append_little_endian(outgoing_[rank], static_cast<uint32_t>(message.size()));
   outgoing_[rank].append(message);
   addressees_.push_back(static_cast<int32_t>(rank));
 }
 
-StringTable Mailbag::deliver() {
+StringTable MessageExchange::deliver() {
   std::string joined;
   std::vector<int64_t> send_bytes;
   for (const std::string& messages : std::exchange(outgoing_, {})) {
@@ -43,7 +43,8 @@ StringTable Mailbag::deliver() {
   return messages;
 }
 
-void Mailbag::reply(std::span<const std::byte> answers, int64_t answer_bytes, std::span<std::byte> returned) const {
+void MessageExchange::reply(std::span<const std::byte> answers, int64_t answer_bytes,
+                            std::span<std::byte> returned) const {
   std::vector<int64_t> send_bytes = received_;
   for (int64_t& bytes : send_bytes) bytes *= answer_bytes;
   std::vector<std::byte> arrived;

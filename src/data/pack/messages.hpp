@@ -1,4 +1,4 @@
-// Plain values and texts as bytes, for the scratch files and for the messages that ranks send each other.
+// Serialises strings and plain (trivially copyable) values, for scratch files and for messages between ranks.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ T front_value(std::string_view bytes) {
   return ByteReader(bytes, "a record").read<T>();
 }
 
-/// `value`, and then `text`.
+/// The bytes of `value`, followed by `text`.
 template <class T>
 std::string with_header(const T& value, std::string_view text = {}) {
   std::string bytes;
@@ -46,13 +46,13 @@ List take_list(ByteReader& in) {
 void append_strings(std::string& bytes, const StringTable& strings);
 StringTable take_strings(ByteReader& in);
 
-/// One all-to-all of messages, and if need be a second of their answers.
-class Mailbag {
+/// One all-to-all of messages of any length, which may be followed by one all-to-all of fixed-size replies.
+class MessageExchange {
  public:
-  explicit Mailbag(const Communicator& ranks) : ranks_(ranks), outgoing_(ranks.size()) {}
+  explicit MessageExchange(const Communicator& ranks) : ranks_(ranks), outgoing_(ranks.size()) {}
 
   void add(int64_t rank, std::string_view message);
-  /// Collective. The messages that came to this rank, in the order of their senders.
+  /// Collective. Sends what was added, and returns the messages for this rank in the order of their senders.
   StringTable deliver();
 
   /// Collective. Takes an answer to each delivered message, and returns the answer to each added one.
@@ -68,7 +68,7 @@ class Mailbag {
 
   const Communicator& ranks_;
   std::vector<std::string> outgoing_;  ///< [ranks]
-  std::vector<int32_t> addressees_;    ///< [added messages]
+  std::vector<int32_t> addressees_;    ///< [added messages] the rank that each goes to
   std::vector<int64_t> received_;      ///< [ranks] how many messages came from each
 };
 

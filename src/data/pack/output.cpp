@@ -11,12 +11,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Of the staging folder inside an output folder that exists already, and may be a mount point.
+/// The staging folder's name inside an output folder that exists already. That one may be a mount point.
 constexpr std::string_view kInnerName = "dataset.partial";
-/// In the scratch folder, once the old data set has been removed to make way.
+/// A file of this name in the scratch folder records that the old data set has been removed.
 constexpr std::string_view kMovingName = "moving-in";
 
-bool is_ours(const std::string& name) {
+bool is_dataset_file(const std::string& name) {
   return name == kIndexName || name == kSkippedName || (name.starts_with("shard-") && name.ends_with(".h5"));
 }
 
@@ -80,22 +80,22 @@ void OutputFolder::clear() const {
   for (const Path& folder : {staging_, scratch()}) {
     for (const Path& entry : entries_of(folder)) {
       if (entry == scratch() || FolderLock::is_lock_file(entry)) continue;
-      // NFS keeps the files that are still open, and a little scratch harms nothing.
+      // NFS cannot remove files that are still open, so a failure to remove scratch files is ignored.
       std::error_code ignored;
       folder == staging_ ? fs::remove_all(entry) : fs::remove_all(entry, ignored);
     }
   }
 }
 
-/// The old index goes first and the new one comes last, so that no moment shows a mixture as whole.
-void OutputFolder::move_in() const {
+/// The old index is removed first and the new one moved last, so that a mix of old and new shards never has an index.
+void OutputFolder::publish() const {
   if (!is_there(staging_ / kIndexName)) return;
   lock_->require_held();
   fs::create_directories(folder_);
-  if (!has_made_way()) {
+  if (!has_removed_old_data()) {
     fs::remove(folder_ / kIndexName);
     for (const Path& entry : entries_of(folder_)) {
-      if (is_ours(entry.filename().string())) fs::remove(entry);
+      if (is_dataset_file(entry.filename().string())) fs::remove(entry);
     }
     sync_to_disk(folder_);
     write_file(scratch() / kMovingName, "");
@@ -108,9 +108,9 @@ void OutputFolder::move_in() const {
   sync_to_disk(folder_);
 }
 
-bool OutputFolder::has_made_way() const { return is_there(scratch() / kMovingName); }
+bool OutputFolder::has_removed_old_data() const { return is_there(scratch() / kMovingName); }
 
-void OutputFolder::move_in_plain_files() {
+void OutputFolder::publish_plain_files() {
   lock_.reset();
   fs::remove_all(scratch());
   if (!is_inside()) return fs::rename(staging_, folder_);
@@ -121,7 +121,7 @@ void OutputFolder::move_in_plain_files() {
 void OutputFolder::close() {
   clear();
   lock_.reset();
-  // These fail if another job has just taken the lock, and then the folders are its own.
+  // These fail if another job has just taken the lock, and then the folders rightly stay for that job.
   std::error_code ignored;
   fs::remove(scratch(), ignored);
   fs::remove(staging_, ignored);

@@ -1,4 +1,4 @@
-// A data set in the making. Until move_in(), nothing at its place looks like one, and an older one there is whole.
+// The folder that `pack` writes. Until publish(), it shows no new data set, and an older one in it stays whole.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,7 @@ constexpr std::string_view kSkippedName = "skipped.txt";
 
 /// An output folder, and the staging folder in which one job at a time writes its files. That is FOLDER.partial, or if
 /// the folder exists already, FOLDER/dataset.partial. The staging folder outlasts a job that is cut off.
-/// The constructor is collective. What changes files is for rank 0 alone.
+/// The constructor is collective. Only rank 0 may call the methods that change files.
 class OutputFolder {
  public:
   /// Refuses a `folder` that a live job is writing.
@@ -25,19 +25,19 @@ class OutputFolder {
   /// For the files that are no part of the result.
   Path scratch() const { return staging_ / "scratch"; }
 
-  /// Without `force`, refuses a folder that holds anything. Of what it holds, only a data set is ever replaced.
+  /// Without `force`, refuses a folder that is not empty. Even with it, only a data set's files are ever replaced.
   void refuse_contents() const;
   /// Empties the staging folder.
   void clear() const;
-  /// Moves the staged data set to its place. After a kill at any point, another call finishes the move.
-  void move_in() const;
-  /// Whether move_in() has removed the old data set.
-  bool has_made_way() const;
-  /// Moves in staged files that are no data set, and closes. They appear in one step if the folder is new.
-  void move_in_plain_files();
-  /// Lets other jobs in, and leaves the staging folder as it is.
+  /// Moves the staged data set into the output folder. After a kill at any point, another call finishes the move.
+  void publish() const;
+  /// Whether publish() has removed the old data set.
+  bool has_removed_old_data() const;
+  /// Publishes staged files that are no data set, and unlocks. They appear atomically if the output folder is new.
+  void publish_plain_files();
+  /// Releases the lock, and leaves the staging folder as it is.
   void unlock() { lock_.reset(); }
-  /// Removes the staging folder with all that is left in it, and lets other jobs in.
+  /// Removes the staging folder with all that is left in it, and releases the lock.
   void close();
 
  private:

@@ -79,7 +79,7 @@ void describe_classes(const Options& options, const Classes& classes) {
   }
 }
 
-/// Collective. Each rank leaves its stretch of the names in `folder`, so that rank 0 needs only one at a time.
+/// Collective. Each rank writes its part of the class names to `folder`, so that rank 0 can read one part at a time.
 StringParts share_names(const StringTable& own_names, const Path& folder, const Communicator& ranks) {
   const auto file_of = [folder](int64_t rank) { return folder / fmt::format("names-{}", rank); };
   ranks.agree([&] {
@@ -94,21 +94,21 @@ StringParts share_names(const StringTable& own_names, const Path& folder, const 
           }};
 }
 
-/// The phases of a pack. Each goes on from what earlier attempts have saved, and returns false if it was stopped.
+/// The phases of a pack. Each resumes from what earlier attempts have saved, and returns false if it was stopped.
 class Phases {
  public:
   Phases(const Job& job, const Outputs& outputs, SavedWork& work) : job_(job), outputs_(outputs), work_(work) {}
 
   Report run() {
     if (!read() || (!work_.written() && !write())) return report_;
-    stop_.reset();  // what is left takes moments
+    stop_.reset();  // what is left is too quick to be worth stopping
     report_.counts = work_.written()->counts;
-    report_.datasets = move_in(outputs_, job_.ranks);
+    report_.datasets = publish(outputs_, job_.ranks);
     return report_;
   }
 
   /// Whether an error from run() means that these sources can never be packed with these options.
-  bool is_judging() const { return is_judging_; }
+  bool is_checking_input() const { return is_checking_input_; }
 
  private:
   void begin() {
@@ -143,10 +143,10 @@ class Phases {
     enter_phase("numbering the classes");
     const Options& options = job_.options;
     std::optional<SpoolShare> spool(std::in_place, work_.scratch(), work_.runs(), job_.ranks);
-    is_judging_ = true;
-    judge_samples(*spool, options, job_.sources, outputs_[0]->staging() / kSkippedName, job_.ranks);
+    is_checking_input_ = true;
+    report_bad_samples(*spool, options, job_.sources, outputs_[0]->staging() / kSkippedName, job_.ranks);
     const ClassTable table(*spool, options.classes, static_cast<int>(options.sources.size()), job_.ranks);
-    is_judging_ = false;
+    is_checking_input_ = false;
     describe_classes(options, table.classes());
     if (!write_shards(*spool, table)) return false;
     spool.reset();  // which closes its files before they are removed
@@ -193,7 +193,7 @@ class Phases {
   std::optional<StopFlag> stop_;
   std::optional<DatasetWriter> writer_;
   Report report_;
-  bool is_judging_ = false;
+  bool is_checking_input_ = false;
 };
 
 }  // namespace
@@ -216,8 +216,8 @@ Report run(const Options& options, const Communicator& ranks, int threads) {
     if (!report.datasets.empty()) ranks.agree_on_root([&] { close_outputs(outputs); });
     return report;
   } catch (const AgreedError& error) {
-    // Hours of work outlast a full disk or a mistyped command, but not sources that have to be mended.
-    const bool is_hopeless = phases && phases->is_judging() && error.status() == ExitStatus::kBadInput;
+    // Saved work is kept after an error such as a full disk or a mistyped command, but not if the sources must change.
+    const bool is_hopeless = phases && phases->is_checking_input() && error.status() == ExitStatus::kBadInput;
     ranks.agree_on_root([&] {
       if (is_hopeless || !has_progress(out)) return close_outputs(outputs);
       for (OutputFolder* output : outputs) output->unlock();

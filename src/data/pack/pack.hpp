@@ -1,5 +1,5 @@
-// `throng pack`: from sources to a shuffled data set that is the same on any number of ranks, and however often the
-// job is cut off and run again.
+// `throng pack` turns sources into a shuffled data set. The result is the same on any number of ranks, and however
+// often the job is cut off and started again. Each such start is called an "attempt".
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ namespace throng::pack {
 
 constexpr int64_t kDefaultShardBytes = 256 * kMiB;
 
-/// One that bears on the data set must also enter digest_of() in saved_work.cpp.
+/// An option that affects the data set must also be added to digest_of() in saved_work.cpp.
 struct Options {
   std::vector<std::string> sources;
   std::string out;
@@ -23,15 +23,15 @@ struct Options {
   bool skip_bad = false;
   ClassOptions classes;
   ListOptions lists;
-  int64_t max_side = 0;  ///< 0 leaves every size as it is
-  std::string landmarks;
+  int64_t max_side = 0;                      ///< larger images are shrunk to this many pixels; 0 shrinks none
+  std::string landmarks;                     ///< a file of landmarks by which faces are aligned, or empty
   int64_t quality = 95;                      ///< of a JPEG that is shrunk or aligned
-  int64_t shard_bytes = kDefaultShardBytes;  ///< a run of the spool has half as many
+  int64_t shard_bytes = kDefaultShardBytes;  ///< a run of the spool is half this size
 };
 
-/// Of what is left out of the data sets.
+/// How much is left out of the data sets.
 struct Counts {
-  int64_t skipped = 0;
+  int64_t skipped = 0;  ///< bad samples
   int64_t dropped_classes = 0;
   int64_t dropped_images = 0;
 };
@@ -43,7 +43,7 @@ struct Saved {
 };
 
 struct Report {
-  /// `out`, and then any held-out one. None if a signal stopped the pack.
+  /// The data set in `out`, followed by any held-out one. Empty if a signal stopped the pack.
   std::vector<DatasetInfo> datasets;
   Counts counts;
   Saved at_start;

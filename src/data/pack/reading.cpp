@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <optional>
 #include <utility>
 
 #include "core/log.hpp"
@@ -22,7 +21,7 @@ constexpr double kMostSaveInterval_s = 60;
 /// Thrown through a source's reader, to leave it early.
 struct Interruption {};
 
-/// Differs if another sample has come to lie at a position. It has 31 bits, so that a source's sum cannot overflow.
+/// A sample's "stamp" is a hash that shows whether it has changed. It has 31 bits, so that sums cannot overflow.
 int64_t stamp_of(const Source& source, Position position, const RawSample& sample) {
   uint64_t stamp = XXH3_64bits_withSeed(&position, sizeof position, sample.file_stamp);
   const auto add = [&](const std::string& text) { stamp = XXH3_64bits_withSeed(text.data(), text.size(), stamp); };
@@ -40,11 +39,11 @@ using NewSampleVisitor = std::function<void(Position, int64_t stamp, RawSample&&
 /// Goes through a task's samples. Those that earlier attempts read add their stamps to `old_stamp_sum`, and the others
 /// go to `visit_new`. Without a visitor no new sample is wanted, and no file of a folder or list is opened.
 /// Throws an Interruption when `stop` is raised.
-void go_through(const Job& job, const Task& task, const Bookmarks& bookmarks, StopFlag& stop, int64_t& old_stamp_sum,
-                const NewSampleVisitor& visit_new) {
+void visit_samples(const Job& job, const Task& task, const Bookmarks& bookmarks, StopFlag& stop, int64_t& old_stamp_sum,
+                   const NewSampleVisitor& visit_new) {
   const Source& source = job.sources[task.source];
   const auto is_wanted = [&](int64_t piece) {
-    if (!task.slots.contains(slot_of(piece))) return false;
+    if (!task.buckets.contains(bucket_of(piece))) return false;
     const int64_t samples_read = bookmarks.samples_read(task.source, piece);
     return source.kind == SourceKind::kCommand || (visit_new ? samples_read != Bookmark::kEnd : samples_read > 0);
   };
@@ -58,7 +57,7 @@ void go_through(const Job& job, const Task& task, const Bookmarks& bookmarks, St
   Position position{task.source, -1, 0};
   int64_t samples_read = 0;
   const Sink sink = [&](RawSample&& sample) {
-    // A signal may have ended a command too, and what that has cut short must not be recorded as bad.
+    // The signal may have killed a `pipe:` command too, and a sample that was cut short so must not count as bad.
     if (stop.is_raised()) throw Interruption();
     if (sample.piece != position.piece) {
       position = {task.source, sample.piece, 0};
@@ -75,8 +74,8 @@ void go_through(const Job& job, const Task& task, const Bookmarks& bookmarks, St
   read_source(source, request, sink);
 }
 
-/// Collective. Runs each rank's `work`, and says whether any was interrupted. One rank's error stops the others.
-bool is_interrupted(const Communicator& ranks, StopFlag& stop, const std::function<void()>& work) {
+/// Collective. Runs `work`, and returns whether it was interrupted on any rank. One rank's error stops the others.
+bool run_interruptibly(const Communicator& ranks, StopFlag& stop, const std::function<void()>& work) {
   int64_t interrupted = 0;
   ranks.agree([&] {
     try {
@@ -121,7 +120,7 @@ class TaskReader {
 
   const std::vector<Run>& runs() const { return writer_.runs(); }
   const Bookmarks& saved_bookmarks() const { return saved_; }
-  /// A command whose output differs from what an earlier attempt read, or -1.
+  /// The number of a `pipe:` source whose output differs from what an earlier attempt read, or -1.
   int64_t changed_source() const { return changed_source_; }
 
  private:
@@ -129,14 +128,14 @@ class TaskReader {
     const Bookmarks& earlier = work_.bookmarks();
     const bool is_command = job_.sources[task.source].kind == SourceKind::kCommand;
     int64_t old_stamp_sum = 0;
-    // A command's old samples all come before its first new one.
+    // The samples that earlier attempts read from a command all come first, so their stamps are complete by now.
     const auto check_command = [&, expected = earlier.stamp_sum(task.source)] {
       if (!is_command || old_stamp_sum == expected) return;
       changed_source_ = task.source;
       stop_.raise();
       throw Interruption();
     };
-    go_through(job_, task, earlier, stop_, old_stamp_sum, [&](Position position, int64_t stamp, RawSample&& sample) {
+    visit_samples(job_, task, earlier, stop_, old_stamp_sum, [&](Position position, int64_t stamp, RawSample&& sample) {
       check_command();
       move_bookmark({task, position.piece, position.sample + 1, sample.progress, stamp});
       if (++samples_ % 64 == 0) show_progress(sample.progress);
@@ -158,7 +157,7 @@ class TaskReader {
 
   void save_if_due() {
     const double interval_s = std::clamp(saved_at_s_ / 4, kLeastSaveInterval_s, kMostSaveInterval_s);
-    if (writer_.is_full(intake_.bytes_under_way()) || clock_.seconds() - saved_at_s_ > interval_s) save();
+    if (writer_.is_full(intake_.pending_bytes()) || clock_.seconds() - saved_at_s_ > interval_s) save();
   }
 
   void save() {
@@ -176,7 +175,7 @@ class TaskReader {
   StopFlag& stop_;
   RunWriter writer_;
   Intake intake_;
-  std::vector<Bookmark> moved_;
+  std::vector<Bookmark> moved_;  ///< the bookmarks that have advanced since the last run was sealed
   Bookmarks saved_;
   int64_t samples_ = 0;
   int64_t changed_source_ = -1;
@@ -195,9 +194,10 @@ ReadingResult check_files(const Job& job, const Bookmarks& bookmarks, StopFlag& 
   }
   if (checked.empty()) return {};
   std::vector<int64_t> stamp_sums(checked.size());
-  const bool stopped = is_interrupted(job.ranks, stop, [&] {
+  const bool stopped = run_interruptibly(job.ranks, stop, [&] {
     for (size_t i = 0; i < checked.size(); ++i) {
-      go_through(job, even_share(checked[i], job.ranks.rank(), job.ranks.size()), bookmarks, stop, stamp_sums[i], {});
+      visit_samples(job, even_share(checked[i], job.ranks.rank(), job.ranks.size()), bookmarks, stop, stamp_sums[i],
+                    {});
     }
   });
   if (stopped) return {.stopped = true};
@@ -211,7 +211,7 @@ ReadingResult check_files(const Job& job, const Bookmarks& bookmarks, StopFlag& 
 ReadingResult read_sources(const Job& job, SavedWork& work, StopFlag& stop) {
   const Communicator& ranks = job.ranks;
   TaskReader reader(job, work, stop);
-  const bool stopped = is_interrupted(
+  const bool stopped = run_interruptibly(
       ranks, stop, [&] { reader.read(deal_tasks(job.sources, work.bookmarks(), ranks.rank(), ranks.size())); });
   work.add_runs(reader.runs(), reader.saved_bookmarks().all());
   const int64_t changed = ranks.all_reduce(reader.changed_source(), Reduction::kMax);

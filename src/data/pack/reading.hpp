@@ -21,13 +21,13 @@ struct Job {
 
 struct ReadingResult {
   bool stopped = false;
-  std::string changed_source;  ///< one that no longer gives what an earlier attempt read from it, if there is any
+  std::string changed_source;  ///< names a source that has changed since an earlier attempt read it, or is empty
 };
 
-/// Collective. Goes through the names, sizes and times of the files that earlier attempts read from folders and lists.
+/// Collective. Checks the names, sizes and times of the files that earlier attempts read from folders and lists.
 ReadingResult check_files(const Job& job, const Bookmarks& bookmarks, StopFlag& stop);
 
-/// Collective. Reads on from the bookmarks of `work`, and adds to its runs.
+/// Collective. Resumes reading at the bookmarks of `work`, and adds the new runs to it.
 ReadingResult read_sources(const Job& job, SavedWork& work, StopFlag& stop);
 
 }  // namespace throng::pack

@@ -39,7 +39,7 @@ uint64_t digest(uint64_t seed, const Values&... values) {
   return XXH3_64bits_withSeed(text.data(), text.size(), seed);
 }
 
-/// Of all that bears on the data sets. The password does not, and so leaves no trace here.
+/// Hashes every option that affects the data sets. The password does not, and so leaves no trace here.
 uint64_t digest_of(const Options& options) {
   const ClassOptions& classes = options.classes;
   return digest(0, options.skip_bad, classes.apart, classes.min_images, classes.holdout, classes.seed,
@@ -63,7 +63,7 @@ uint64_t digest_of(const std::vector<Source>& sources) {
   return all;
 }
 
-void forget(const OutputFolder& out) {
+void remove_state(const OutputFolder& out) {
   fs::remove(out.folder() / kProgressName);
   fs::remove(out.scratch() / kStateName);
 }
@@ -82,15 +82,15 @@ SavedWork::SavedWork(const Options& options, const std::vector<Source>& sources,
   state = ranks.broadcast(std::move(state));
   if (state.empty()) {
     start_afresh("");
-  } else if (const std::string obstacle = take_over(state); !obstacle.empty()) {
+  } else if (const std::string obstacle = try_to_resume(state); !obstacle.empty()) {
     start_afresh(obstacle);
   } else {
     begin_attempt();
   }
 }
 
-/// Returns why the saved work cannot be used, or nothing.
-std::string SavedWork::take_over(const std::string& state_text) {
+/// Returns why the saved work cannot be used, or an empty string if it can.
+std::string SavedWork::try_to_resume(const std::string& state_text) {
   const json state = json::parse(state_text, nullptr, false);
   if (!state.is_object() || state.value("program", "") != program_digest()) return "is from another version of Throng";
   if (state.at("written").is_object()) written_ = state.at("written").get<Written>();
@@ -106,12 +106,12 @@ std::string SavedWork::take_over(const std::string& state_text) {
   if (written_) {
     for (int64_t source = 0; source < sources_; ++source) {
       bookmarks_.add(
-          {.task = {source, {0, kSlots}}, .piece = Bookmark::kEnd, .stamp_sum = written_->stamp_sums[source]});
+          {.task = {source, {0, kBuckets}}, .piece = Bookmark::kEnd, .stamp_sum = written_->stamp_sums[source]});
     }
     return {};
   }
-  // A bookmark vouches for what earlier attempts read too, so none of their runs may be missing. Only the attempt that
-  // was cut off while reading has an unknown number.
+  // A bookmark also covers what earlier attempts read, so none of their runs may be missing. The state gives their
+  // number, except for an attempt that was cut off while reading.
   find_earlier_runs();
   const auto is_counted = [cut_off = state.at("reading_attempt").get<int64_t>()](const Run& run) {
     return run.writer.attempt != cut_off;
@@ -150,14 +150,14 @@ void SavedWork::start_afresh(const std::string& reason) {
     if (!reason.empty() && has_progress(*outputs_[0])) {
       log_info("The unfinished pack in {} {}. Starting from the beginning.", outputs_[0]->staging().string(), reason);
     }
-    forget(*outputs_[0]);
+    remove_state(*outputs_[0]);
     for (const OutputFolder* output : outputs_) output->clear();
   });
   begin_attempt();
 }
 
 void SavedWork::begin_attempt() {
-  // No other attempt has had this number, so a rank of a killed job that still lives cannot write this one's files.
+  // The time gives each attempt a new number, so that a surviving rank of a killed job cannot write to its files.
   attempt_ = ranks_.all_reduce<int64_t>(std::chrono::system_clock::now().time_since_epoch().count(), Reduction::kMax);
   ranks_.agree_on_root([&] {
     if (!written_) {
@@ -187,7 +187,7 @@ void SavedWork::record_written(Written written) {
   ranks_.agree_on_root([&] {
     write_state(false);
     note_progress("all is written");
-    // The spool takes long to remove. Were it left to the end, a kill then would strand it beside a whole data set.
+    // The spool is slow to remove. If that were left to the end, a kill could leave it beside a finished data set.
     for (const Writer& writer : find_writers(scratch())) {
       std::error_code ignored;  // NFS keeps the files that are still open
       fs::remove(spool_file(scratch(), writer), ignored);
@@ -208,7 +208,7 @@ bool has_progress(const OutputFolder& out) { return fs::exists(out.folder() / kP
 
 void close_outputs(const Outputs& outputs) {
   for (size_t output = 1; output < outputs.size(); ++output) outputs[output]->close();
-  forget(*outputs[0]);
+  remove_state(*outputs[0]);
   outputs[0]->close();
 }
 

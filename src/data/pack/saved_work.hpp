@@ -1,4 +1,4 @@
-// What a pack that was cut off leaves for the next attempt, and whether that attempt may use it.
+// Keeps the work of a pack that was cut off, and decides whether the next attempt may use it.
 #pragma once
 
 #include <cstdint>
@@ -13,22 +13,22 @@
 
 namespace throng::pack {
 
-/// In the output folder, while a pack that has saved anything is unfinished. Its text changes whenever more is saved.
+/// A file in the output folder of an unfinished pack that has saved anything. Its text changes whenever more is saved.
 constexpr std::string_view kProgressName = ".pack-progress";
 
-/// The record of a pack that has only to move its data sets to their places, and no longer needs its spool.
+/// The state of a pack that has written everything and only has to publish it, so that its spool is no longer needed.
 struct Written {
   Counts counts;
   Saved saved;
   std::vector<std::string> fingerprints;  ///< [outputs]
-  std::vector<int64_t> stamp_sums;        ///< [sources]
+  std::vector<int64_t> stamp_sums;        ///< [sources] see Bookmark::stamp_sum
 };
 
 /// The spool's runs and the written shards describe themselves. A small file beside them, pack.json, says which sources
 /// and options they belong to, and how many runs there must be. Every call is collective unless it says otherwise.
 class SavedWork {
  public:
-  /// Takes over what fits, and otherwise calls start_afresh().
+  /// Resumes the saved work if it belongs to these options and sources, and otherwise calls start_afresh().
   SavedWork(const Options& options, const std::vector<Source>& sources, Outputs outputs, const Communicator& ranks);
 
   /// Discards all saved work, and says why unless `reason` is empty.
@@ -42,13 +42,13 @@ class SavedWork {
 
   /// Adds the runs that each rank has sealed in this attempt, and their bookmarks. No more may follow.
   void add_runs(const std::vector<Run>& own_runs, const std::vector<Bookmark>& own_bookmarks);
-  /// Fills in the stamp sums, and removes the spool.
+  /// Saves `written`, with its stamp sums filled in, and removes the spool.
   void record_written(Written written);
   /// Not collective: any rank calls it when it has saved something new.
   void note_progress(std::string_view what) const;
 
  private:
-  std::string take_over(const std::string& state_text);
+  std::string try_to_resume(const std::string& state_text);
   void find_earlier_runs();
   void gather(const std::vector<Run>& own_runs, const std::vector<Bookmark>& own_bookmarks);
   void begin_attempt();
@@ -57,7 +57,7 @@ class SavedWork {
   Outputs outputs_;
   const Communicator& ranks_;
   int64_t sources_;
-  std::string options_digest_;  ///< on rank 0, as is the next
+  std::string options_digest_;  ///< only rank 0 has the two digests
   std::string sources_digest_;
   int64_t attempt_ = 0;
   std::vector<Run> runs_;

@@ -11,10 +11,10 @@
 namespace throng::pack {
 namespace {
 
-/// Shards are cut between the values of a key's leading bits.
+/// This many leading bits of an image's key decide its shard.
 constexpr int kLeadingBits = 16;
 constexpr int64_t kMaxShards = 1 << kLeadingBits;
-/// What a rank sends in one all-to-all. A round takes several.
+/// About the most that a rank sends in one all-to-all. A round takes several.
 constexpr int64_t kSendBytes = 16 * kMiB;
 
 using RowCounts = std::array<int64_t, kMaxOutputs>;
@@ -25,8 +25,8 @@ struct KeptImages {
   RowCounts counts{};
 };
 
-/// Collective. The first row of each stretch in each output. The pieces of all sources are shared out in their order,
-/// and each rank adds up the stretches of its pieces.
+/// Collective. Returns the row at which each Manifest::Stretch starts in each output. This is a prefix sum in the order
+/// of the sources: each rank is sent the stretches of a consecutive range of pieces, and adds them up.
 std::vector<RowCounts> first_rows(const std::vector<KeptImages>& stretches, const Communicator& ranks) {
   int64_t sources = 0;
   for (const KeptImages& stretch : stretches) sources = std::max(sources, stretch.first.source + 1);
@@ -38,11 +38,11 @@ std::vector<RowCounts> first_rows(const std::vector<KeptImages>& stretches, cons
   std::partial_sum(first_piece.begin(), first_piece.end(), first_piece.begin());
   const Partition pieces(first_piece.back(), ranks.size());
 
-  Mailbag mail(ranks);
+  MessageExchange exchange(ranks);
   for (const KeptImages& stretch : stretches) {
-    mail.add(pieces.owner(first_piece[stretch.first.source] + stretch.first.piece), with_header(stretch));
+    exchange.add(pieces.owner(first_piece[stretch.first.source] + stretch.first.piece), with_header(stretch));
   }
-  const StringTable arrived = mail.deliver();
+  const StringTable arrived = exchange.deliver();
   const auto stretch_at = [&](int64_t index) { return front_value<KeptImages>(arrived[index]); };
   std::vector<int64_t> order(arrived.size());
   std::iota(order.begin(), order.end(), 0);
@@ -57,14 +57,14 @@ std::vector<RowCounts> first_rows(const std::vector<KeptImages>& stretches, cons
     const int64_t earlier_rows = sum_before(ranks, own_rows);
     for (RowCounts& row : rows) row[output] += earlier_rows;
   }
-  return mail.reply(rows);
+  return exchange.reply(rows);
 }
 
 }  // namespace
 
 SpoolShare::SpoolShare(const Path& scratch, std::vector<Run> runs, const Communicator& ranks)
     : ranks_(ranks), runs_(std::move(runs)), reader_(scratch) {
-  // Neighbouring runs lie in one file, so a rank opens few. Each goes to the rank that owns its middle byte.
+  // A run goes to the rank that owns its middle byte. Neighbouring runs lie in one file, so a rank opens few files.
   const Partition bytes(sum_of(runs_, &RunHeader::weight) + 1, ranks.size());
   int64_t before = 0;
   for (const Run& run : runs_) {
@@ -87,8 +87,8 @@ void SpoolShare::for_each_manifest(const std::function<void(int64_t, const Manif
   }
 }
 
-/// Stands before an image's name and bytes, on their way to the rank that builds their shard.
-struct Shuffle::Parcel {
+/// Precedes an image's name and bytes in a message to the rank that builds their shard.
+struct Shuffle::ImageHeader {
   uint64_t key;
   Assignment assignment;
   uint32_t name_size;
@@ -116,7 +116,7 @@ Shuffle::Shuffle(SpoolShare& spool, const FindDestinations& find_destinations, i
   });
   number_rows(stretches);
   for (size_t run = 0; run < runs_.size(); ++run) {
-    if (const std::optional<Record>& record = runs_[run].records.present()) heap_.emplace_back(record->key, run);
+    if (const std::optional<Record>& record = runs_[run].records.current()) heap_.emplace_back(record->key, run);
   }
   std::ranges::make_heap(heap_, std::greater<>());
 }
@@ -147,15 +147,15 @@ int64_t Shuffle::next_shard() const {
   return shards_.owner(static_cast<int64_t>(heap_.front().first >> (64 - kLeadingBits)));
 }
 
-/// Takes the image with the least key, and appends it to `parcels` unless its class is dropped.
-void Shuffle::take_next(std::string& parcels) {
+/// Takes the image with the least key, and appends it to `outgoing` unless its class is dropped.
+void Shuffle::take_next(std::string& outgoing) {
   std::ranges::pop_heap(heap_, std::greater<>());
   OpenRun& run = runs_[heap_.back().second];
-  const std::optional<Record>& record = run.records.present();
+  const std::optional<Record>& record = run.records.current();
   if (const Assignment& assignment = run.assignments[record->arrival]; assignment.destination.output >= 0) {
-    append_little_endian(parcels, Parcel{record->key, assignment, static_cast<uint32_t>(record->name.size()),
-                                         static_cast<uint32_t>(record->bytes.size())});
-    parcels.append(record->name).append(record->bytes);
+    append_little_endian(outgoing, ImageHeader{record->key, assignment, static_cast<uint32_t>(record->name.size()),
+                                               static_cast<uint32_t>(record->bytes.size())});
+    outgoing.append(record->name).append(record->bytes);
   }
   run.records.advance();
   if (!record) return heap_.pop_back();
@@ -166,19 +166,19 @@ void Shuffle::take_next(std::string& parcels) {
 void Shuffle::run_round(int64_t first_shard) {
   const int64_t end_shard = std::min(first_shard + ranks_.size(), shards_.parts());
   received_.clear();
-  std::string parcels;
+  std::string outgoing;
   while (ranks_.all_reduce(next_shard(), Reduction::kMin) < end_shard) {
-    // The keys rise, so the parcels come in the order of the ranks that they go to.
-    parcels.clear();
+    // The keys ascend, so the images come out in the order of the ranks that they go to.
+    outgoing.clear();
     std::vector<int64_t> send_bytes(ranks_.size());
     ranks_.agree([&] {
-      for (int64_t shard = next_shard(); shard < end_shard && std::ssize(parcels) < kSendBytes; shard = next_shard()) {
-        const int64_t before = std::ssize(parcels);
-        take_next(parcels);
-        send_bytes[shard - first_shard] += std::ssize(parcels) - before;
+      for (int64_t shard = next_shard(); shard < end_shard && std::ssize(outgoing) < kSendBytes; shard = next_shard()) {
+        const int64_t before = std::ssize(outgoing);
+        take_next(outgoing);
+        send_bytes[shard - first_shard] += std::ssize(outgoing) - before;
       }
     });
-    ranks_.all_to_all(as_bytes(parcels), send_bytes, received_.emplace_back());
+    ranks_.all_to_all(as_bytes(outgoing), send_bytes, received_.emplace_back());
     beat();
   }
 }
@@ -187,7 +187,7 @@ std::vector<SampleToStore> Shuffle::samples(int output) const {
   std::vector<std::pair<uint64_t, SampleToStore>> keyed;
   for (const std::vector<std::byte>& message : received_) {
     for (ByteReader in(as_text(message), "a shard's images"); !in.rest().empty();) {
-      const auto [key, assignment, name_size, size] = in.read<Parcel>();
+      const auto [key, assignment, name_size, size] = in.read<ImageHeader>();
       const std::string_view name = in.take(name_size);
       const SampleToStore sample{as_bytes(in.take(size)), name, assignment.destination.label, assignment.row};
       if (assignment.destination.output == output) keyed.emplace_back(key, sample);

@@ -1,4 +1,4 @@
-// From the spool's runs to the contents of shards. A shard is one range of keys.
+// Merges the spool's sorted runs into the contents of shards. Each shard holds one range of the samples' keys.
 //
 // Each rank merges its share of the runs, which it reads once from start to end. In a round the ranks build as many
 // consecutive shards as there are ranks, and send each image to the rank that builds its shard.
@@ -15,12 +15,12 @@
 
 namespace throng::pack {
 
-/// The data set itself, and the held-out one.
+/// A pack writes the main data set, and perhaps a held-out one.
 constexpr int kMaxOutputs = 2;
 
 /// Where the images of a class go.
 struct Destination {
-  int32_t output = -1;  ///< which data set; -1 for none
+  int32_t output = -1;  ///< 0 for the main data set, 1 for the held-out one, and -1 if the class is dropped
   int32_t label = 0;
 };
 
@@ -30,23 +30,23 @@ using FindDestinations = std::function<std::vector<Destination>(const StringTabl
 /// This rank's share of a spool that is complete.
 class SpoolShare {
  public:
-  /// `runs` are everyone's, in one order on all ranks.
+  /// `runs` are those of all ranks, in the same order on each.
   SpoolShare(const Path& scratch, std::vector<Run> runs, const Communicator& ranks);
 
   const std::vector<Run>& all_runs() const { return runs_; }
   SpoolReader& reader() { return reader_; }
-  /// Collective. Visits this rank's runs with their places in all_runs(). So that `visit` may communicate, a rank with
-  /// fewer runs than another makes up the number with empty manifests at place -1.
+  /// Collective. Visits this rank's runs, each with its index in all_runs(). So that `visit` may communicate, it is
+  /// called equally often on all ranks: a rank that has no run left passes -1 and an empty manifest.
   void for_each_manifest(const std::function<void(int64_t place, const Manifest&)>& visit);
 
  private:
   const Communicator& ranks_;
   std::vector<Run> runs_;
-  Range mine_;
+  Range mine_;  ///< this rank's runs
   SpoolReader reader_;
 };
 
-/// Holds 16 bytes for each image of this rank's share, a buffer for each of its runs, and one shard.
+/// The merge. A rank holds 16 bytes for each image of its share, a buffer for each of its runs, and one shard.
 class Shuffle {
  public:
   /// Collective. Labels the images, and numbers each output's rows in the order of the sources. The first round will
@@ -59,29 +59,29 @@ class Shuffle {
 
   /// Collective. Brings each rank the images of shard `first_shard` + its rank. Rounds follow each other without a gap.
   void run_round(int64_t first_shard);
-  /// Of the last round, in their stored order. Empty on a rank that got no shard.
+  /// The images of this rank's shard in the last round, in their stored order. Empty on a rank that got no shard.
   std::vector<SampleToStore> samples(int output) const;
 
  private:
   struct Assignment {
     Destination destination;
-    int64_t row = 0;
+    int64_t row = 0;  ///< the image's place in the order of the sources, among those of its output
   };
   struct OpenRun {
     SpoolReader::Records records;
-    std::vector<Assignment> assignments;  ///< [images] by arrival
+    std::vector<Assignment> assignments;  ///< [images of the run] indexed by Record::arrival
   };
-  struct Parcel;
+  struct ImageHeader;
 
   void number_rows(const std::vector<Manifest::Stretch>& stretches);
   int64_t next_shard() const;
-  void take_next(std::string& parcels);
+  void take_next(std::string& outgoing);
 
   const Communicator& ranks_;
-  Partition shards_;  ///< of the keys' leading bits
+  Partition shards_;  ///< the values of a key's leading bits that fall into each shard
   std::vector<OpenRun> runs_;
-  std::vector<std::pair<uint64_t, size_t>> heap_;  ///< each unfinished run's next key and its place, the least on top
-  std::vector<std::vector<std::byte>> received_;
+  std::vector<std::pair<uint64_t, size_t>> heap_;  ///< each unfinished run's next key and its index, the least on top
+  std::vector<std::vector<std::byte>> received_;   ///< the images of the last round, as each all-to-all brought them
 };
 
 }  // namespace throng::pack

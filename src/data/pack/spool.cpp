@@ -19,14 +19,14 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kAttemptPrefix = "attempt-";
 constexpr std::string_view kFilePrefix = "runs-";
-/// What an image takes in memory beside its bytes, as its shard is written. The cuts between shards depend on it.
+/// An image's overhead in memory while its shard is written. Changing it changes where the shards are cut.
 constexpr int64_t kSampleWeight = 384;
-/// The same, while its run is collected.
+/// An image's overhead in memory while its run is collected.
 constexpr int64_t kWaitingSampleBytes = 64;
 constexpr int64_t kWriteBytes = 4 * kMiB;
 constexpr int64_t kBytesBetweenMarks = 256 * kKiB;
 
-/// Stands before each image's name and bytes.
+/// Precedes each image's name and bytes in a run.
 struct RecordHeader {
   uint64_t key;
   uint32_t arrival;
@@ -45,7 +45,7 @@ std::string seal_of(const RunHeader& header, std::string_view note) {
   return with_header(checksum_of(with_header(header, note)));
 }
 
-/// The numbers N of the entries PREFIXN in `folder`.
+/// The numbers of those entries of `folder` that are named `prefix` and a number, in ascending order.
 std::vector<int64_t> numbered_entries(const Path& folder, std::string_view prefix) {
   std::vector<int64_t> numbers;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -212,7 +212,7 @@ std::vector<Run> find_runs(const Path& scratch, Writer writer, std::string& note
 }
 
 SpoolReader::SpoolReader(Path scratch) : scratch_(std::move(scratch)) {
-  // One rank may take over the files of a thousand, which is more than the usual soft limit allows.
+  // A resumed pack on one rank may open the files of a thousand ranks, which exceeds the usual soft limit.
   if (rlimit open_files{}; getrlimit(RLIMIT_NOFILE, &open_files) == 0) {
     open_files.rlim_cur = open_files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &open_files);
@@ -254,7 +254,7 @@ SpoolReader::Records::Records(SpoolReader& spool, const Run& run, uint64_t first
   }
   do {
     advance();
-  } while (present_ && present_->key < first_key);
+  } while (current_ && current_->key < first_key);
 }
 
 std::string_view SpoolReader::Records::take(int64_t bytes) {
@@ -272,12 +272,12 @@ std::string_view SpoolReader::Records::take(int64_t bytes) {
 }
 
 void SpoolReader::Records::advance() {
-  present_.reset();
+  current_.reset();
   if (unread_.empty() && taken_ == std::ssize(buffer_)) return;
   const auto header = front_value<RecordHeader>(take(sizeof(RecordHeader)));
   const std::string_view body = take(int64_t{header.name_size} + header.size);
   if (header.checksum_of(body) != header.checksum) spool_->refuse_damage();
-  present_ = Record{header.key, header.arrival, body.substr(0, header.name_size), body.substr(header.name_size)};
+  current_ = Record{header.key, header.arrival, body.substr(0, header.name_size), body.substr(header.name_size)};
 }
 
 }  // namespace throng::pack

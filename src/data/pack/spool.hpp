@@ -1,9 +1,9 @@
 // The spool holds the samples between their sources and the shards. Each sample has a pseudo-random key, and a data set
 // is its samples in the order of their keys.
 //
-// A rank collects samples in memory, sorts them by key, and appends them to its scratch file as a "run". A run says
-// all that is known of its samples, and counts only once it is sealed. So whatever ranks come after a kill can use the
-// sealed runs, whoever wrote them.
+// A rank collects samples in memory, sorts them by key, and appends them to its scratch file as a "run". A run holds
+// all that is known of its samples, and is valid only once it is "sealed" by a checksum at its end. So after a kill,
+// any number of ranks can use the sealed runs, whichever ranks wrote them.
 #pragma once
 
 #include <compare>
@@ -29,7 +29,7 @@ struct Position {
   auto operator<=>(const Position&) const = default;
 };
 
-/// Names a scratch file. An attempt is one start of the program.
+/// Identifies a scratch file by the attempt (one start of the program) and the rank that wrote it.
 struct Writer {
   int64_t attempt = 0;
   int64_t rank = 0;
@@ -37,17 +37,17 @@ struct Writer {
   auto operator<=>(const Writer&) const = default;
 };
 
-/// Opens a run, whose four parts follow in this order. The seal comes last.
+/// Starts a run. Its records, bad samples' lines, manifest and note follow in this order, and then the seal.
 struct RunHeader {
   int64_t record_bytes = 0;
   int64_t bad_line_bytes = 0;
   int64_t manifest_bytes = 0;
-  int64_t note_bytes = 0;
+  int64_t note_bytes = 0;  ///< the note is the caller's: `pack` keeps its bookmarks there
   uint64_t manifest_checksum = 0;
   int64_t images = 0;
   int64_t bad_samples = 0;
-  int64_t weight = 0;  ///< the bytes of memory that the images take as their shards are written
-  int64_t most_pixels = 0;
+  int64_t weight = 0;       ///< the bytes of memory that the images take as their shards are written
+  int64_t most_pixels = 0;  ///< of the largest image
 };
 
 struct Run {
@@ -59,30 +59,30 @@ struct Run {
 /// The sum of one field of the runs' headers.
 int64_t sum_of(const std::vector<Run>& runs, int64_t RunHeader::* field);
 
-/// What a run holds beside its images, which "arrive" in the order of the sources.
+/// A run's table of contents. "By arrival" means in the order in which images were added, and not sorted by key.
 struct Manifest {
-  /// Neighbouring samples of one piece.
+  /// Consecutive samples of one piece of a source.
   struct Stretch {
     Position first;
     int64_t images = 0;
     int64_t bad_line_bytes = 0;
   };
-  /// Lets a reader begin in the middle of the records.
+  /// The key and offset of a record every so often, so that a reader can begin in the middle of the run.
   struct Mark {
     uint64_t key = 0;
     int64_t offset = 0;
   };
 
   std::vector<Stretch> stretches;  ///< by arrival
-  StringTable class_keys;
-  std::vector<int32_t> classes;  ///< [images] by arrival: places in class_keys
+  StringTable class_keys;          ///< each class_key() that occurs in the run, once
+  std::vector<int32_t> classes;    ///< [images] by arrival: indices into class_keys
   std::vector<Mark> marks;
 };
 
 /// An image in a run. The views last until the reader moves on.
 struct Record {
   uint64_t key = 0;
-  int64_t arrival = 0;
+  int64_t arrival = 0;  ///< how many images were added to the run before this one
   std::string_view name;
   std::string_view bytes;
 };
@@ -90,12 +90,12 @@ struct Record {
 /// The folder of one attempt's scratch files.
 Path attempt_folder(const Path& scratch, int64_t attempt);
 Path spool_file(const Path& scratch, Writer writer);
-/// Of all the spool files under `scratch`, in rising order.
+/// The writers of all spool files under `scratch`, in ascending order.
 std::vector<Writer> find_writers(const Path& scratch);
 /// Removes what else the attempts have left in their folders, such as half-written shards.
 void remove_all_but_spool(const Path& scratch);
 
-/// One rank's side of filling the spool. Positions rise within a source.
+/// Writes one rank's runs. Within a source, samples must be added in ascending order of position.
 class RunWriter {
  public:
   RunWriter(const Path& scratch, Writer writer, int64_t run_bytes);
@@ -104,7 +104,7 @@ class RunWriter {
            int64_t pixels);
   /// `line` describes a bad sample, and ends with a newline.
   void add_bad(Position position, std::string_view line);
-  /// Whether it is time to seal(), if `more_bytes` are on their way.
+  /// Whether it is time to seal(), given that `more_bytes` are still to be added.
   bool is_full(int64_t more_bytes = 0) const;
   /// Writes what has been added as a run, with the caller's `note`. On return it is on the disk.
   void seal(std::string_view note = {});
@@ -127,7 +127,7 @@ class RunWriter {
   std::optional<PlainFile> file_;
   std::vector<Run> runs_;
 
-  // The run in the making.
+  // The run that is being collected.
   RunHeader header_;
   Manifest manifest_;
   std::unordered_map<std::string, int32_t> class_numbers_;
@@ -136,7 +136,7 @@ class RunWriter {
   std::string bad_lines_;
 };
 
-/// The sealed runs of one writer's file, up to the first that a kill left unfinished, and their notes end to end.
+/// Returns the sealed runs of a writer's file, up to the first that a kill cut short. Appends their notes to `notes`.
 std::vector<Run> find_runs(const Path& scratch, Writer writer, std::string& notes);
 
 /// Reads runs, and opens each file once.
@@ -145,17 +145,17 @@ class SpoolReader {
   explicit SpoolReader(Path scratch);
 
   Manifest manifest(const Run& run);
-  /// `bytes` count from the start of the run's lines.
+  /// Reads a range of the run's lines about bad samples, counted from the first line's start.
   std::string bad_lines(const Run& run, Range bytes);
 
-  /// Goes through a run's records in the order of their keys, with a buffer of a small share of the run.
+  /// Iterates over a run's records in the order of their keys, through a buffer that is a small fraction of the run.
   class Records {
    public:
     /// Begins at the first key that is not below `first_key`.
     Records(SpoolReader& spool, const Run& run, uint64_t first_key);
 
-    /// Empty at the end.
-    const std::optional<Record>& present() const { return present_; }
+    /// The current record, or nothing at the end of the run.
+    const std::optional<Record>& current() const { return current_; }
     void advance();
 
    private:
@@ -163,11 +163,11 @@ class SpoolReader {
 
     SpoolReader* spool_;
     const PlainFile* file_;
-    Range unread_;
+    Range unread_;  ///< the part of the file that is not yet in buffer_
     int64_t read_bytes_;
     std::vector<char> buffer_;
-    int64_t taken_ = 0;  ///< of buffer_
-    std::optional<Record> present_;
+    int64_t taken_ = 0;  ///< how many bytes of buffer_ have been consumed
+    std::optional<Record> current_;
   };
 
  private:

@@ -11,11 +11,11 @@
 
 namespace throng::pack {
 
-/// Ranks read their sources for hours without communicating, so the flag is a file, which a thread looks for.
-/// Any thread may call it.
+/// Ranks read their sources for hours without communicating, so the flag is a file for which a thread polls. Any thread
+/// may call these methods.
 class StopFlag {
  public:
-  explicit StopFlag(Path file) : file_(std::move(file)), watch_(kLookEvery_s, [this] { look(); }) {}
+  explicit StopFlag(Path file) : file_(std::move(file)), watch_(kPollInterval_s, [this] { poll(); }) {}
 
   void raise() {
     if (!raised_.exchange(true)) std::ofstream(file_).close();
@@ -28,9 +28,9 @@ class StopFlag {
   }
 
  private:
-  static constexpr double kLookEvery_s = 0.5;
+  static constexpr double kPollInterval_s = 0.5;
 
-  void look() {
+  void poll() {
     if (std::error_code ignored; !is_raised() && std::filesystem::exists(file_, ignored)) raised_ = true;
   }
 

@@ -1,3 +1,4 @@
+// Draws the cartoon faces of `throng synth` out of ellipses.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -11,7 +12,7 @@ namespace {
 
 using Colour = std::array<float, 3>;
 
-/// Takes the numbers of a table in turn.
+/// Draws uniform random numbers one after another from a counter-based stream.
 class Draws {
  public:
   explicit Draws(Random random) : random_(random) {}
@@ -23,13 +24,13 @@ class Draws {
   int64_t next_ = 0;
 };
 
-/// In units of half the picture, from its centre.
+/// Lengths are in units of half the picture's side, and positions count from its centre.
 struct Ellipse {
   float x;
   float y;
   float half_width;
   float half_height;
-  float turn;
+  float angle;
   Colour colour;
 };
 
@@ -37,39 +38,43 @@ struct Pose {
   float x = 0;
   float y = 0;
   float scale = 1;
-  float turn = 0;
+  float angle = 0;
 
   Ellipse operator()(const Ellipse& shape) const {
-    return {x + scale * (shape.x * std::cos(turn) - shape.y * std::sin(turn)),
-            y + scale * (shape.x * std::sin(turn) + shape.y * std::cos(turn)),
+    return {x + scale * (shape.x * std::cos(angle) - shape.y * std::sin(angle)),
+            y + scale * (shape.x * std::sin(angle) + shape.y * std::cos(angle)),
             scale * shape.half_width,
             scale * shape.half_height,
-            shape.turn + turn,
+            shape.angle + angle,
             shape.colour};
   }
 };
 
-/// Symmetric, so that a mirrored picture is still its identity's. Braces fix the order of the draws.
-std::vector<Ellipse> face_of(Draws own, Draws& shot) {
+/// The shapes of a face. It is symmetric, so that flipping keeps its identity. Random numbers are drawn inside braces,
+/// where C++ fixes the order of evaluation.
+std::vector<Ellipse> face_of(Draws person, Draws& shot) {
   std::vector<Ellipse> shapes;
   const auto add_pair = [&](const Ellipse& right) {
     shapes.push_back(right);
-    shapes.push_back({-right.x, right.y, right.half_width, right.half_height, -right.turn, right.colour});
+    shapes.push_back({-right.x, right.y, right.half_width, right.half_height, -right.angle, right.colour});
   };
-  const Colour hair = own.colour(0, 0.8F);
-  const Colour skin = own.colour(0.45F, 0.85F);
-  const float width = own(0.42F, 0.6F);
-  shapes.push_back({0, own(-0.25F, -0.1F), width + own(0.05F, 0.16F), own(0.52F, 0.66F), 0, hair});
-  add_pair({width, own(-0.05F, 0.15F), own(0.05F, 0.12F), own(0.1F, 0.18F), 0, skin});
-  shapes.push_back({0, 0.08F, width, own(0.56F, 0.72F), 0, skin});
+  const Colour hair = person.colour(0, 0.8F);
+  const Colour skin = person.colour(0.45F, 0.85F);
+  const float width = person(0.42F, 0.6F);
+  shapes.push_back({0, person(-0.25F, -0.1F), width + person(0.05F, 0.16F), person(0.52F, 0.66F), 0, hair});
+  add_pair({width, person(-0.05F, 0.15F), person(0.05F, 0.12F), person(0.1F, 0.18F), 0, skin});
+  shapes.push_back({0, 0.08F, width, person(0.56F, 0.72F), 0, skin});
 
-  const Ellipse eye{own(0.17F, 0.29F), own(-0.16F, -0.02F), own(0.09F, 0.15F), own(0.06F, 0.11F), 0, {1, 1, 1}};
+  const Ellipse eye{
+      person(0.17F, 0.29F), person(-0.16F, -0.02F), person(0.09F, 0.15F), person(0.06F, 0.11F), 0, {1, 1, 1}};
   add_pair(eye);
-  add_pair({eye.x, eye.y, 0.07F, eye.half_height, 0, own.colour(0, 0.7F)});
-  add_pair({eye.x, eye.y - own(0.13F, 0.22F), own(0.1F, 0.16F), own(0.025F, 0.06F), own(-0.5F, 0.5F), hair});
-  add_pair({own(0.24F, 0.36F), own(0.16F, 0.3F), own(0.06F, 0.13F), own(0.06F, 0.13F), 0, own.colour(0.1F, 1)});
-  shapes.push_back({0, own(0.1F, 0.2F), own(0.05F, 0.11F), own(0.08F, 0.16F), 0, own.colour(0.1F, 0.9F)});
-  shapes.push_back({0, own(0.4F, 0.5F), own(0.12F, 0.26F), shot(0.04F, 0.1F), 0, own.colour(0, 0.9F)});
+  add_pair({eye.x, eye.y, 0.07F, eye.half_height, 0, person.colour(0, 0.7F)});
+  add_pair(
+      {eye.x, eye.y - person(0.13F, 0.22F), person(0.1F, 0.16F), person(0.025F, 0.06F), person(-0.5F, 0.5F), hair});
+  add_pair({person(0.24F, 0.36F), person(0.16F, 0.3F), person(0.06F, 0.13F), person(0.06F, 0.13F), 0,
+            person.colour(0.1F, 1)});
+  shapes.push_back({0, person(0.1F, 0.2F), person(0.05F, 0.11F), person(0.08F, 0.16F), 0, person.colour(0.1F, 0.9F)});
+  shapes.push_back({0, person(0.4F, 0.5F), person(0.12F, 0.26F), shot(0.04F, 0.1F), 0, person.colour(0, 0.9F)});
   return shapes;
 }
 
@@ -77,13 +82,13 @@ class Canvas {
  public:
   Canvas(int size, Colour colour) : size_(size), pixels_(static_cast<size_t>(size) * size, colour) {}
 
-  /// With an edge that is a pixel soft.
+  /// Paints an ellipse whose edge is blurred over one pixel.
   void paint(const Ellipse& shape) {
     const float half = static_cast<float>(size_) / 2;
     const float reach = std::max(shape.half_width, shape.half_height);
     const auto edge = [&](float at) { return std::clamp(static_cast<int>((at + 1) * half), 0, size_ - 1); };
-    const float cosine = std::cos(shape.turn);
-    const float sine = std::sin(shape.turn);
+    const float cosine = std::cos(shape.angle);
+    const float sine = std::sin(shape.angle);
     const float sharpness = half * std::min(shape.half_width, shape.half_height);
     for (int y = edge(shape.y - reach); y <= edge(shape.y + reach); ++y) {
       const float down = (static_cast<float>(y) + 0.5F) / half - 1 - shape.y;
@@ -98,7 +103,7 @@ class Canvas {
     }
   }
 
-  /// Under a tinted light that comes from one side, with grain.
+  /// Renders the canvas under a tinted light from one side, and adds noise.
   Image photograph(Draws& shot, Random grain) const {
     const float brightness = shot(0.65F, 1.15F);
     const Colour tint = shot.colour(0.9F, 1.1F);
@@ -119,7 +124,7 @@ class Canvas {
 
  private:
   int size_;
-  std::vector<Colour> pixels_;
+  std::vector<Colour> pixels_;  ///< [size, size] RGB from 0 to 1
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kQuality = 80;
 constexpr int64_t kNamesAtOnce = 1 << 16;
-/// Generating is quick, so a job that was cut off is not resumed, and its scratch files are always a first attempt's.
+/// Generating is quick, so a job that was cut off starts again, and the attempt's number is always the same.
 constexpr int64_t kAttempt = 1;
 
 struct Drawn {
@@ -63,7 +63,7 @@ void write_afresh(pack::OutputFolder& out, const Communicator& ranks, const std:
   }
 }
 
-/// Collective. Returns all ranks' runs. A class's key is its label as text.
+/// Collective. Draws the pictures into the spool, and returns all ranks' runs. A class's key is its label as text.
 std::vector<pack::Run> draw_into_spool(const SynthOptions& options, const Path& scratch, const Communicator& ranks,
                                        int threads) {
   pack::RunWriter spool(scratch, {kAttempt, ranks.rank()}, pack::kDefaultShardBytes / 2);
@@ -111,7 +111,7 @@ DatasetInfo synthesise_dataset(const SynthOptions& options, const Communicator& 
     }
     writer.write_index(0, options.classes, class_names(options), options.size * options.size);
   });
-  DatasetInfo dataset = pack::move_in({&out}, ranks)[0];
+  DatasetInfo dataset = pack::publish({&out}, ranks)[0];
   ranks.agree_on_root([&] { out.close(); });
   return dataset;
 }
@@ -131,7 +131,7 @@ void synthesise_folders(const SynthOptions& options, const Communicator& ranks, 
       });
     });
   });
-  ranks.agree_on_root([&] { out.move_in_plain_files(); });
+  ranks.agree_on_root([&] { out.publish_plain_files(); });
 }
 
 }  // namespace throng

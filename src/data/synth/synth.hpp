@@ -1,4 +1,4 @@
-// Generated identities, for the demo, for tests and for trying a cluster out before the real data arrives.
+// Generates identities for the demo, for tests, and for trying a cluster out before the real data arrives.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,7 @@ struct SynthOptions {
 
 /// These two are collective, and give the same pictures on any number of ranks.
 DatasetInfo synthesise_dataset(const SynthOptions& options, const Communicator& ranks, int threads);
-/// As identity folders of JPEG files, in a folder that does not exist or is empty.
+/// Writes identity folders of JPEG files. The output folder must be empty, or not exist.
 void synthesise_folders(const SynthOptions& options, const Communicator& ranks, int threads);
 
 }  // namespace throng

@@ -20,9 +20,9 @@
 namespace throng {
 namespace {
 
-/// Beyond this, rank 0 would need gigabytes for the images' names.
+/// A larger data set's file gets no `names`, since rank 0 would need gigabytes to hold them.
 constexpr int64_t kMostNamedImages = 10'000'000;
-/// The embeddings that a rank holds while it puts them in order, and so the most in one write of the output.
+/// The memory in which a rank sorts its embeddings, and so also the size of the largest write to the output.
 constexpr int64_t kSortingBytes = 32 * kMiB;
 
 /// Collective. Normalises a batch's embeddings and sends each to the rank that owns its row. Returns the records that
@@ -134,7 +134,7 @@ void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Co
     }
     take(images);
     const int64_t arrived = ranks.all_reduce(batch.images.rows, Reduction::kSum);
-    require(arrived > 0, "the reader gives every image");
+    require(arrived > 0, "the reader must give every image of the data set");
     progress.update(done += arrived);
   }
 }

@@ -1,4 +1,4 @@
-// Embedding a whole packed data set.
+// Embeds a whole packed data set, for validation or into a file.
 #pragma once
 
 #include <functional>
@@ -17,11 +17,11 @@ namespace throng {
 void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks, IoQueue& io,
                    const std::function<void(std::span<const EmbeddedImage>)>& take);
 
-/// Opens a packed data set, and proves that its shards are there. Collective.
+/// Opens a packed data set, and checks that all its shards are there. Collective.
 DatasetInfo open_whole_dataset(const Path& folder, const Communicator& ranks, IoQueue& io);
 
-/// Writes the embeddings in the order of the source. A .npy gets them alone; an HDF5 file gets `embeddings`, `labels`,
-/// `class_names` and `names`. The file appears only when it is whole. Collective.
+/// Writes the embeddings in the order of the source. A .npy file gets only them; an HDF5 file gets `embeddings`,
+/// `labels`, `class_names` and `names`. The file appears only when it is complete. Collective.
 void write_dataset_embeddings(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks,
                               IoQueue& io, const Path& out);
 

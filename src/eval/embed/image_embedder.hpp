@@ -1,4 +1,4 @@
-// From images on the host to raw embeddings on the host, in batches.
+// Runs a model over batches of images in host memory, and returns their unnormalised embeddings to the host.
 #pragma once
 
 #include <functional>
@@ -27,24 +27,24 @@ class ImageEmbedder {
   Framing framing() const { return {static_cast<int>(model_.input_size()), options_.centre_crop}; }
   const Device& device() const { return device_; }
 
-  /// Up to a batch of framed images, a row each. The result is valid until the next call.
+  /// Takes [images, size x size x 3] uint8, at most a batch. Returns [images, dimensions], valid until the next call.
   std::span<float> embed(Buffer images);
 
  private:
   Tower& model_;
   EmbeddingOptions options_;
   Device device_;
-  Array images_;
-  Array embeddings_;
-  std::vector<uint8_t> mirrored_;
-  std::vector<float> sum_;
-  std::vector<float> of_mirrored_;
+  Array images_;                    ///< [batch, size x size x 3] uint8, on the device
+  Array embeddings_;                ///< [batch, dimensions] fp32, on the device
+  std::vector<uint8_t> mirrored_;   ///< [images, size x size x 3]
+  std::vector<float> sum_;          ///< [images, dimensions] the result
+  std::vector<float> of_mirrored_;  ///< [images, dimensions] the mirrored images' embeddings
 };
 
 /// Takes encoded images one at a time, decodes them on the rank's threads, and hands on their embeddings.
 class ImageQueue {
  public:
-  /// Runs on any thread. Its picture may have any size.
+  /// Decodes an image, on any thread. The picture may have any size, since the queue resizes it.
   using Decode = std::function<Image(int64_t index, Bytes bytes)>;
   using Take = std::function<void(int64_t index, std::span<const float> embedding)>;
 
@@ -64,7 +64,7 @@ class ImageQueue {
   Decode decode_;
   Take take_;
   std::vector<Waiting> waiting_;
-  std::vector<uint8_t> pixels_;
+  std::vector<uint8_t> pixels_;  ///< [waiting images, size x size x 3]
 };
 
 /// Scales to unit length, and leaves zeros alone. Returns the norm that it had, which is not finite if a value was not.

@@ -45,7 +45,8 @@ RowSorter::RowSorter(Range rows, int64_t dimensions, int64_t memory_bytes, Path 
 }
 
 void RowSorter::add(const EmbeddedImage& image) {
-  require(rows_.contains(image.row) && std::ssize(image.embedding) == dimensions_, "a sorter gets its own rows");
+  require(rows_.contains(image.row) && std::ssize(image.embedding) == dimensions_,
+          "an embedding must fit the sorter's rows and dimensions");
   ++added_;
   const int64_t place = image.row - rows_.begin;
   if (parts_.empty()) {
@@ -62,9 +63,9 @@ void RowSorter::add(const EmbeddedImage& image) {
 
 // NOLINTNEXTLINE(misc-no-recursion): each level divides the rows by kMostParts
 void RowSorter::drain(const std::function<void(const EmbeddedBlock&)>& take) {
-  require(added_ == rows_.size(), "a sorter gets each of its rows once");
+  require(added_ == rows_.size(), "a sorter must get each of its rows once");
   if (parts_.empty() && !rows_.empty()) take({rows_, host_buffer(embeddings_, dimensions_), host_buffer(labels_)});
-  // All the buffers go before the first part takes their memory.
+  // Flush and free all write buffers first, since sorting a part needs their memory.
   for (Part& part : parts_) part.file->append(std::exchange(part.unwritten, {}));
   const Partition ranges(rows_.size(), std::ssize(parts_));
   for (int64_t index = 0; index < ranges.parts(); ++index) {

@@ -32,8 +32,8 @@ struct EmbeddedBlock {
   Buffer labels;      ///< [rows] int64
 };
 
-/// Rows that fit in the memory are simply put in their places. More are dealt by row number to at most kMostParts
-/// scratch files, in large writes, and each file is then sorted in the same way. Nothing here communicates.
+/// If the rows fit in memory, each is simply copied to its place. Otherwise they are split by row number among at most
+/// kMostParts scratch files, in large writes, and each file is then sorted recursively. Nothing here communicates.
 class RowSorter {
  public:
   static constexpr int64_t kMostParts = 64;
@@ -48,7 +48,7 @@ class RowSorter {
   void drain(const std::function<void(const EmbeddedBlock&)>& take);
 
  private:
-  /// One of the ranges of rows that have a scratch file. Its records are a row, a label and an embedding.
+  /// A range of rows whose records go to one scratch file.
   struct Part {
     std::unique_ptr<PlainFile> file;
     std::vector<std::byte> unwritten;
@@ -61,7 +61,7 @@ class RowSorter {
   int64_t memory_bytes_;
   Path scratch_;
   int64_t record_bytes_;
-  int64_t transfer_bytes_ = 0;  ///< of one write to a scratch file, or one read: whole records
+  int64_t transfer_bytes_ = 0;  ///< the size of one write or read of a scratch file, in whole records
   int64_t added_ = 0;
   std::vector<Part> parts_;        ///< none if the rows fit in the memory
   std::vector<float> embeddings_;  ///< [rows, dimensions], if they do

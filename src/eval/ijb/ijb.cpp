@@ -1,6 +1,5 @@
 #include "eval/ijb/ijb.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "comm/gather.hpp"
@@ -15,19 +14,19 @@
 namespace throng {
 namespace {
 
-constexpr int64_t kPairsTogether = 1 << 20;
+constexpr int64_t kPairsPerChunk = 1 << 20;
 
-/// All ranks' scores of `pairs`, on rank 0.
+/// Scores this rank's `pairs`, which is [pairs, 2] row numbers. Rank 0 gets the scores of all ranks. Collective.
 std::vector<double> score_pairs(const kernels::Rows& rows, const std::vector<int32_t>& pairs, const Communicator& ranks,
                                 const Device& device) {
   const int64_t count = std::ssize(pairs) / 2;
-  const Array listed(device, DType::kInt32, kPairsTogether, 2);
-  const Array scored(device, DType::kFloat64, kPairsTogether);
+  const Array listed(device, DType::kInt32, kPairsPerChunk, 2);
+  const Array scored(device, DType::kFloat64, kPairsPerChunk);
   std::vector<double> all;
   const int64_t total = ranks.all_reduce(count, Reduction::kSum);
   if (ranks.is_root()) all.reserve(total);
-  for (const Range turn : chunks({0, ranks.all_reduce(count, Reduction::kMax)}, kPairsTogether)) {
-    const Range part = turn.intersect({0, count});
+  for (const Range chunk : chunks({0, ranks.all_reduce(count, Reduction::kMax)}, kPairsPerChunk)) {
+    const Range part = chunk.intersect({0, count});
     if (!part.empty()) {
       copy(host_buffer(pairs, 2).slice(part), listed.first(part.size()));
       kernels::score_listed_pairs(rows, listed.first(part.size()), scored.first(part.size()));
@@ -38,8 +37,8 @@ std::vector<double> score_pairs(const kernels::Rows& rows, const std::vector<int
   return all;
 }
 
-HostEmbeddings pick(const char* name, const IjbSubjects& side, const std::vector<float>& templates,
-                    int64_t dimensions) {
+HostEmbeddings select_templates(const char* name, const IjbSubjects& side, const std::vector<float>& templates,
+                                int64_t dimensions) {
   std::vector<float> values;
   for (const int64_t row : side.template_rows) {
     values.insert(values.end(), templates.begin() + row * dimensions, templates.begin() + (row + 1) * dimensions);
@@ -52,7 +51,7 @@ HostEmbeddings pick(const char* name, const IjbSubjects& side, const std::vector
 std::vector<float> pool_templates(const IjbSet& set, ImageEmbedder& embedder, bool by_detector_score,
                                   const Communicator& ranks) {
   const int64_t dimensions = embedder.dimensions();
-  std::vector<double> sums(set.templates * dimensions);
+  std::vector<double> sums(set.templates * dimensions);  // [templates, dimensions]
   Progress progress("Embedding " + set.name, std::ssize(set.images));
   const auto align = [&](int64_t index, Bytes bytes) {
     const IjbImage& image = set.images[index];
@@ -106,8 +105,8 @@ nlohmann::json verify_templates(const IjbSet& set, const std::vector<float>& tem
 nlohmann::json identify_templates(const IjbSet& set, const std::vector<float>& templates, const Communicator& ranks,
                                   const Device& device) {
   const int64_t dimensions = std::ssize(templates) / set.templates;
-  const HostEmbeddings probes = pick("the probes", set.probes, templates, dimensions);
-  const HostEmbeddings gallery = pick("the gallery", set.gallery, templates, dimensions);
+  const HostEmbeddings probes = select_templates("the probes", set.probes, templates, dimensions);
+  const HostEmbeddings gallery = select_templates("the gallery", set.gallery, templates, dimensions);
   const Retrieval found = retrieve({probes, gallery, ranks, device},
                                    {.sweep = {.cosine = false}, .matching = Matching::kLabels, .top_r = false});
   nlohmann::json metrics = rank_metrics(found.ranks, 1);
@@ -115,7 +114,7 @@ nlohmann::json identify_templates(const IjbSet& set, const std::vector<float>& t
 
   nlohmann::json& open_set = metrics["open_set"];
   for (const int half : {1, 2}) {
-    const HostEmbeddings alone = pick("the gallery", set.galleries.at(half - 1), templates, dimensions);
+    const HostEmbeddings alone = select_templates("the gallery", set.galleries.at(half - 1), templates, dimensions);
     open_set[fmt::format("G{}", half)] = open_set_metrics({probes, alone, ranks, device});
   }
   for (const double fpir : kReportedFpirs) {

@@ -22,15 +22,15 @@ class List {
  public:
   List(const Path& path, std::string_view row) : table_(path, "the list"), row_(row) {}
 
-  /// Goes on with this rank's share of the rows alone, which open with `count` numbers. Every rank reads the top of the
-  /// list first, since the title and the header may fall in any share of a short one.
+  /// Restricts the list to this rank's share of the rows, which start with `count` numbers. Every rank reads the top of
+  /// the list first, since in a short list the title and the header may fall into any rank's share.
   void keep_share(size_t count, const Communicator& ranks) {
     next(count, /*is_named=*/false);
     first_row_line_ = table_.line();
     table_.keep_share(ranks.rank(), ranks.size());
   }
 
-  /// `count` numbers follow a name if the list `is_named`, and otherwise open the row.
+  /// Reads the next row, or returns false. Its `count` numbers follow a name if `is_named`, and otherwise come first.
   bool next(size_t count, bool is_named) {
     while (table_.next()) {
       const std::vector<std::string>& fields = table_.fields();
@@ -64,11 +64,11 @@ class List {
 
  private:
   TableReader table_;
-  std::string_view row_;
+  std::string_view row_;  ///< describes a valid row, for errors
   std::vector<double> numbers_;
   size_t name_fields_ = 0;
   bool has_rows_ = false;
-  int64_t first_row_line_ = 0;  ///< known only to a list that keeps a share
+  int64_t first_row_line_ = 0;  ///< the line of the first row after the headings; only keep_share() sets it
   int headings_ = 0;
 };
 
@@ -167,7 +167,7 @@ class SetReader {
     }
   }
 
-  /// The file has a row for each image.
+  /// Adds the file's templates to `side`. The file has a row for each image, so a template occurs many times.
   void read_subjects(const Path& path, IjbSubjects& side) const {
     std::map<int32_t, int64_t> seen;
     for (size_t i = 0; i < side.subjects.size(); ++i) seen[side.template_rows[i]] = side.subjects[i];
@@ -185,7 +185,7 @@ class SetReader {
   Path meta_;
   const Communicator& ranks_;
   IjbSet set_;
-  std::unordered_map<int64_t, int32_t> rows_;  ///< of the templates, by id
+  std::unordered_map<int64_t, int32_t> rows_;  ///< each template's row, by its id
 };
 
 }  // namespace

@@ -17,7 +17,7 @@ namespace throng {
 std::string tpir_name(double fpir) { return fmt::format("TPIR@FPIR=1e{}", std::lround(std::log10(fpir))); }
 
 nlohmann::json open_set_metrics(const Search& search) {
-  // Each probe's best score comes to one rank and stays zero on the others, so the sum over the ranks is exact.
+  // Only one rank gets each probe's best score, and the others keep zero, so the sum over the ranks is exact.
   std::vector<double> best_scores(search.queries.rows());
   const auto keep = [&](const NeighbourLists& lists) {
     std::ranges::copy(lists.scores, best_scores.begin() + lists.queries.begin);

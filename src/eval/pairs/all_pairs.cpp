@@ -9,20 +9,20 @@
 namespace throng {
 namespace {
 
-/// The first histogram spans the scores from -2 to 2, in bins so much wider than an fp32 screen's error that it settles
-/// nearly every pair. Each later one splits one bin of the last.
+/// A bin is 2^shift levels wide (see kLevelBits). The first histogram spans the scores from -2 to 2, in bins so much
+/// wider than an fp32 screen's error that few pairs need an exact score. Each later one splits one bin of the last.
 constexpr int kFirstShift = 48;
 constexpr int64_t kFirstBins = int64_t{4} << (kernels::kLevelBits - kFirstShift);
 constexpr int kShiftStep = 16;
 constexpr int64_t kHistogramBytes = 16 * kMiB;
 
-/// The bin that holds the highest impostor pair which must be refused.
+/// The histogram bin that holds one threshold, which is the score of the best impostor pair that must be rejected.
 struct Bracket {
-  int64_t start = -(int64_t{2} << kernels::kLevelBits);
+  int64_t start = -(int64_t{2} << kernels::kLevelBits);  ///< the bin is the levels [start, end)
   int64_t end = 0;
   int64_t impostors_above = 0;
   int64_t genuine_above = 0;
-  bool settled = false;
+  bool settled = false;  ///< whether narrowing further would change nothing
 
   void narrow(std::span<const int64_t> counts, int shift, int64_t allowed) {
     int64_t bin = std::ssize(counts) / 2 - 1;
@@ -36,7 +36,7 @@ struct Bracket {
   }
 };
 
-/// The lowest score that the kernel puts at `level` or above. The quotient is within a few roundings of it.
+/// The lowest score that the kernel puts at `level` or above. Dividing gets within a few ulps; the rest is a search.
 double least_score_at(int64_t level, double unit) {
   constexpr int kRoundings = 4;
   double score = std::ldexp(static_cast<double>(level), -kernels::kLevelBits) / unit;
@@ -47,7 +47,7 @@ double least_score_at(int64_t level, double unit) {
   return score;
 }
 
-/// One pass over the product. Returns the histograms one after another.
+/// Sweeps over all pairs once. Returns [histograms, bins, 2] counts of impostor and genuine pairs, over all ranks.
 std::vector<int64_t> count_pairs(const Search& search, Sweep& sweep, const std::vector<int64_t>& starts, int shift,
                                  int64_t bins) {
   const Array on_device = to_device(search.device, starts);

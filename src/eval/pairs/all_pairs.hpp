@@ -1,4 +1,4 @@
-// Verification over every pair of a labelled set, without storing the scores.
+// Finds the true accept rate at fixed false accept rates over every pair of a labelled set, without storing scores.
 #pragma once
 
 #include <vector>
@@ -8,20 +8,20 @@
 namespace throng {
 
 struct OperatingPoint {
-  double far;
-  double tar;        ///< the highest at a false accept rate of at most `far`
-  double threshold;  ///< accepting the pairs that reach it gives that
+  double far;        ///< false accept rate
+  double tar;        ///< the highest true accept rate at a false accept rate of at most `far`
+  double threshold;  ///< accepting the pairs that score at least this gives `tar`
 };
 
 struct AllPairs {
-  int64_t genuine = 0;
+  int64_t genuine = 0;  ///< pairs with the same label
   int64_t impostors = 0;
   std::vector<OperatingPoint> points;  ///< for each of kReportedFars; none unless there are both kinds of pair
 };
 
-/// Within one set each pair counts once. Each pass over the product narrows a histogram around every threshold, until
-/// no genuine pair shares the threshold's bin: mostly two passes, and four at most. Scores that differ by less than
-/// 2^-55 of the largest possible count as equal. Collective.
+/// Within one set each pair counts once. Each sweep over all pairs narrows a histogram around every threshold, until no
+/// genuine pair shares the threshold's bin: usually two sweeps, and four at most. Scores that differ by less than 2^-55
+/// of the largest possible score count as equal. Collective.
 AllPairs score_all_pairs(const Search& search, SweepOptions options);
 
 }  // namespace throng

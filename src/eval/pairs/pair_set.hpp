@@ -1,4 +1,4 @@
-// A verification set, spread over the ranks.
+// A list of image pairs such as LFW's, spread over the ranks, on which a model is scored.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -14,11 +14,11 @@ namespace throng {
 /// Each rank keeps its share of the images, encoded. An image that is in several pairs is embedded once.
 class PairSet {
  public:
-  /// `images` is the folder or archive that a text list refers to. Proves that every image is there and can be decoded;
-  /// `images_setting` says in an error how the user gives them. Collective.
+  /// `images` is the folder or archive that a text list refers to. Checks that every image is there and can be decoded;
+  /// `images_setting` is the option or key that gives it, for errors. Collective.
   PairSet(const Path& pairs, const Path& images, std::string_view images_setting, const Communicator& ranks);
 
-  /// verification_metrics(), or null if the model gave a value that is not finite. Collective.
+  /// Returns verification_metrics(), or null if the model gave a value that is not finite. Collective.
   nlohmann::json score(ImageEmbedder& embedder) const;
 
  private:
@@ -28,14 +28,14 @@ class PairSet {
   Path path_;
   const Communicator& ranks_;
   PairList list_;
-  Range mine_;
-  std::vector<std::string> images_;
+  Range mine_;                       ///< this rank's part of list_.names
+  std::vector<std::string> images_;  ///< those images, encoded
 };
 
 /// Short names for sets, as "lfw" for "val/lfw.bin". Sets that would share one are named by their paths.
 std::vector<std::string> set_names(const std::vector<std::string>& paths);
 
-/// The folder of images for the `index`-th pair list, from none, one for all, or one for each.
+/// The folder of images for the `index`-th pair list. `images` holds none, one for all lists, or one for each.
 Path images_of_list(const std::vector<std::string>& images, size_t index);
 
 }  // namespace throng

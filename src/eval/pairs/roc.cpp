@@ -18,7 +18,7 @@ int64_t count_reaching(const std::vector<double>& sorted, double score) {
   return std::ranges::upper_bound(sorted, score, std::greater<>()) - sorted.begin();
 }
 
-/// Counts of accepted pairs.
+/// A point of the curve, as counts of accepted pairs.
 struct Point {
   int64_t impostors = 0;
   int64_t genuine = 0;
@@ -39,13 +39,13 @@ Point next_point(const std::vector<double>& impostors, const std::vector<double>
 std::string tar_name(double far) { return fmt::format("TAR@FAR=1e{}", std::lround(std::log10(far))); }
 
 int64_t allowed_false_accepts(double far, int64_t impostors) {
-  // 1e-6 and its like are stored a little low, which must not cost a whole pair.
+  // A rate such as 1e-6 is slightly less as a double, which must not make the count round down by a whole pair.
   return static_cast<int64_t>(far * static_cast<double>(impostors) * (1 + 1e-15));
 }
 
 Roc::Roc(std::vector<double> genuine, std::vector<double> impostors)
     : genuine_(std::move(genuine)), impostors_(std::move(impostors)) {
-  require(!genuine_.empty() && !impostors_.empty(), "a ROC has both kinds of pair");
+  require(!genuine_.empty() && !impostors_.empty(), "a ROC must have both genuine and impostor pairs");
   std::ranges::sort(genuine_, std::greater<>());
   std::ranges::sort(impostors_, std::greater<>());
 }

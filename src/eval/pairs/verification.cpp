@@ -30,7 +30,7 @@ Range fold_of(int64_t fold, int64_t folds, int64_t pairs) {
   return {start(fold), start(fold + 1)};
 }
 
-/// For each threshold, how many of `pairs` it judges rightly.
+/// For each threshold, how many of `pairs` it classifies correctly.
 std::vector<int64_t> count_right(const std::vector<double>& distances, const std::vector<bool>& same, Range pairs) {
   std::vector<int64_t> right(kThresholds);
   for (int64_t pair = pairs.begin; pair < pairs.end; ++pair) {
@@ -55,7 +55,7 @@ double squared_distance(std::span<const float> first, std::span<const float> sec
 
 FoldAccuracy ten_fold_accuracy(const std::vector<double>& distances, const std::vector<bool>& same) {
   const int64_t pairs = std::ssize(distances);
-  require(pairs > 0 && same.size() == distances.size(), "there are pairs, each with a flag");
+  require(pairs > 0 && same.size() == distances.size(), "there must be pairs, and a label for each");
   const int64_t folds = std::min(kFolds, pairs);
   const std::vector<int64_t> overall = count_right(distances, same, {0, pairs});
   FoldAccuracy result;

@@ -25,7 +25,7 @@ constexpr size_t kMostNamesShown = 12;
 struct Source {
   std::string text;  ///< as the user gave it
   Path path;
-  std::string array;
+  std::string array;  ///< what follows the colon in FILE:ARRAY, or empty
 };
 
 Source parse_source(const std::string& text) {
@@ -46,7 +46,7 @@ Source parse_source(const std::string& text) {
                    fmt::join(listed, ", "));
 }
 
-/// The name of the array that holds the embeddings, which is a matrix with rows.
+/// Returns the name of the array that holds the embeddings, having checked that it is a matrix and not empty.
 std::string choose_array(const Source& source, const Shapes& shapes) {
   std::string chosen = source.array.empty() ? "embeddings" : source.array;
   if (!shapes.contains(chosen)) {
@@ -71,7 +71,7 @@ std::string choose_array(const Source& source, const Shapes& shapes) {
   return chosen;
 }
 
-/// The array called `wanted` in the group or dict that holds `chosen`.
+/// The full name of the array `wanted` in the same HDF5 group or state dict as `chosen`.
 std::string beside(const std::string& chosen, char separator, const char* wanted) {
   return chosen.substr(0, chosen.rfind(separator) + 1) + wanted;
 }
@@ -82,7 +82,7 @@ void check_labels(const Source& source, const Shape& shape, int64_t rows) {
                    fmt::join(shape, ", "));
 }
 
-/// Labels that a tool stored as floating point.
+/// Converts labels that a tool stored as floating point, and refuses any that is not a whole number.
 void convert_labels(const Embeddings& file, Range rows, const std::vector<double>& stored, std::span<int64_t> to) {
   for (int64_t i = 0; i < rows.size(); ++i) {
     if (!(std::abs(stored[i]) < 0x1p53) || stored[i] != std::floor(stored[i])) {
@@ -101,8 +101,8 @@ class TensorEmbeddings final : public EmbeddingFile {
     values_ = file_.find(choose_array(source, shapes));
     labels_ = file_.find(beside(values_->name, '.', "labels"));
     if (labels_ != nullptr) check_labels(source, labels_->shape, values_->rows());
-    const bool is_wide = size_of(values_->type) > (is_floating(values_->type) ? 4 : 2);
-    describe({source.text, values_->rows(), values_->shape[1], is_wide, labels_ != nullptr});
+    const bool needs_fp64 = size_of(values_->type) > (is_floating(values_->type) ? 4 : 2);
+    describe({source.text, values_->rows(), values_->shape[1], needs_fp64, labels_ != nullptr});
   }
 
   void read(Range rows, Buffer to) const override {
@@ -132,14 +132,14 @@ class Hdf5Embeddings final : public EmbeddingFile {
     values_ = file_.dataset(chosen_);
     if (shapes.contains(beside(chosen_, '/', "labels"))) labels_ = file_.dataset(beside(chosen_, '/', "labels"));
     if (labels_) check_labels(source, labels_->shape(), values_->rows());
-    const bool is_wide = values_->type() != DType::kFloat32 && values_->type() != DType::kUInt8;
-    describe({source.text, values_->rows(), values_->columns(), is_wide, labels_.has_value()});
+    const bool needs_fp64 = values_->type() != DType::kFloat32 && values_->type() != DType::kUInt8;
+    describe({source.text, values_->rows(), values_->columns(), needs_fp64, labels_.has_value()});
   }
 
   bool has_text_labels() const override { return labels_ && h5::holds_strings(*labels_); }
 
   void read(Range rows, Buffer to) const override { values_->read(rows, to); }
-  /// A text label is the number of its row, and so of its entry in class_names().
+  /// With text labels, each row gets its own number as a label, and class_names() maps that to the text.
   void read_labels(Range rows, std::span<int64_t> to) const override {
     if (!labels_) return std::fill(to.begin(), to.end(), -1);
     if (has_text_labels()) return std::iota(to.begin(), to.end(), rows.begin);

@@ -1,4 +1,4 @@
-// Embeddings in a file from any tool: .npy, safetensors, PyTorch's or HDF5, told apart by their content.
+// Reads embeddings from any tool's file: .npy, safetensors, PyTorch or HDF5, told apart by their content.
 #pragma once
 
 #include <memory>
@@ -11,9 +11,9 @@ namespace throng {
 
 class EmbeddingFile : public Embeddings {
  public:
-  /// What each label stands for. Empty if the file does not say.
+  /// The name of each label. Empty if the file has none.
   virtual std::vector<std::string> class_names() const { return {}; }
-  /// Whether its labels were text, so that their numbers mean nothing outside it.
+  /// Whether the file stores its labels as text, so that the numbers from read_labels() mean nothing outside it.
   virtual bool has_text_labels() const { return false; }
 };
 

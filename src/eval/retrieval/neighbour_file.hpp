@@ -13,9 +13,9 @@ class NeighbourFile {
  public:
   NeighbourFile(const Path& path, const Search& search, int64_t k);
 
-  /// Into `ids` and `scores`.
+  /// Writes these queries' rows of `ids` and `scores`, which are [queries, k] int64 and fp64.
   void write(const NeighbourLists& lists);
-  /// Adds `ranks` and `gallery_ranks`, where the search has them.
+  /// Adds `ranks` and `gallery_ranks`, if the search computed them, and gives the file its final name.
   void commit(const Retrieval& retrieval);
 
  private:

@@ -32,7 +32,7 @@ nlohmann::json query_metrics(const Retrieval& retrieval, int64_t k) {
   nlohmann::json metrics = rank_metrics(retrieval.ranks, k);
   const double queries = metrics["queries"];
   if (retrieval.r_precision.empty() || queries == 0) return metrics;
-  // A query without a match has zeros there.
+  // A query without a match has zeros in both lists, so it adds nothing to the sums.
   metrics["R-precision"] = std::accumulate(retrieval.r_precision.begin(), retrieval.r_precision.end(), 0.0) / queries;
   metrics["MAP@R"] =
       std::accumulate(retrieval.average_precision.begin(), retrieval.average_precision.end(), 0.0) / queries;

@@ -1,4 +1,4 @@
-// The figures that sum up a search.
+// Computes the metrics of a search. A "rank" here is a place in a sorted list of results, and not an MPI rank.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -8,11 +8,11 @@
 
 namespace throng {
 
-/// R@1, R@5, R@10, R@`k`, MRR, mean_rank and median_rank, over the `queries` that have a match; null if none has. Ranks
-/// count from 1 here, and the median is rounded down, as in open_clip.
+/// Returns R@1, R@5, R@10, R@`k`, MRR, mean_rank and median_rank over the `queries` that have a match, or nulls if none
+/// has. `ranks` count from 0 and the results from 1, and the median is rounded down, as in open_clip.
 nlohmann::json rank_metrics(const std::vector<int64_t>& ranks, int64_t k);
 
-/// Those of the queries, with R-precision and MAP@R if the search found them.
+/// Returns rank_metrics() of the queries, and R-precision and MAP@R if the search computed them.
 nlohmann::json query_metrics(const Retrieval& retrieval, int64_t k);
 
 }  // namespace throng

@@ -11,8 +11,8 @@ namespace {
 
 struct Part {
   std::unique_ptr<EmbeddingFile> file;
-  std::vector<int64_t> common_labels;  ///< for each of the file's labels; empty if they stand as they are
-  Range rows;                          ///< its place on its side
+  std::vector<int64_t> common_labels;  ///< maps the file's labels to those of the search; empty if they are the same
+  Range rows;                          ///< its rows among all queries, or in the whole gallery
 };
 
 class JoinedFiles final : public Embeddings {
@@ -62,7 +62,7 @@ class JoinedFiles final : public Embeddings {
   std::vector<Part> parts_;
 };
 
-/// Numbers the classes by their names. An empty name is no label.
+/// Gives classes of the same name the same label in all files. An empty name means that a row has no label.
 void unite_labels(std::vector<Part>& parts) {
   const auto text = std::ranges::find_if(parts, [](const Part& part) { return part.file->has_text_labels(); });
   if (parts.size() == 1 && text == parts.end()) return;

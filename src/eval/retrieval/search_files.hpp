@@ -1,4 +1,4 @@
-// The files of one search, with labels that mean the same in all of them.
+// Opens the files of one search, and makes their labels mean the same in all of them.
 #pragma once
 
 #include <memory>
@@ -14,8 +14,8 @@ struct SearchFiles {
   std::unique_ptr<Embeddings> gallery;  ///< null when the queries are searched against each other
 };
 
-/// Each side is its files' rows, one file after another. Data sets that were packed apart number their classes apart,
-/// so labels are compared by name if every labelled file has names, and otherwise by number. Throws an InputError.
+/// Each side is the concatenation of its files' rows. Separately packed data sets number their classes separately, so
+/// labels are compared by name if every labelled file has names, and otherwise by number. Throws an InputError.
 SearchFiles open_search_files(const std::vector<std::string>& queries, const std::vector<std::string>& gallery);
 
 }  // namespace throng

@@ -1,4 +1,4 @@
-// The collectors of each query's best rows. A list is a heap whose root is its worst entry.
+// The collectors that keep each query's best gallery rows. A list is a heap whose root is its worst entry.
 #include <limits>
 
 #include "kernels/search/pair_score.hpp"
@@ -8,7 +8,7 @@ namespace {
 
 constexpr float kAboveAll = 3e38F;
 
-/// Puts `entry` in the root's place, and lets it sink.
+/// Replaces the heap's root with `entry`, and sifts it down.
 KOKKOS_INLINE_FUNCTION void replace_worst(Neighbour* heap, int64_t size, Neighbour entry) {
   int64_t at = 0;
   for (int64_t child = 1; child < size; child = 2 * at + 1) {
@@ -20,9 +20,10 @@ KOKKOS_INLINE_FUNCTION void replace_worst(Neighbour* heap, int64_t size, Neighbo
   heap[at] = entry;
 }
 
-/// A screened score that a few more than `wanted` of a row's reach, or kAboveAll if the row is hardly longer than that.
+/// Bisects for a screened score that slightly more than `wanted` columns reach. Returns kAboveAll for a short row.
 template <class Screened>
-KOKKOS_INLINE_FUNCTION float level_of_best(const Lanes& lanes, const Screened* screened, int columns, int64_t wanted) {
+KOKKOS_INLINE_FUNCTION float cutoff_for_best(const Lanes& lanes, const Screened* screened, int columns,
+                                             int64_t wanted) {
   if (columns < 2 * wanted) return kAboveAll;
   float low = -lanes.max(columns, [&](int j) { return -widen(screened[j]); });
   float high = lanes.max(columns, [&](int j) { return widen(screened[j]); });
@@ -46,7 +47,7 @@ void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
         const Screened* screened = tile.row(i);
         const double norm = tile.queries.screen_norm(i);
         const int64_t own = tile.same_set ? tile.own_column(i) : -1;
-        // Offers the list those columns that are screened from `lowest` up to, and without, `limit`.
+        // Offers the list those columns whose screened score is in [lowest, limit).
         const auto offer = [&](float lowest, float limit) {
           const auto find_floor = [&] { return larger(tile.floor_of(heap[0].score, norm), lowest); };
           float floor = find_floor();
@@ -54,7 +55,7 @@ void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
             const int width = smaller(kStrip, tile.gallery.count - base);
             if (!any_of(lanes, width, [&](int j) { return widen(screened[base + j]) >= floor; })) continue;
             lanes.once([&] {
-              int64_t in_vain = 0;
+              int64_t rejected = 0;
               for (int j = base; j < base + width; ++j) {
                 if (widen(screened[j]) < floor || widen(screened[j]) >= limit || j == own) continue;
                 const Neighbour entry{tile.exact_score(i, j),
@@ -63,19 +64,19 @@ void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
                   replace_worst(heap, size, entry);
                   floor = find_floor();
                 } else {
-                  ++in_vain;
+                  ++rejected;
                 }
               }
-              tile.add_doubts(in_vain);
+              tile.add_doubts(rejected);
             });
-            floor = find_floor();  // on every lane
+            floor = find_floor();  // only one lane has changed the heap, and all need the new floor
           }
         };
-        // An empty list would take most of what comes first, only to drop it again. So the likely best go in first.
+        // An empty list would accept most early columns, only to drop them again. So the likely best are offered first.
         const bool is_full = heap[0].key != Neighbour::kNobody;
-        const float level = is_full ? kAboveAll : level_of_best(lanes, screened, tile.gallery.count, size + 1);
-        if (level < kAboveAll) offer(level, kAboveAll);
-        offer(-kAboveAll, level);
+        const float cutoff = is_full ? kAboveAll : cutoff_for_best(lanes, screened, tile.gallery.count, size + 1);
+        if (cutoff < kAboveAll) offer(cutoff, kAboveAll);
+        offer(-kAboveAll, cutoff);
       });
 }
 

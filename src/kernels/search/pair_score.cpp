@@ -3,7 +3,7 @@
 namespace throng::kernels {
 namespace {
 
-/// The pairs that score_tile() forms at once: as many as a core has vector registers for.
+/// score_tile() computes kBlock x kBlock pairs at once, which is as many as a core has vector registers for.
 #ifdef THRONG_KERNELS_ON_GPU
 constexpr int kBlock = 1;
 #else
@@ -40,7 +40,7 @@ void score_tile_as(const Tile& tile) {
   auto* screened = tile.screened.as<float>();
   const int rows = pairs.queries.count;
   const int columns = pairs.gallery.count;
-  // Blocks go through the tile in strips of columns, whose gallery rows stay in the cache.
+  // The tile is covered in strips of columns, so that a strip's gallery rows stay in the cache.
   const int64_t blocks_down = ceil_div(rows, kBlock);
   const int64_t blocks = ceil_div(columns, kStrip * kBlock) * blocks_down * kStrip;
   for_each(
@@ -66,22 +66,22 @@ void score_tile_as(const Tile& tile) {
       });
 }
 
-bool is_wide(const Rows& rows) { return rows.values.type == DType::kFloat64; }
+bool is_fp64(const Rows& rows) { return rows.values.type == DType::kFloat64; }
 
 }  // namespace
 
-void measure_norms(const Rows& rows) { is_wide(rows) ? measure_norms_as<double>(rows) : measure_norms_as<float>(rows); }
+void measure_norms(const Rows& rows) { is_fp64(rows) ? measure_norms_as<double>(rows) : measure_norms_as<float>(rows); }
 
 void make_screen_rows(const Rows& rows, Buffer screen) {
   if (screen.type == DType::kBFloat16) {
-    is_wide(rows) ? make_screen_rows_as<double, BFloat16>(rows, screen)
+    is_fp64(rows) ? make_screen_rows_as<double, BFloat16>(rows, screen)
                   : make_screen_rows_as<float, BFloat16>(rows, screen);
   } else {
-    is_wide(rows) ? make_screen_rows_as<double, float>(rows, screen) : make_screen_rows_as<float, float>(rows, screen);
+    is_fp64(rows) ? make_screen_rows_as<double, float>(rows, screen) : make_screen_rows_as<float, float>(rows, screen);
   }
 }
 
-void score_tile(const Tile& tile) { is_wide(tile.queries) ? score_tile_as<double>(tile) : score_tile_as<float>(tile); }
+void score_tile(const Tile& tile) { is_fp64(tile.queries) ? score_tile_as<double>(tile) : score_tile_as<float>(tile); }
 
 void score_diagonal(const Rows& queries, const Rows& gallery, Buffer matches) {
   const PairsView pairs(queries, gallery);

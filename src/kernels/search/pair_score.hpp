@@ -1,4 +1,4 @@
-// What the retrieval kernels share on the device: the definition of a score, and what a screened score says about it.
+// Device code that the search's kernels share: the exact score, and the bounds that a screened score puts on it.
 #pragma once
 
 #include <cmath>
@@ -9,7 +9,7 @@
 
 namespace throng::kernels {
 
-/// Columns that are passed over together when none of them needs a closer look.
+/// A tile's row is scanned in "strips" of this many columns, and a strip with no candidate is skipped as a whole.
 #ifdef THRONG_KERNELS_ON_GPU
 constexpr int kStrip = 128;
 #else
@@ -19,14 +19,14 @@ constexpr int kStrip = 64;
 /// A dot product is this many interleaved sums, added up as a tree. Changing it changes scores in their last bit.
 constexpr int kPartialSums = 16;
 
-/// The product of two floats is exact in double, so it is all one whether the compiler fuses it with the sum.
+/// The product of two floats is exact in fp64, so the result is the same whether or not the compiler emits an FMA.
 KOKKOS_FORCEINLINE_FUNCTION double add_product(double sum, float a, float b) {
   return sum + static_cast<double>(a) * static_cast<double>(b);
 }
 
 KOKKOS_FORCEINLINE_FUNCTION double add_product(double sum, double a, double b) { return fma(a, b, sum); }
 
-/// The dot products of each of `left` with each of `right`. Several at once share their loads, and give the same bits.
+/// The dot products of each of `left` with each of `right`. Computing several at once saves loads, and changes no bit.
 template <int kLeft, int kRight, class T>
 KOKKOS_INLINE_FUNCTION void dot_products(const T* const (&left)[kLeft], const T* const (&right)[kRight], int length,
                                          double (&out)[kLeft][kRight]) {
@@ -43,7 +43,7 @@ KOKKOS_INLINE_FUNCTION void dot_products(const T* const (&left)[kLeft], const T*
     }
   }
 #ifndef __CUDA_ARCH__
-  asm("" : "+m"(sums));  // or Clang takes the vectors' width from the tree below, which ends in pairs
+  asm("" : "+m"(sums));  // stops Clang from narrowing the loop's vectors to suit the pairwise sums below
 #endif
   for (int a = 0; a < kLeft; ++a) {
     for (int b = 0; b < kRight; ++b) {
@@ -65,7 +65,7 @@ KOKKOS_INLINE_FUNCTION double dot_product(const T* left, const T* right, int len
   return out[0][0];
 }
 
-/// Rows, as a kernel captures them.
+/// Rows as plain pointers, which a kernel can capture.
 struct RowsView {
   const void* values;
   const double* norms;
@@ -73,7 +73,7 @@ struct RowsView {
   int64_t first;
   int count;
   int dimensions;
-  bool wide;
+  bool is_fp64;  ///< whether `values` is fp64 and not fp32
   bool cosine;
   double largest_norm;
 
@@ -84,7 +84,7 @@ struct RowsView {
         first(rows.first),
         count(static_cast<int>(rows.size())),
         dimensions(static_cast<int>(rows.values.columns)),
-        wide(rows.values.type == DType::kFloat64),
+        is_fp64(rows.values.type == DType::kFloat64),
         cosine(rows.cosine),
         largest_norm(rows.largest_norm) {}
 
@@ -92,6 +92,7 @@ struct RowsView {
   KOKKOS_INLINE_FUNCTION const T* row(int64_t i) const {
     return static_cast<const T*>(values) + i * dimensions;
   }
+  /// The factor by which row i is scaled for the screen. screen_norm() is its norm after that.
   KOKKOS_INLINE_FUNCTION double screen_scale(int64_t i) const { return 1 / (cosine ? norms[i] : largest_norm); }
   KOKKOS_INLINE_FUNCTION double screen_norm(int64_t i) const { return cosine ? 1 : norms[i] / largest_norm; }
 };
@@ -107,8 +108,8 @@ struct PairsView {
   }
   [[gnu::noinline]] KOKKOS_FUNCTION double score(int64_t i, int64_t j) const {
     const int length = queries.dimensions;
-    return from_dot(queries.wide ? dot_product(queries.row<double>(i), gallery.row<double>(j), length)
-                                 : dot_product(queries.row<float>(i), gallery.row<float>(j), length),
+    return from_dot(queries.is_fp64 ? dot_product(queries.row<double>(i), gallery.row<double>(j), length)
+                                    : dot_product(queries.row<float>(i), gallery.row<float>(j), length),
                     i, j);
   }
   KOKKOS_INLINE_FUNCTION bool matches(int64_t i, int64_t j) const {
@@ -118,7 +119,7 @@ struct PairsView {
   KOKKOS_INLINE_FUNCTION int64_t own_column(int64_t i) const { return queries.first + i - gallery.first; }
 };
 
-/// A tile whose screened scores are `Screened`s.
+/// A Tile as plain pointers, which a kernel can capture. `Screened` is float or BFloat16.
 template <class Screened>
 struct TileView : PairsView {
   const Screened* screened;
@@ -145,8 +146,8 @@ struct TileView : PairsView {
     if (count > 0) Kokkos::atomic_add(doubts, count);
   }
 
-  /// A pair screened below floor_of(s) scores below s, and one screened above ceiling_of(s) above it. `norm` is the
-  /// screen_norm() of either of its rows; the other's is at most 1.
+  /// A pair screened below floor_of(s) has an exact score below s, and one screened above ceiling_of(s) has one above
+  /// s. `norm` is the screen_norm() of either of its rows; the other's is at most 1.
   KOKKOS_INLINE_FUNCTION float floor_of(double score, double norm) const { return -ceiling_of(-score, norm); }
   KOKKOS_INLINE_FUNCTION float ceiling_of(double score, double norm) const {
     const double rounding = sizeof(Screened) == 2 ? 0x1.01p-8 : 0x1p-23;
@@ -156,7 +157,7 @@ struct TileView : PairsView {
   }
 };
 
-/// Without a branch, so that loops over it vectorise.
+/// It has no branch, so that loops over it vectorise.
 KOKKOS_FORCEINLINE_FUNCTION bool is_between(float score, float low, float high) {
   return (static_cast<int>(score >= low) & static_cast<int>(score <= high)) != 0;
 }
@@ -164,11 +165,11 @@ KOKKOS_FORCEINLINE_FUNCTION bool is_between(float score, float low, float high) 
 /// Whether test(j) holds for any j in [0, count).
 template <class Test>
 KOKKOS_FORCEINLINE_FUNCTION bool any_of(const Lanes& lanes, int count, const Test& test) {
-  // A length that the compiler knows needs no loop.
+  // A full strip has a length that the compiler knows, so its loop is unrolled.
   return (count == kStrip ? lanes.count(kStrip, test) : lanes.count(count, test)) > 0;
 }
 
-/// Calls visit(j), on one lane and in order, for each j in [0, count) that passes `test`, which few should.
+/// Calls visit(j), on one lane and in order, for each j in [0, count) that passes `test`. It is fast if few pass.
 template <class Test, class Visit>
 KOKKOS_FORCEINLINE_FUNCTION void for_each_passing(const Lanes& lanes, int count, const Test& test, const Visit& visit) {
   for (int base = 0; base < count; base += kStrip) {

@@ -1,11 +1,11 @@
-// The collectors that count pairs: those ahead of a match, which give its exact rank, and histograms of all of them.
+// The collectors that count pairs: those that beat a match, which gives its place in the results, and histograms.
 #include "core/prefetch.hpp"
 #include "kernels/search/pair_score.hpp"
 
 namespace throng::kernels {
 namespace {
 
-/// How many rows ahead a walk down a tile's columns asks for its scores.
+/// A walk down a tile's columns prefetches this many rows ahead.
 constexpr int kRowsAhead = 8;
 
 template <class Screened>
@@ -24,14 +24,14 @@ void count_ahead_in_rows_as(const Tile& whole, const Buffer& matches, const Buff
         const auto is_ahead = [&](int64_t j) {
           return Neighbour{tile.exact_score(i, j), 2 * (tile.gallery.first + j)}.beats(match);
         };
-        // These two are touched only under `once`, which always picks the same lane.
+        // These two change only inside lanes.once(), which always picks the same lane.
         int64_t found = 0;
         int64_t doubts = 0;
-        const int perhaps = lanes.count(columns, [&](int j) { return widen(screened[j]) >= floor; });
-        if (perhaps == 0) return;
-        const int clearly = lanes.count(columns, [&](int j) { return widen(screened[j]) > ceiling; });
+        const int maybe_ahead = lanes.count(columns, [&](int j) { return widen(screened[j]) >= floor; });
+        if (maybe_ahead == 0) return;
+        const int surely_ahead = lanes.count(columns, [&](int j) { return widen(screened[j]) > ceiling; });
         for_each_passing(
-            lanes, perhaps > clearly ? columns : 0,
+            lanes, maybe_ahead > surely_ahead ? columns : 0,
             [&](int j) { return is_between(widen(screened[j]), floor, ceiling); },
             [&](int j) {
               found += is_ahead(j) ? 1 : 0;
@@ -40,7 +40,7 @@ void count_ahead_in_rows_as(const Tile& whole, const Buffer& matches, const Buff
         lanes.once([&] {
           const int64_t own = tile.own_column(i);
           if (tile.same_set && 0 <= own && own < columns && is_ahead(own)) --found;
-          ahead[i] += clearly + found;
+          ahead[i] += surely_ahead + found;
           tile.add_doubts(doubts);
         });
       });
@@ -51,7 +51,7 @@ void count_ahead_in_columns_as(const Tile& whole, const Buffer& matches, const B
   const TileView<Screened> tile(whole);
   const Neighbour* entries = entries_of(matches);
   auto* ahead = counts.as<int64_t>();
-  // A worker walks down its own columns: one on a GPU, where its neighbours read beside it, and a strip on a CPU.
+  // Each thread walks down its own columns: one on a GPU, so that reads coalesce, and a whole strip on a CPU.
 #ifdef THRONG_TEAM_KERNELS
   constexpr int kWidth = 1;
 #else
@@ -72,16 +72,16 @@ void count_ahead_in_columns_as(const Tile& whole, const Buffer& matches, const B
         for (int64_t i = 0; i < tile.queries.count; ++i) {
           const Screened* screened = tile.row(i) + left;
           if (i + kRowsAhead < tile.queries.count) prefetch(tile.row(i + kRowsAhead) + left, width);
-          int32_t open = 0;
+          int32_t in_doubt = 0;
           for (int j = 0; j < width; ++j) {
             const float score = widen(screened[j]);
             found[j] += score > ceiling[j] ? 1 : 0;
-            open += is_between(score, floor[j], ceiling[j]);
+            in_doubt += is_between(score, floor[j], ceiling[j]);
           }
-          doubts += open;
-          for (int j = 0; open > 0; ++j) {
+          doubts += in_doubt;
+          for (int j = 0; in_doubt > 0; ++j) {
             if (!is_between(widen(screened[j]), floor[j], ceiling[j])) continue;
-            --open;
+            --in_doubt;
             const Neighbour entry{tile.exact_score(i, left + j), 2 * (tile.queries.first + i)};
             found[j] += entry.beats(entries[left + j]) ? 1 : 0;
           }
@@ -125,15 +125,15 @@ void count_levels(const Tile& whole, Buffer starts, int shift, Buffer counts) {
           const auto low = static_cast<float>(static_cast<double>(start) * level_size - error);
           const auto high = static_cast<float>(static_cast<double>(start + (width << shift)) * level_size + error);
           const auto is_near = [&](int j) { return is_between(screened[j], low, high); };
-          // Returns whether the screen left the pair's bin open.
+          // Counts a pair, and returns whether its exact score was needed to find its bin.
           const auto count = [&](int j) {
             int64_t bin = (level_of(screened[j] - error) - start) >> shift;
-            const bool open = bin != (level_of(screened[j] + error) - start) >> shift;
-            if (open) bin = (level_of(tile.exact_score(i, j) * tile.unit) - start) >> shift;
+            const bool in_doubt = bin != (level_of(screened[j] + error) - start) >> shift;
+            if (in_doubt) bin = (level_of(tile.exact_score(i, j) * tile.unit) - start) >> shift;
             if (0 <= bin && bin < width) {
               Kokkos::atomic_add(bins + 2 * (histogram * width + bin) + (tile.matches(i, j) ? 1 : 0), int64_t{1});
             }
-            return open;
+            return in_doubt;
           };
           float doubts = 0;
           for (int base = first; base < columns; base += kStrip) {

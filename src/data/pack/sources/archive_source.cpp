@@ -1,4 +1,4 @@
-// A tar or zip of identity folders, or a WebDataset shard. Its first files show which it is.
+// Reads a tar or zip of identity folders, or a WebDataset shard. The archive's first files show which it is.
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -19,13 +19,13 @@ constexpr int64_t kPieceMembers = 256;
 constexpr int64_t kMembersThatShowTheLayout = 32;
 constexpr size_t kMaxLabelBytes = 1024;
 
-/// WebDataset's split of a name, at the first dot of its last part.
+/// WebDataset splits a name at the first dot of its last part: "a/7.mask.png" has the key "a/7" and field ".mask.png".
 std::string_view key_of(std::string_view name) { return name.substr(0, name.find('.', name.rfind('/') + 1)); }
 std::string field_of(std::string_view name) { return lower_case(name.substr(key_of(name).size())); }
 
 enum class Layout { kUnknown, kFolders, kWebDataset };
 
-/// Takes the images and labels of this rank's pieces, and gives them to the sink as samples.
+/// Assembles an archive's members into samples for the sink. Members wait until the archive's layout is known.
 class Assembler {
  public:
   Assembler(std::string stem, const Sink& sink) : stem_(std::move(stem)), sink_(sink) {}
@@ -62,7 +62,7 @@ class Assembler {
   void add_to_folder(RawSample&& member) {
     if (field_of(member.name) == ".cls") return;
     std::string_view folder = folder_part(member.name);
-    // An archive of a folder gives the classes that the folder gives.
+    // Drop a top folder that is named like the archive, so that an archive of a folder gives that folder's classes.
     if (folder.starts_with(stem_ + '/')) folder.remove_prefix(stem_.size() + 1);
     member.label = folder.empty() ? stem_ : folder;
     member.label_is_folder = true;
@@ -80,7 +80,7 @@ class Assembler {
     if (!member.problem.empty()) sample_->problem = member.problem;
   }
 
-  /// "7.jpg" is the picture, where "7.mask.png" goes with it.
+  /// Of a sample's images, the one with the fewest dots is its picture: "7.jpg", and not "7.mask.png".
   void add_image(RawSample&& member) {
     const auto dots = [](const std::string& name) { return std::ranges::count(field_of(name), '.'); };
     if (has_image_ && dots(member.name) == dots(sample_->name)) {
@@ -97,7 +97,7 @@ class Assembler {
   const Sink& sink_;
   Layout layout_ = Layout::kUnknown;
   std::vector<RawSample> waiting_;
-  std::optional<RawSample> sample_;
+  std::optional<RawSample> sample_;  ///< the WebDataset sample whose fields are being collected
   bool has_image_ = false;
 };
 
@@ -108,7 +108,7 @@ bool shows_web_dataset(const std::string& previous, const std::string& name) {
          (folder_part(name).empty() && named_like_image(previous) != named_like_image(name));
 }
 
-/// Empty for a file that is neither an image, nor named like one, nor a label.
+/// Reads the current member. Returns nothing for a file that is neither an image, nor named like one, nor a label.
 std::optional<RawSample> read_member(ArchiveReader& archive, int64_t piece, DecryptionRecord& decryption) {
   RawSample member{.piece = piece, .name = archive.name(), .progress = archive.share_read()};
   bool wanted = named_like_image(member.name) || field_of(member.name) == ".cls";
@@ -125,7 +125,7 @@ std::optional<RawSample> read_member(ArchiveReader& archive, int64_t piece, Decr
   return wanted ? std::optional(std::move(member)) : std::nullopt;
 }
 
-/// Every rank of a share goes through all the names, and reads the files of its own pieces.
+/// Walks an archive. Every rank that shares it goes through all the names, but reads only the files of its own pieces.
 class Scanner {
  public:
   Scanner(const Source& source, const ReadRequest& request, const Sink& sink)
@@ -147,7 +147,7 @@ class Scanner {
       visit(archive);
       beat();
     }
-    // A file's password has been checked beforehand. A command's output comes only once.
+    // check_password() has tried a file beforehand, but a command's output can be read only once, so it is tried here.
     if (source_.kind == SourceKind::kCommand) decryption_.require_proof();
     if (assembler_.layout() == Layout::kUnknown) assembler_.decide(Layout::kFolders);
     assembler_.flush();
@@ -160,7 +160,7 @@ class Scanner {
     const bool in_sample = assembler_.layout() == Layout::kWebDataset && key_of(name) == key_of(previous_);
     if (members_ >= (piece_ + 1) * kPieceMembers && !in_sample) {
       ++piece_;
-      decryption_.break_row();  // so that the verdict does not depend on which pieces this rank has
+      decryption_.reset_failures();  // so that refusing a password does not depend on which pieces this rank reads
     }
     const bool paired = shows_web_dataset(previous_, name);
     if (assembler_.layout() == Layout::kUnknown && (paired || members_ == kMembersThatShowTheLayout)) {

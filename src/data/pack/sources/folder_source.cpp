@@ -1,4 +1,4 @@
-// Identity folders on a disk, walked depth first with each folder's entries in the order of their names.
+// Reads identity folders on a disk, depth first, with each folder's entries in the order of their names.
 #include <algorithm>
 #include <atomic>
 
@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Enough to share among many ranks, and few enough for each rank to hold.
+/// Folders are listed until there are this many Source::parts: enough for many ranks, and few enough for each to hold.
 constexpr size_t kPartsWanted = 4096;
 constexpr int64_t kMaxPieces = 1 << 16;
 
@@ -37,7 +37,7 @@ void refuse_loop(const Path& root, std::string_view name) {
   }
 }
 
-/// The names, from `root`, of what the folder `name` holds. Throws an InputError with the bare reason.
+/// Lists the folder `name`, with paths relative to `root`. Throws an InputError that gives only the reason.
 std::vector<std::string> list_folder(const Path& root, const std::string& name) {
   if (std::ranges::count(name, '/') >= kMaxFolderDepth) {
     throw InputError("folders nest deeper than the limit of {}", kMaxFolderDepth);
@@ -70,7 +70,7 @@ bool named_like_container(const std::string& name) {
   return lower_case(name).ends_with(".rec") || source_stem(name) != file_part(normal_name(name));
 }
 
-/// Calls visit(name, problem) for each file under `name`, and for each folder that has a problem, until it says false.
+/// Calls visit(name, problem) for each file under `name` and each folder that has a problem, until it returns false.
 template <class Visit>
 bool walk(const Path& root, const std::string& name, const Visit& visit) {
   std::error_code error;

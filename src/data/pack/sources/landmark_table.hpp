@@ -1,4 +1,4 @@
-// The file of `pack --landmarks`: in each row a name, ten coordinates, and perhaps a detector's score.
+// Reads the file of `pack --landmarks`, whose rows hold a name, ten coordinates, and perhaps a detector's score.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ class LandmarkTable {
   /// Collective. Refuses a malformed row, and a name that has two different rows.
   LandmarkTable(const Path& path, const Path& scratch, const Communicator& ranks);
 
-  /// By the longest run of `name`'s last parts that has a row, with or without its extension. Safe on any thread.
+  /// For "a/b/c.jpg", tries that, then "b/c.jpg", then "c.jpg", each also without its extension. Safe on any thread.
   std::optional<Landmarks> find(std::string_view name) const;
 
  private:
@@ -31,8 +31,8 @@ class LandmarkTable {
   void refuse_conflicts(const Path& path) const;
   Landmarks at(int64_t row) const;
 
-  std::deque<Entry> entries_;  ///< by hash; a deque, since a vector would double as it grows
-  std::optional<PlainFile> coordinates_;
+  std::deque<Entry> entries_;             ///< sorted by hash; a deque, since a vector would double as it grows
+  std::optional<PlainFile> coordinates_;  ///< [rows, 10] fp32
 };
 
 }  // namespace throng::pack

@@ -1,4 +1,4 @@
-// List files and CSV of path and label. The leading rows show which column is which.
+// Reads a text or CSV file that lists image paths and labels. Its leading rows show which column is which.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -23,13 +23,13 @@ using Fields = std::vector<std::string>;
 struct Columns {
   int64_t first_line = 0;  ///< after any title and header
   size_t count = 0;
-  size_t most = 0;  ///< by the header
-  size_t path = 0;
+  size_t most = 0;  ///< the header's count of columns, which a row may reach too
+  size_t path = 0;  ///< this and `label` are column numbers from 0
   size_t label = 0;
 };
 
-/// A row's fields. Where spaces separate two columns, they may also stand inside the path or the label.
-Fields two_or_more(const TableReader& table, const std::function<bool(const std::string&)>& is_path) {
+/// Returns a row's fields. If spaces separate the columns, it rejoins a path or a label that has spaces in it.
+Fields rejoin_fields(const TableReader& table, const std::function<bool(const std::string&)>& is_path) {
   const Fields& fields = table.fields();
   const size_t count = fields.size();
   if (!table.split_at_spaces() || count <= 2) return fields;
@@ -77,13 +77,13 @@ class ListReader {
     return std::filesystem::is_regular_file(locate(root_, name), ignored);
   }
 
-  /// What lies on the disk decides where a path with spaces begins and ends; failing that, how it is named.
+  /// The files on the disk decide where a path with spaces begins and ends. Failing that, an image's extension does.
   Fields fields_of(const TableReader& table) const {
-    Fields found = two_or_more(table, [this](const std::string& text) { return exists(text); });
+    Fields found = rejoin_fields(table, [this](const std::string& text) { return exists(text); });
     if (found != table.fields() || std::ranges::any_of(found, [this](const std::string& one) { return exists(one); })) {
       return found;
     }
-    return two_or_more(table, [](const std::string& text) { return named_like_image(text); });
+    return rejoin_fields(table, [](const std::string& text) { return named_like_image(text); });
   }
 
   std::optional<size_t> path_in(const Fields& row) const {
@@ -93,7 +93,7 @@ class ListReader {
   }
 
   void find_path_column() {
-    std::map<std::pair<size_t, size_t>, int> votes;  // for a count of columns and a place of the path
+    std::map<std::pair<size_t, size_t>, int> votes;  // by the count of columns and the path's column
     TableReader table(path_, "the list");
     bool spaced_header = false;
     for (size_t rows = 0; rows < kRowsThatShowTheLayout && table.next(); ++rows) {
@@ -139,7 +139,7 @@ class ListReader {
       found = named({"class", "class_id", "class_name", "identity", "identity_id", "person", "person_id", "subject",
                      "subject_id", "category", "target"});
     }
-    // The lists of MXNet's im2rec: a row number, the labels, the path.
+    // A list from MXNet's im2rec has a row number, then the labels, then the path.
     if (header_.empty() && path_.extension() == ".lst" && columns_.path + 1 == columns_.count) return {1};
     return found;
   }
@@ -185,7 +185,7 @@ class ListReader {
                              : "the row lacks its path or its label"};
     }
     RawSample sample{.name = normal_name(row[columns_.path]), .label = normal_label(row[columns_.label])};
-    // Among numbers, "NaN" or "#N/A" is a spreadsheet's hole, and would gather strangers in one class.
+    // Among numbers, "NaN" or "#N/A" is a spreadsheet's missing value, and would put unrelated images in one class.
     if (has_numbered_labels_ && sample.label.find_first_not_of("0123456789") != std::string::npos) {
       const std::optional<int64_t> number = parse_integer(sample.label);
       if (!number) {

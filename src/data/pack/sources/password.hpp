@@ -1,4 +1,4 @@
-// The password of encrypted zip files. It lives in memory alone: no message or file holds it, or anything made from it.
+// Reads and checks the password of encrypted zips. No message or file ever holds it, or anything derived from it.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace throng::pack {
 
-/// The one line of a text file, which may be a pipe. It is read once, so call this on one rank.
+/// Returns the only line of a text file. That may be a pipe, which can be read only once, so call this on one rank.
 std::string read_password(const Path& file);
 
 /// Tells a wrong password from a damaged member of a zip. ZipCrypto cannot: it has one check byte, which one wrong
@@ -22,8 +22,8 @@ class DecryptionRecord {
   void succeeded(int64_t bytes);
   /// Throws an InputError if there is no password, or if too many members in a row have failed.
   void failed(const std::string& member);
-  /// The next member does not follow the last one.
-  void break_row() { failures_in_a_row_ = 0; }
+  /// Restarts the count of consecutive failures.
+  void reset_failures() { failures_in_a_row_ = 0; }
 
   bool password_is_proved() const { return proved_; }
   /// Throws an InputError if a member failed and none succeeded.

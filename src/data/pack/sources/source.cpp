@@ -32,7 +32,7 @@ std::vector<std::string> split(const std::string& text, std::string_view separat
   return parts;
 }
 
-/// The first program that a command line runs. Only a plain word is given, since any other may be part of a secret.
+/// The first program that a command line runs. Only a plain word is returned, since any other may be part of a secret.
 std::string program_of(const std::string& line) {
   std::istringstream words(line);
   for (std::string word; words >> word && word.find_first_of("\"'`\\$(){}<>|;&@") == std::string::npos;) {
@@ -48,7 +48,7 @@ std::string program_of(const std::string& line) {
                    kMaxSources);
 }
 
-/// What the text between two braces stands for; nothing if it is no range and no list, like awk's {print $1, $2}.
+/// Expands the text between two braces. Returns nothing if it is no range and no list, as in awk's {print $1, $2}.
 std::vector<std::string> alternatives(const std::string& inside, const std::string& pattern) {
   const std::vector<std::string> ends = split(inside, "..");
   const auto is_number = [](const std::string& text) {
@@ -78,7 +78,7 @@ SourceKind kind_of_file(const Path& path) {
   if (image_format(as_bytes(head)) != ImageFormat::kNone) {
     throw InputError("{} is one image. Give the folder that holds the identities' folders.", name);
   }
-  // Such a file is damaged from its first byte, as a failed download is: its reader reports that as a bad sample.
+  // A file with such a name but no signature is damaged, as by a failed download. Its reader will report that.
   if (lower_case(path.extension().string()) == ".rec") return SourceKind::kRecordIo;
   if (source_stem(path) != normal_name(path.filename().string())) return SourceKind::kArchive;
   if (path.extension() == ".idx") throw InputError("{} is an index. Give the .rec file alone.", name);
@@ -106,7 +106,7 @@ void add_path(const Path& path, int argument, std::vector<Source>& sources) {
   }
 }
 
-/// One of the parts that `::` separates in an argument.
+/// Adds the sources of `pattern`, which is one of the parts that `::` separates in an argument.
 void add_pattern(const std::string& pattern, int argument, std::vector<Source>& sources) {
   if (!pattern.starts_with(kPipe)) {
     for (const std::string& word : expand_braces(expand_path(pattern, "the source"))) add_path(word, argument, sources);
@@ -136,7 +136,7 @@ std::string shown_argument(const std::string& argument) {
     const size_t command = pipe + kPipe.size();
     return fmt::format("{}{} ...", argument.substr(0, command), program_of(argument.substr(command)));
   }
-  // An address, or a command that lacks its "pipe:".
+  // This is a URL, or a command that lacks its "pipe:", and either may hold a secret.
   if (address != std::string::npos) return argument.substr(0, std::min(address + 3, argument.find(' '))) + "...";
   return argument;
 }
@@ -165,7 +165,7 @@ std::vector<std::string> expand_braces(const std::string& pattern) {
 std::vector<Source> find_sources(const std::vector<std::string>& arguments) {
   std::vector<Source> sources;
   for (int argument = 0; argument < std::ssize(arguments); ++argument) {
-    // A file's own name is never a pattern or a command, whatever a wildcard has turned up.
+    // An existing file's name is never expanded or run as a command, since a shell's wildcard may have produced it.
     if (std::error_code ignored; fs::exists(arguments[argument], ignored)) {
       add_path(arguments[argument], argument, sources);
       continue;

@@ -1,9 +1,9 @@
 // The sources that `pack` reads. Each gives the same samples in the same order, however many ranks share it.
 //
-// To add a kind of source, add it to SourceKind and write its read_...() function, declared below: read_record_io() is
-// the shortest model. Then, in source.cpp, recognise it in kind_of_file() and call it from read_source(). If it is one
-// file, that is all. If its images are files of their own, as a list's are, fill in RawSample::file_stamp and add the
-// kind to check_files() in reading.cpp, so that a resumed pack notices when they have changed.
+// To add a kind of source, add it to SourceKind and write its reader, declared below; read_record_io() is the shortest
+// example. Then, in source.cpp, recognise it in kind_of_file() and call it from read_source(). For a single file, that
+// is all. If its images are files of their own, as a list's are, set RawSample::file_stamp and add the kind to
+// check_files() in reading.cpp, so that a resumed pack notices when they change.
 #pragma once
 
 #include <cstdint>
@@ -21,9 +21,9 @@ struct Source {
   SourceKind kind = SourceKind::kFolder;
   std::string location;  ///< a path, or a command line, which may hold a secret and is never shown or stored
   int argument = 0;      ///< which word of the command line it came from
-  std::string parts;     ///< of a folder: the names under it that ranks share out, each ended by a zero byte
-  std::string shown;     ///< for messages: the path, or for the third source, if it is a command, "pipe-3 (curl)"
-  int64_t size = 0;      ///< the bytes of an archive or RecordIO file, or the files of a small folder; otherwise 0
+  std::string parts;     ///< for a folder, the paths under it that ranks divide among them, each ended by a zero byte
+  std::string shown;     ///< for messages: the path, or for a command its number and program, as in "pipe-3 (curl)"
+  int64_t size = 0;      ///< balances the ranks: a file's bytes, or a small folder's count of files; 0 if unknown
 };
 
 /// Expands `::` and braces, and tells each source's kind from its content. A folder without images stands for the
@@ -55,36 +55,36 @@ struct RawSample {
   int64_t piece = 0;
   std::string name;  ///< within its source; empty for a problem of the whole source
   std::string label;
-  bool label_is_folder = false;
-  std::string bytes;
-  std::string problem;      ///< the bare reason why the sample is bad, or empty
-  uint64_t salt = 0;        ///< tells samples apart that may have the same name and bytes
-  uint64_t file_stamp = 0;  ///< if the sample is a file of its own
-  double progress = 0;      ///< through the source, from 0 to 1
+  bool label_is_folder = false;  ///< if so, parent folders that all labels share are later removed
+  std::string bytes;             ///< the encoded image
+  std::string problem;           ///< why the sample is bad, without its name; empty for a good one
+  uint64_t salt = 0;             ///< tells samples apart that may have the same name and bytes
+  uint64_t file_stamp = 0;       ///< the file_stamp() of the image, if it is a file of its own
+  double progress = 0;           ///< how far through the source it lies, from 0 to 1
 };
 
 using Sink = std::function<void(RawSample&&)>;
 
-/// Gives `sink` the samples of the pieces that `request` takes, in ascending order of pieces. A sample that cannot be
-/// read goes to `sink` too, with its `problem` set. It calls the reader for the source's kind, from those that follow.
+/// Calls the reader for the source's kind. A reader gives `sink` the samples of the pieces that `request` takes, in
+/// ascending order of pieces. A sample that cannot be read goes to `sink` too, with its `problem` set.
 void read_source(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_folder(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_archive(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_record_io(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_list(const Source& source, const ReadRequest& request, const Sink& sink);
 
-/// A folder's Source::parts.
+/// Computes a folder's Source::parts.
 std::string folder_parts(const Path& folder);
-/// From its parts, a folder's files if they are few enough to have been counted, and otherwise 0.
+/// The number of a folder's files if they are so few that `parts` names each one, and otherwise 0.
 int64_t count_files(const std::string& parts);
 /// If a folder holds no image at any depth, the files in it that are named like an archive or a RecordIO file.
 std::vector<Path> containers_in(const Path& folder);
-/// Warns, a few times at most, if `name` is such a file: a source inside a source is passed over.
+/// Warns, a few times at most, if `name` is named like an archive or a RecordIO file: nested sources are not read.
 void note_passed_over(const Source& source, const std::string& name);
 
-/// A path's last part without the extensions of an archive: the class of the images at a source's top.
+/// A path's last part without an archive's extensions. It is the class of the images that lie in no subfolder.
 std::string source_stem(const Path& path);
-/// A label as text, with "3.0" made "3".
+/// Normalises a label, so that "3.0" and "3" are one class.
 std::string normal_label(std::string_view text);
 
 }  // namespace throng::pack
