@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,13 @@ def shared(relative):
     path = SHARED / relative
     if not path.exists():
         pytest.skip(f"../shared/{relative} is missing, so this test on real data was skipped")
+    return path
+
+
+def built(name):
+    """A test program or library from the build that `throng` belongs to."""
+    path = Path(shutil.which("throng")).parents[1] / "tests" / name
+    assert path.exists(), f"{path} has not been built"
     return path
 
 

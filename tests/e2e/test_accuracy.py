@@ -1,9 +1,16 @@
 """Whole runs: the two reference decks on real data, and the demo."""
 
+import io
+import json
 import re
 import subprocess
 
+import numpy as np
+import onnxruntime
+import pytest
 from harness import PATIENCE_S, ROOT, shared, throng
+from pictures import samples
+from PIL import Image
 
 
 def test_faces_of_unseen_people_are_verified(lfw, tmp_path):
@@ -37,9 +44,31 @@ def test_the_demo_learns(tmp_path):
     assert after > 0.7
 
 
+def recall_at_1(run, images):
+    """Of the run's exported model, by Pillow, ONNX Runtime and NumPy."""
+    throng("export", "--model", run, "--out", run / "model.onnx")
+    model = onnxruntime.InferenceSession(run / "model.onnx")
+    notes = model.get_modelmeta().custom_metadata_map
+    size = [int(notes["input_size"])] * 2
+    rgb = np.stack([Image.open(io.BytesIO(each.image)).resize(size, Image.BILINEAR) for each in images]) / 255
+    inputs = ((rgb - json.loads(notes["mean"])) / json.loads(notes["std"])).transpose(0, 3, 1, 2).astype(np.float32)
+    rows = model.run(None, {"input": inputs})[0]
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    scores = rows @ rows.T
+    np.fill_diagonal(scores, -np.inf)
+    labels = np.array([each.label for each in images])
+    return (labels[scores.argmax(1)] == labels).mean()
+
+
 def test_the_demo_takes_a_users_folders(tmp_path):
     throng("synth", "--classes", 20, "--images", 120, "--size", 40, "--folders", "--out", tmp_path / "my faces")
     (tmp_path / "my faces/broken").mkdir()
     (tmp_path / "my faces/broken/0.jpg").write_bytes(b"no picture")
-    assert all(0 <= score <= 1 for score in demo(tmp_path, "my faces"))
-    assert throng("inspect", tmp_path / "runs/demo/unseen")["classes"] == 4
+    before, after = demo(tmp_path, "my faces")
+    folder = tmp_path / "runs/demo"
+    unseen = samples(folder / "unseen")
+    held_out, trained_on = ({each.label for each in images} for images in (unseen, samples(folder / "train")))
+    assert (len(unseen), len(held_out), len(trained_on - held_out)) == (24, 4, 16)
+    assert before == pytest.approx(recall_at_1(folder / "untrained", unseen), abs=1e-3)
+    assert after == pytest.approx(recall_at_1(folder / "run", unseen), abs=1e-3)
+    assert after > before

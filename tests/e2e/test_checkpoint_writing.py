@@ -8,10 +8,9 @@ import re
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
-from harness import command, refused, run, throng
+from harness import built, command, refused, run, throng
 from jobs import DECK, Job, arrays, checkpoints, losses, metrics, newest_step, small_data, survive_kills, training
 
 BACKGROUND = "checkpoint.write=background"
@@ -31,8 +30,7 @@ def saved_twice(data):
 
 def faults(**settings):
     """The environment for tests/support/faulty_disk.cpp."""
-    library = Path(shutil.which("throng")).parents[1] / "tests/libfaulty_disk.so"
-    assert library.exists()
+    library = built("libfaulty_disk.so")
     return {"LD_PRELOAD": str(library), **{f"FAULT_{name.upper()}": str(value) for name, value in settings.items()}}
 
 

@@ -1,17 +1,15 @@
 """An error on any rank, or on any thread, ends the whole job with its cause."""
 
 import re
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
+from harness import built
 
 
 def fail(way, ranks, folder):
-    program = Path(shutil.which("throng")).parents[1] / "tests" / "failing_program"
     done = subprocess.run(
-        ["mpirun", "-n", str(ranks), program, way, folder / "out"],
+        ["mpirun", "-n", str(ranks), built("failing_program"), way, folder / "out"],
         capture_output=True,
         text=True,
         stdin=subprocess.DEVNULL,

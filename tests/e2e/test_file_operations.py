@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from harness import PATIENCE_S, command, refused
+from harness import PATIENCE_S, built, command, refused
 from jobs import Job, heartbeats, metrics, training
 
 SHARDS = 1200
@@ -23,10 +23,6 @@ class Event(NamedTuple):
     rank: int
     kind: str
     name: str
-
-
-def built(name: str) -> Path:
-    return Path(shutil.which("throng")).parents[1] / "tests" / name
 
 
 def write_shards(folder: Path, shards: int, images: int, image_bytes: int) -> Path:

@@ -1,7 +1,6 @@
 """Pictures decode as Pillow decodes them. `inspect --preview` of a one-image batch shows what the network gets."""
 
 import io
-import shutil
 import subprocess
 import tarfile
 import zipfile
@@ -9,16 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import refused, shared, throng
+from harness import built, refused, shared, throng
 from pictures import encoded, picture, pixels, samples, write_files
 from PIL import Image, ImageOps
 
 
 def decoded_by_throng(folder):
     """For each file its pixels, or the reason why it is refused."""
-    program = Path(shutil.which("throng")).parents[1] / "tests" / "decoding_program"
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    subprocess.run([program, *files], check=True)
+    subprocess.run([built("decoding_program"), *files], check=True)
     return {
         path: pixels(Path(f"{path}.ppm").read_bytes())
         if Path(f"{path}.ppm").exists()

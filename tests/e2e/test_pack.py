@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import signal
 import struct
@@ -181,7 +182,9 @@ def test_a_truncated_source_is_bad(kind, faces, tmp_path, out):
         source = shutil.copy(MXNET / "flat/train.rec", tmp_path) if kind == "rec" else archived(faces, kind)
         os.truncate(source, os.path.getsize(source) // 2)
     said = refused("pack", source, "--out", out, cwd=tmp_path)
-    assert "truncated" in said or "empty" in said
+    # The bare word would always be found, in the name of this test's folder.
+    reasons = {"silent pipe": "the stream is empty", "tar": r" is truncated|cannot be read \(damaged tar"}
+    assert re.search(reasons.get(kind, " is truncated"), said)
     assert not out.exists()
 
 

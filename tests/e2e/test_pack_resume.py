@@ -3,15 +3,13 @@
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import tarfile
 import zipfile
-from pathlib import Path
 
 import pytest
-from harness import PATIENCE_S, command, refused, run, throng
+from harness import PATIENCE_S, built, command, refused, run, throng
 from jobs import Job
 from pictures import picture, stored, write_files
 from zips import encrypted_zip
@@ -19,7 +17,6 @@ from zips import encrypted_zip
 PICTURES = [picture(seed) for seed in range(30)]
 SMALL_SHARDS = ["--shard-size", "64KiB"]
 ALL_IMAGES = 1800
-TRAP = Path(shutil.which("throng") or ".").parents[1] / "tests/librename_trap.so"
 
 
 def files(part):
@@ -62,7 +59,12 @@ def unbroken(sources, tmp_path_factory):
 
 def cut_off(arguments, path, times=1, number=signal.SIGKILL, ranks=1, status=None):
     """Runs `throng`, and signals the process that is about to rename a file to a path with `path` in it."""
-    trap = {"LD_PRELOAD": TRAP, "TRAP_PATH": path, "TRAP_TIMES": str(times), "TRAP_SIGNAL": str(int(number))}
+    trap = {
+        "LD_PRELOAD": built("librename_trap.so"),
+        "TRAP_PATH": path,
+        "TRAP_TIMES": str(times),
+        "TRAP_SIGNAL": str(int(number)),
+    }
     *launcher, program = command(ranks=ranks)
     line = [*launcher, "env", *(f"{name}={value}" for name, value in trap.items()), program, *arguments, "--json"]
     done = subprocess.run(list(map(str, line)), capture_output=True, text=True, timeout=PATIENCE_S)

@@ -63,8 +63,10 @@ def test_synchronised_batch_norm_equals_one_micro_batch(data, tmp_path):
 def test_metrics_and_summary_have_their_keys(data, tmp_path):
     result = throng(*training(data, tmp_path, "train.max_steps=6", "layout.head_ranks=1"), ranks=2)
     assert (result["step"], result["resumed_from"], len(result["peak_bytes"])) == (6, 0, 2)
-    assert result["images_per_s"] > 0
-    assert 0 <= result["waiting"]["backbone"] <= 1
+    step_s = 16 / result["images_per_s"]
+    assert result["step_seconds"]["min"] * 0.999 < step_s < result["step_seconds"]["max"] * 1.001
+    assert result["waiting"]["backbone"] == pytest.approx(result["ranks"][0]["seconds"]["head"] / step_s)
+    assert result["waiting"]["backbone"] > 0
     assert result["loss"] == metrics(tmp_path)[-1]["loss"]
     assert {"lr", "gradient_norm", "embedding_norm", "target_cosine"} <= metrics(tmp_path)[0].keys()
 
@@ -146,4 +148,4 @@ def test_each_benchmark_gives_its_figures(command, data):
     result = throng("bench", *command, *(["--data", data] if command[0] == "loader" else []), "--steps", 3, ranks=2)
     assert result["steps"] == 3
     assert 0 < result["seconds_per_step"] < math.inf
-    assert result["peak_bytes"] > 0
+    assert 2**24 < result["peak_bytes"] < 2**32, "a small job with its libraries, in bytes"
