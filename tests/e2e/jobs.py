@@ -69,6 +69,11 @@ def arrays(checkpoint):
     return found
 
 
+def header(checkpoint):
+    with h5py.File(checkpoint) as file:
+        return json.loads(file["header"][()].tobytes())
+
+
 def wait_until(condition, every_s=0.01):
     deadline = time.monotonic() + PATIENCE_S
     while not (value := condition()):

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from harness import ROOT, refused, run, throng
-from jobs import arrays, checkpoints, losses, small_data, training
+from jobs import arrays, checkpoints, header, losses, small_data, training
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +30,7 @@ def copy_of_run(saved_on_four, tmp_path):
     ("ranks", "recipe"),
     [
         (2, []),
+        (2, ["train.precision=bf16", "backbone.products=native"]),  # which reads a 16-bit copy of the weights
         (3, ["layout.head_ranks=1", "train.precision=bf16", "head.state=bf16", "backbone.dropout=0.2"]),
         (1, ["optimizer.kind=adamw", "train.precision=fp16"]),
     ],
@@ -40,6 +41,7 @@ def test_twenty_steps_equal_ten_and_ten_bit_for_bit(data, tmp_path, ranks, recip
     parts = throng(*training(data, tmp_path / "parts", "train.max_steps=20", *recipe), ranks=ranks)
     assert (whole["resumed_from"], parts["resumed_from"], parts["step"]) == (0, 10, 20)
     assert arrays(parts["checkpoint"]) == arrays(whole["checkpoint"])
+    assert header(parts["checkpoint"])["loss_scale"] == header(whole["checkpoint"])["loss_scale"]
     assert losses(tmp_path / "parts") == losses(tmp_path / "whole")
     assert [step for step, _ in losses(tmp_path / "parts")] == list(range(1, 21))
 

@@ -154,6 +154,7 @@ double trial_error(std::vector<std::string> keys, const HeadTrial& trial = {}) {
 TEST(Head, FollowsTheReferenceWithEveryLossAndOptimiser) {
   for (const std::vector<std::string>& keys : std::vector<std::vector<std::string>>{
            {"head.margin=cosface"},
+           {"head.margin=cosface", "optimizer.head_lr_factor=4"},
            {"head.margin=cosface", "head.filter=0.2"},
            {"head.margin=cosface", "head.update=sampled"},
            {"head.margin=cosface", "head.sample_rate=1"},
@@ -225,6 +226,21 @@ TEST(Head, IdleRowsEqualDenseSgdAcrossASweep) {
       .classes = 60, .rounds = 1, .steps = world().size() < 3 ? IdleTable::kMostEntries + 20 : 40, .lr = 0.002};
   EXPECT_LT(trial_error({"train.batch=2", "head.sample_rate=0.05", "head.scale=2", "backbone.embedding=8"}, trial),
             2e-4);
+}
+
+// With one class there is no gradient, so each step only decays the centre, by a fraction of bf16's resolution. Unless
+// the rounding is drawn afresh in each step, a value either never moves or moves every time.
+TEST(Head, StepsBelowBf16sResolutionAddUpInEveryValue) {
+  Rig rig(deck_with({"train.batch=2", "backbone.embedding=256", "head.state=bf16", "optimizer.momentum=0",
+                     "optimizer.weight_decay=0.1"}),
+          1);
+  const std::vector<double> before = rig.whole(rig.head.store().centres().weights);
+  rig.train({1, 201});
+  const std::vector<double> after = rig.whole(rig.head.store().centres().weights);
+  double squares = 0;
+  for (size_t j = 0; j < before.size(); ++j)
+    squares += std::pow(after[j] / before[j] - std::pow(1 - 0.01 * 0.1, 200), 2);
+  EXPECT_LT(std::sqrt(squares / 256), 0.04);  // the rounding's own random walk gives 0.025, and the decay is 0.18
 }
 
 TEST(Head, EmptyRowsCountForNothing) {

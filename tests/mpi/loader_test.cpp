@@ -92,6 +92,24 @@ TEST_F(LoaderTest, GivesTheSamePixelsOnAnyRanksAndFromAnyStep) {
   EXPECT_TRUE(std::equal(resumed.pixels.rbegin(), resumed.pixels.rend(), alone.pixels.rbegin()));
 }
 
+TEST_F(LoaderTest, DrawsAugmentationsAfreshForEachStepAndPosition) {
+  const Seen plain = load(world(), {0, kSteps}, {"augment.flip=0"});
+  const Seen mixed = load(world(), {0, kSteps}, {"augment.flip=0.5"});
+  std::set<std::vector<bool>> patterns;
+  int64_t mirrored = 0;
+  for (int64_t step = 0; step < kSteps; ++step) {
+    std::vector<bool> pattern;
+    for (int64_t image = step * kBatch; image < (step + 1) * kBatch; ++image) {
+      const int64_t first_green = image * 3 * kSide * kSide + 1;
+      pattern.push_back(mixed.pixels[first_green] != plain.pixels[first_green]);
+    }
+    mirrored += std::ranges::count(pattern, true);
+    patterns.insert(pattern);
+  }
+  EXPECT_EQ(patterns.size(), kSteps);
+  EXPECT_NEAR(mirrored, kSteps * kBatch / 2.0, 24);  // three standard deviations
+}
+
 TEST_F(LoaderTest, ReadsCollectivelyUnlessTheDeckSaysOtherwise) {
   const Seen together = load(world(), {0, kSteps}, {"data.hints=cb_nodes=1"});
   const Seen apart = load(world(), {0, kSteps}, {"data.collective=false"});

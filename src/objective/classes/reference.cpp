@@ -189,7 +189,7 @@ double head_error_against_reference(const Deck& deck, const HeadTrial& trial, co
                       relative_error(to_vector<double>(gradient), wanted.embedding_gradient)});
 
     head.update();
-    optimizer.step(centres, wanted.centre_gradient, lr, [&](size_t i) {
+    optimizer.step(centres, wanted.centre_gradient, lr * deck.optimizer.head_lr_factor, [&](size_t i) {
       return deck.head.update == HeadUpdate::kExact ||
              std::ranges::binary_search(sampled, static_cast<int64_t>(i) / shape.width);
     });
