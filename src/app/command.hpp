@@ -18,7 +18,7 @@ class Option;
 
 namespace throng {
 
-/// These two stand before CLI11, so that its header is compiled once.
+/// Option and Arguments wrap CLI11, so that its large header is compiled once.
 class Option {
  public:
   explicit Option(CLI::Option* option) : option_(option) {}
@@ -56,7 +56,7 @@ struct Context {
   IoQueue& io;
 };
 
-/// Rank 0's is printed on standard output.
+/// What a command has to say. Rank 0's is printed on standard output.
 struct Result {
   nlohmann::json json;  ///< with --json
   std::string text;     ///< without

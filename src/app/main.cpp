@@ -51,7 +51,8 @@ void print(std::string text) {
 int main(int argc, char** argv) {
   using namespace throng;
   keep_driver_stub_from_children();
-  catch_stop_signals();  // a warning that comes during start-up must not kill a training job
+  catch_stop_signals();  // a signal that the time is nearly up, if it comes during start-up, must not kill a training
+                         // job
   const Session session;
   const Communicator world = Communicator::world();
   const Invocation invocation = parse_command_line(argc, argv);

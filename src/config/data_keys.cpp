@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "config/sections.hpp"
-#include "core/error.hpp"
 #include "core/text.hpp"
 
 namespace throng {

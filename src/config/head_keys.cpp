@@ -1,5 +1,4 @@
 #include "config/sections.hpp"
-#include "core/error.hpp"
 
 namespace throng {
 

@@ -1,5 +1,5 @@
-// The kinds of failure. Throw and do not catch: comm/failure.hpp reports the error and ends the whole job without
-// unwinding. A message says what was wrong, where, and what to do.
+// The kinds of failure. One that nothing catches reaches comm/failure.hpp, which reports it and ends the whole job
+// without unwinding. A message says what was wrong, where, and what to do.
 #pragma once
 
 #include <fmt/format.h>
@@ -44,9 +44,9 @@ ExitStatus status_of(const std::exception& error);
 /// The error's message, without the stack trace that LibTorch appends to its own.
 std::string message_of(const std::exception& error);
 
-/// Guards a promise that one part of Throng makes to another.
+/// Guards a promise that one part of Throng makes to another. Word it with "must".
 inline void require(bool condition, const char* promise) {
-  if (!condition) throw Error("internal error: expected that {}. Please report this.", promise);
+  if (!condition) throw Error("internal error: {}. Please report this.", promise);
 }
 
 }  // namespace throng

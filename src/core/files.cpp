@@ -55,6 +55,10 @@ std::string expand_path(std::string_view text, std::string_view what) {
   return path += text;
 }
 
+std::string real_path(const Path& path) {
+  return path.empty() ? "" : (fs::weakly_canonical(fs::absolute(path)) / "").string();
+}
+
 std::string read_file(const Path& path, std::string_view what) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) throw InputError("{} {} is a folder. Name a file.", what, path.string());

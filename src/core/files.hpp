@@ -9,8 +9,12 @@ namespace throng {
 
 using Path = std::filesystem::path;
 
-/// Expands a leading `~` and every `${VAR}`. An unset variable is an error, which `what` opens.
+/// Expands a leading `~` and every `${VAR}`. An unset variable is an error, whose message starts with `what`.
 std::string expand_path(std::string_view text, std::string_view what);
+
+/// One spelling for each place, for comparing paths that users gave: absolute, with links resolved and a closing slash.
+/// The place need not exist. An empty path stays empty.
+std::string real_path(const Path& path);
 
 /// A whole file's bytes. `what` says in the error what the file was meant to be, as in "the deck".
 std::string read_file(const Path& path, std::string_view what);

@@ -14,30 +14,16 @@ namespace throng {
 class Ticker {
  public:
   Ticker(double interval_s, std::function<void()> chore)
-      : thread_([this, pause = std::chrono::duration<double>(interval_s), chore = std::move(chore)] {
-          while (!ends_within(pause)) chore();
-        }) {}
-  Ticker(const Ticker&) = delete;
-  Ticker& operator=(const Ticker&) = delete;
-  ~Ticker() {
-    {
-      const std::scoped_lock lock(mutex_);
-      ending_ = true;
-    }
-    changed_.notify_one();
-    thread_.join();
-  }
+      : thread_(
+            [pause = std::chrono::duration<double>(interval_s), chore = std::move(chore)](const std::stop_token& stop) {
+              std::mutex mutex;
+              std::unique_lock lock(mutex);
+              std::condition_variable_any sleeper;  // only the request to stop wakes it early
+              while (!sleeper.wait_for(lock, stop, pause, [&] { return stop.stop_requested(); })) chore();
+            }) {}
 
  private:
-  bool ends_within(std::chrono::duration<double> pause) {
-    std::unique_lock lock(mutex_);
-    return changed_.wait_for(lock, pause, [this] { return ending_; });
-  }
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool ending_ = false;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace throng

@@ -8,17 +8,8 @@ namespace throng {
 
 Workers::Workers(int threads, const char* phase) {
   threads_.reserve(threads);
-  for (int worker = 0; worker < threads; ++worker) threads_.emplace_back(&Workers::serve, this, worker, phase);
-}
-
-Workers::~Workers() {
-  wait();
-  {
-    const std::scoped_lock lock(mutex_);
-    closing_ = true;
-  }
-  started_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
+  for (int worker = 0; worker < threads; ++worker)
+    threads_.emplace_back(std::bind_front(&Workers::serve, this), worker, phase);
 }
 
 void Workers::start(int64_t count, Task task) {
@@ -28,7 +19,7 @@ void Workers::start(int64_t count, Task task) {
     count_ = count;
     next_ = 0;
     busy_ = size();
-    ++round_;
+    ++starts_;
   }
   started_.notify_all();
 }
@@ -43,12 +34,11 @@ void Workers::run(int64_t count, Task task) {
   wait();
 }
 
-void Workers::serve(int worker, const char* phase) {
+void Workers::serve(const std::stop_token& stop, int worker, const char* phase) {
   set_thread_phase(phase);
   std::unique_lock lock(mutex_);
   for (int64_t done = 0;; ++done) {
-    started_.wait(lock, [&] { return closing_ || round_ > done; });
-    if (closing_) return;
+    if (!started_.wait(lock, stop, [&] { return starts_ > done; })) return;
     lock.unlock();
     for (int64_t index = next_++; index < count_; index = next_++) task_(index, worker);
     lock.lock();

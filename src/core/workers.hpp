@@ -18,9 +18,7 @@ class Workers {
 
   /// `phase` is a literal, for errors.
   Workers(int threads, const char* phase);
-  Workers(const Workers&) = delete;
-  Workers& operator=(const Workers&) = delete;
-  ~Workers();
+  ~Workers() { wait(); }
 
   int size() const { return static_cast<int>(threads_.size()); }
   /// Runs `task` for each index below `count`, taking them in rising order.
@@ -29,18 +27,17 @@ class Workers {
   void run(int64_t count, Task task);
 
  private:
-  void serve(int worker, const char* phase);
+  void serve(const std::stop_token& stop, int worker, const char* phase);
 
   std::mutex mutex_;
-  std::condition_variable started_;
+  std::condition_variable_any started_;
   std::condition_variable finished_;
   Task task_;
   int64_t count_ = 0;
   std::atomic<int64_t> next_ = 0;
-  int64_t round_ = 0;
+  int64_t starts_ = 0;
   int busy_ = 0;
-  bool closing_ = false;
-  std::vector<std::thread> threads_;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace throng

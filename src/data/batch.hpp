@@ -12,7 +12,8 @@ namespace throng {
 constexpr const char* kPixels = "pixels";  ///< [samples, size x size x 3] uint8: RGB, pixel by pixel and row by row
 constexpr const char* kLabel = "label";    ///< [samples] int64: the class
 
-/// Every Buffer has a row for each sample. A batch does not own its memory.
+/// Every Buffer has a row for each sample. A batch does not own its memory; a reader's lies in staging memory on the
+/// host.
 struct Batch {
   std::map<std::string, Buffer> fields;
   Buffer ids;  ///< [samples] int64 on the host: each sample's place in the data set's source; may be left out

@@ -25,7 +25,7 @@ constexpr std::array kTypes{DType::kUInt8,   DType::kInt32,   DType::kInt64,  DT
 constexpr std::array<int64_t, 3> kCounts{0, 1, 20011};
 constexpr int64_t kLong = kCounts.back();
 
-/// What `rank` says at each index: a number that every type holds exactly.
+/// What `rank` sends at each index: a number that every type holds exactly.
 Formula message(int64_t rank) {
   return [rank](int64_t index) { return static_cast<double>((index * 7 + rank * 13) % 251); };
 }
@@ -103,7 +103,7 @@ void extremes(Trial& t) {
   }
 }
 
-/// That is how all ranks learn that one of them must skip a step.
+/// A sum must keep a NaN or an infinity, since that is how all ranks learn to skip a step.
 void non_finite_sums(Trial& t) {
   const std::array special{std::numeric_limits<double>::quiet_NaN(), std::numeric_limits<double>::infinity(), -2.0};
   for (const DType type : kFloats) {

@@ -1,6 +1,5 @@
 #include "diagnostics/placement.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <map>

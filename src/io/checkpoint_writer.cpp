@@ -1,6 +1,5 @@
 #include "io/checkpoint_writer.hpp"
 
-#include <algorithm>
 #include <chrono>
 #include <exception>
 #include <future>

@@ -1,6 +1,6 @@
 #include "objective/objective.hpp"
 
-#include "objective/classes/classes_spec.hpp"
+#include "objective/classes/classes_objective.hpp"
 
 namespace throng {
 

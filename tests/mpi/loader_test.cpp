@@ -130,8 +130,8 @@ TEST_F(LoaderTest, TheEvaluationReaderGivesEveryImageOnce) {
   IoQueue io;
   EvaluationReader reader(dataset_, world(), io, device(), {kSide}, 7);
   std::vector<int64_t> rows;
-  for (EvaluationBatch batch; (batch = reader.next()).images.rows > 0;) {
-    std::ranges::copy(to_vector<int64_t>(batch.source_rows), std::back_inserter(rows));
+  for (Batch batch; (batch = reader.next()).size() > 0;) {
+    std::ranges::copy(to_vector<int64_t>(batch.ids), std::back_inserter(rows));
   }
   rows = gather_rows(world(), rows);
   std::ranges::sort(rows);

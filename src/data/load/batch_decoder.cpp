@@ -30,10 +30,11 @@ void BatchDecoder::start(int64_t images, Decode decode) {
   });
 }
 
-EvaluationBatch BatchDecoder::finish() {
+Batch BatchDecoder::finish() {
   workers_.wait();
   const Slot& slot = slots_.at(filling_);
-  return {slot.images.first(images_), slot.labels.first(images_), slot.source_rows.first(images_)};
+  return {{{kPixels, slot.images.first(images_)}, {kLabel, slot.labels.first(images_)}},
+          slot.source_rows.first(images_)};
 }
 
 }  // namespace throng

@@ -7,16 +7,10 @@
 
 #include "core/workers.hpp"
 #include "data/augment/augment.hpp"
+#include "data/batch.hpp"
 #include "device/array.hpp"
 
 namespace throng {
-
-/// A decoded batch, in staging memory on the host.
-struct EvaluationBatch {
-  Buffer images;       ///< [images, size x size x 3] uint8, RGB
-  Buffer labels;       ///< [images] int64
-  Buffer source_rows;  ///< [images] int64: each image's place in the source, in [0, dataset.images)
-};
 
 struct DecodedSample {
   const Image& image;
@@ -33,7 +27,7 @@ class BatchDecoder {
 
   void start(int64_t images, Decode decode);
   /// Waits for the batch that was started. It stays valid until start() is called for the second time.
-  EvaluationBatch finish();
+  Batch finish();
 
  private:
   struct Slot {

@@ -54,8 +54,8 @@ EvaluationReader::~EvaluationReader() {
   });
 }
 
-EvaluationBatch EvaluationReader::next() {
-  const EvaluationBatch batch = decoder_.finish();
+Batch EvaluationReader::next() {
+  Batch batch = decoder_.finish();
   start_batch();
   beat();
   return batch;

@@ -25,7 +25,7 @@ class EvaluationReader {
   /// How many images this rank gets.
   int64_t size() const { return mine_.size(); }
   /// Up to `batch` images, valid until the next call, or an empty batch at the end. Call it on the main thread.
-  EvaluationBatch next();
+  Batch next();
 
  private:
   void start_batch();

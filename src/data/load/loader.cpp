@@ -69,10 +69,10 @@ class Loader::Pipeline {
   }
 
   Batch next() {
-    const EvaluationBatch batch = decoder_.finish();
+    Batch batch = decoder_.finish();
     ++step_;
     start_batch();
-    return {{{kPixels, batch.images}, {kLabel, batch.labels}}, batch.source_rows};
+    return batch;
   }
 
   const WindowReader& reader() const { return reader_; }

@@ -6,8 +6,8 @@
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
+#include "core/files.hpp"
 #include "core/log.hpp"
-#include "core/real_path.hpp"
 #include "data/pack/bad_samples.hpp"
 #include "data/pack/messages.hpp"
 #include "data/pack/reading.hpp"

@@ -11,9 +11,9 @@
 #include <utility>
 
 #include "comm/gather.hpp"
+#include "core/files.hpp"
 #include "core/host.hpp"
 #include "core/log.hpp"
-#include "core/real_path.hpp"
 #include "data/pack/messages.hpp"
 
 namespace throng::pack {

@@ -27,18 +27,18 @@ constexpr int64_t kSortingBytes = 32 * kMiB;
 
 /// Collective. Normalises a batch's embeddings and sends each to the rank that owns its row. Returns the records that
 /// this rank has received.
-std::vector<std::byte> send_to_owners(const EvaluationBatch& batch, std::span<float> embeddings,
-                                      const Partition& owners, const Communicator& ranks) {
-  std::vector<int64_t> order(batch.images.rows);
+std::vector<std::byte> send_to_owners(const Batch& batch, std::span<float> embeddings, const Partition& owners,
+                                      const Communicator& ranks) {
+  std::vector<int64_t> order(batch.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](int64_t i) { return batch.source_rows.as<int64_t>()[i]; });
+  std::ranges::sort(order, {}, [&](int64_t i) { return batch.ids.as<int64_t>()[i]; });
   std::vector<std::byte> outgoing;
   std::vector<int64_t> bytes_for(ranks.size());
   for (const int64_t i : order) {
-    const int64_t dimensions = std::ssize(embeddings) / batch.images.rows;
+    const int64_t dimensions = std::ssize(embeddings) / batch.size();
     const std::span<float> embedding = embeddings.subspan(i * dimensions, dimensions);
     normalise(embedding);
-    const EmbeddedImage image{batch.source_rows.as<int64_t>()[i], batch.labels.as<int64_t>()[i], embedding};
+    const EmbeddedImage image{batch.ids.as<int64_t>()[i], batch[kLabel].as<int64_t>()[i], embedding};
     image.append_record(outgoing);
     bytes_for[owners.owner(image.row)] += EmbeddedImage::record_bytes(dimensions);
   }
@@ -126,14 +126,14 @@ void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Co
   Progress progress("Embedding", dataset.images);
   std::vector<EmbeddedImage> images;
   for (int64_t done = 0; done < dataset.images;) {
-    const EvaluationBatch batch = reader.next();
-    const std::vector<std::byte> incoming = send_to_owners(batch, embedder.embed(batch.images), owners, ranks);
+    const Batch batch = reader.next();
+    const std::vector<std::byte> incoming = send_to_owners(batch, embedder.embed(batch[kPixels]), owners, ranks);
     images.clear();
     for (int64_t at = 0; at < std::ssize(incoming); at += record_bytes) {
       images.push_back(EmbeddedImage::from_record(Bytes(incoming).subspan(at, record_bytes)));
     }
     take(images);
-    const int64_t arrived = ranks.all_reduce(batch.images.rows, Reduction::kSum);
+    const int64_t arrived = ranks.all_reduce(batch.size(), Reduction::kSum);
     require(arrived > 0, "the reader must give every image of the data set");
     progress.update(done += arrived);
   }

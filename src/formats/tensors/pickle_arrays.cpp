@@ -1,6 +1,5 @@
 // Recognises the calls by which a pickle would rebuild bytes or a NumPy array, and extracts their data.
 #include <cmath>
-#include <cstring>
 
 #include "formats/tensors/pickle.hpp"
 

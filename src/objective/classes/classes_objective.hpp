@@ -1,5 +1,5 @@
-// A ShardedHead as an Objective. This is what the two layouts have in common: they differ in how labels and embeddings
-// reach the head and how gradients come back, which on_all_ranks.cpp and on_own_ranks.cpp add.
+// The objective that classifies: a softmax, usually with a margin, over a centre for each class. ShardedHead computes
+// it.
 #pragma once
 
 #include <optional>
@@ -9,6 +9,10 @@
 
 namespace throng {
 
+std::shared_ptr<const ObjectiveSpec> classes_spec(const Deck& deck);
+
+/// What the two layouts have in common. They differ in how labels and embeddings reach the head and how gradients come
+/// back, which on_all_ranks.cpp and on_own_ranks.cpp add.
 class ClassesObjective : public Objective {
  public:
   explicit ClassesObjective(const ObjectiveSetup& setup);

@@ -1,5 +1,4 @@
-#include "objective/classes/classes_spec.hpp"
-
+// What the classes objective costs, which of its layouts runs, and how its class vectors are exported.
 #include "objective/classes/classes_objective.hpp"
 #include "objective/classes/head_checkpoint.hpp"
 #include "plan/traffic.hpp"

@@ -2,10 +2,8 @@
 // matrix that is the same for all classes, so the product of those matrices brings any row up to date at once.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
-#include <span>
 #include <vector>
 
 namespace throng {

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "core/log.hpp"
-#include "core/real_path.hpp"
 #include "core/units.hpp"
 #include "data/dataset.hpp"
 #include "eval/pairs/pair_set.hpp"

@@ -125,10 +125,9 @@ nlohmann::json Validation::classify(const ClassificationSet& set) const {
     std::vector<float> values;
     std::vector<int64_t> labels;
     if (reader) {
-      const EvaluationBatch batch = reader->next();
-      std::ranges::copy(images->embed(batch.images), std::back_inserter(values));
-      for (int64_t i = 0; i < batch.labels.rows; ++i)
-        labels.push_back(set.trained_labels[batch.labels.as<int64_t>()[i]]);
+      const Batch batch = reader->next();
+      std::ranges::copy(images->embed(batch[kPixels]), std::back_inserter(values));
+      for (int64_t i = 0; i < batch.size(); ++i) labels.push_back(set.trained_labels[batch[kLabel].as<int64_t>()[i]]);
     }
     values = gather_rows(world_, values, dimensions);
     labels = gather_rows(world_, labels);

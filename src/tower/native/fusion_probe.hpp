@@ -9,12 +9,6 @@ namespace throng {
 /// activations of `type`. Not finite if any result is not.
 double fused_kernel_error(const Device& device, DType type);
 
-/// The most that rounding explains.
-constexpr double fused_kernel_tolerance(DType type) {
-  if (type == DType::kFloat32) return 1e-4;
-  return type == DType::kBFloat16 ? 5e-2 : 2e-2;
-}
-
 /// How many times as fast the fused kernels are, forward and backward, on `images` maps of a typical size.
 double fused_kernel_speedup(const Device& device, DType type, int64_t images);
 
