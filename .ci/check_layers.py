@@ -33,6 +33,7 @@ CONFINED = {
     "MPI": (r"mpi\.h$|comm/mpi\.hpp", {"comm", "io"}),
     "NCCL": (r"nccl\.h$", {"comm"}),
     "CUDA": (r"cuda\w*\.h$", {"comm", "device"}),
+    "a CPU-only method": (r"device/cpu/", {"device"}),
     "Kokkos": (r"Kokkos_|kernels/launch\.hpp", {"kernels"}),
     "LibTorch": (r"(ATen|c10|torch)/|device/aten\.hpp", {"device", "tower"}),
     "HDF5": (r"hdf5\.h$|H5\w+\.h$", {"io"}),

@@ -5,9 +5,9 @@
 #include "core/random.hpp"
 #include "core/timer.hpp"
 #include "core/units.hpp"
-#include "device/cpu/int16_product.hpp"
 #include "device/device.hpp"
 #include "device/device_timer.hpp"
+#include "device/product.hpp"
 #include "objective/classes/sharded_head.hpp"
 
 namespace throng {

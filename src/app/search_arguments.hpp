@@ -33,15 +33,15 @@ struct SearchArguments {
       throw InputError("--screen int16 is for CPUs, and this build computes on GPUs. Leave it out, or use bf16.");
     }
     if (screen == "bf16") options.screen = ScreenKind::kBFloat16;
-    if (screen == "int16") options.screen = ScreenKind::kInt16;
+    if (screen == "int16") options.screen = ScreenKind::kPrepared;
     if (screen == "fp32") options.screen = ScreenKind::kFloat32;
     return options;
   }
 };
 
 inline nlohmann::json tiles_by_screen(const Retrieval& retrieval) {
-  const auto [bf16, int16, fp32, fp64] = retrieval.tiles;
-  return {{"bf16", bf16}, {"int16", int16}, {"fp32", fp32}, {"fp64", fp64}};
+  const auto [bf16, prepared, fp32, fp64] = retrieval.tiles;
+  return {{"bf16", bf16}, {"int16", prepared}, {"fp32", fp32}, {"fp64", fp64}};
 }
 
 }  // namespace throng

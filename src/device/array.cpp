@@ -17,7 +17,7 @@ namespace {
 constexpr std::array kScalarTypes{at::kByte, at::kInt, at::kLong, at::kBFloat16, at::kHalf, at::kFloat, at::kDouble};
 
 void copy_elements(const Buffer& from, const Buffer& to, bool non_blocking) {
-  require(from.size() == to.size(), "a copy's two sides have one size");
+  require(from.size() == to.size(), "a copy's source and destination must have the same size");
   if (to.size() > 0) as_tensor(to).copy_(as_tensor(from.reshaped(to.rows, to.columns)), non_blocking);
 }
 
@@ -37,7 +37,7 @@ at::Tensor with_huge_pages(at::Tensor tensor) {
 at::ScalarType scalar_type(DType type) { return kScalarTypes.at(static_cast<size_t>(type)); }
 
 at::TensorOptions tensor_options(Space space, DType type) {
-  // Every way to a GPU's memory passes here, so no thread can reach it on another GPU or stream.
+  // Every GPU tensor is made through this function, so no thread can use the wrong GPU or stream.
   if constexpr (kCudaBuild) {
     if (space == Space::kCuda) cuda::adopt_this_thread();
   }
@@ -52,7 +52,7 @@ at::Tensor as_tensor(const Buffer& buffer) {
 
 Buffer as_buffer(const at::Tensor& tensor) {
   const auto* type = std::ranges::find(kScalarTypes, tensor.scalar_type());
-  require(type != kScalarTypes.end() && tensor.is_contiguous(), "a tensor is contiguous and of a known type");
+  require(type != kScalarTypes.end() && tensor.is_contiguous(), "a tensor must be contiguous, of a known type");
   int64_t columns = 1;
   for (int64_t axis = 1; axis < tensor.dim(); ++axis) columns *= tensor.size(axis);
   return {tensor.data_ptr(), static_cast<DType>(type - kScalarTypes.begin()), tensor.dim() > 0 ? tensor.size(0) : 1,
@@ -76,7 +76,7 @@ Array Array::staging(const Device& device, DType type, int64_t rows, int64_t col
 }
 
 void copy(Buffer from, Buffer to) {
-  // CUDA does not promise to have read ordinary host memory when it returns, and that is often a temporary.
+  // Pageable host memory is often a temporary, and an asynchronous copy may read it after this returns.
   const bool queued = to.space == Space::kCuda && (from.space == Space::kCuda || as_tensor(from).is_pinned());
   copy_elements(from, to, queued);
 }

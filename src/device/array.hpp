@@ -12,7 +12,7 @@ namespace throng {
 class Array : public Buffer {
  public:
   Array() = default;
-  /// Filled with zeros, so that the memory is really there.
+  /// Filled with zeros, so that its pages count towards the peak at once.
   Array(const Device& device, DType type, int64_t rows, int64_t columns = 1);
   /// Host memory from which `device` can copy asynchronously: pinned if that is a GPU.
   static Array staging(const Device& device, DType type, int64_t rows, int64_t columns = 1);
@@ -21,8 +21,8 @@ class Array : public Buffer {
   std::shared_ptr<void> owner_;
 };
 
-/// Between any types and spaces; the sizes must agree. A copy to a GPU from itself or from staging memory is queued,
-/// so leave staging memory alone until the stream has passed it. Any other has finished on return.
+/// Copies between any types and spaces; the sizes must agree. A copy to a GPU from itself or from staging memory is
+/// only queued, so do not write to that memory until the stream has done it. Any other copy has finished on return.
 void copy(Buffer from, Buffer to);
 /// A copy to staging memory that is only queued: its result is there once the device has been synchronised.
 void queue_copy(Buffer from, Buffer to);

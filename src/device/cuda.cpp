@@ -17,8 +17,7 @@
 namespace throng::cuda {
 namespace {
 
-/// What the driver shows as used on a fresh GPU is this process's context, up to this much. The rest is somebody
-/// else's.
+/// Of the memory in use just after binding, up to this much counts as this process's context, and the rest as others'.
 constexpr int64_t kLargestContextBytes = kGiB;
 
 std::optional<c10::cuda::CUDAStream> stream;
@@ -87,7 +86,7 @@ void* bind(int index) {
 void adopt_this_thread() {
   thread_local bool adopted = false;
   if (std::exchange(adopted, true)) return;
-  require(stream.has_value(), "a GPU is bound before it is used");
+  require(stream.has_value(), "a GPU must be bound before it is used");
   check(cudaSetDevice(stream->device_index()), "cudaSetDevice");
   c10::cuda::setCurrentCUDAStream(*stream);
 }
@@ -123,8 +122,7 @@ int reachable_peers() {
 }
 
 int64_t peak_bytes() {
-  // The driver keeps no peak. But LibTorch holds on to what is freed, so the count after some work includes that
-  // work's.
+  // The driver keeps no peak. But LibTorch caches freed memory, so the present count includes earlier peaks.
   static int64_t peak = 0;
   peak = std::max(peak, memory().used_bytes - bytes_of_others);
   return peak;

@@ -12,17 +12,17 @@
 
 namespace throng {
 
-/// The point that the device's queue has come to when this is made. A CPU has reached it at once.
+/// Marks the end of the work queued so far, as a CUDA event does. A CPU reaches a mark at once.
 class DeviceMark {
  public:
-  /// One that has been reached.
+  /// A mark that has already been reached.
   DeviceMark() = default;
   explicit DeviceMark(const Device& device);
 
   bool reached() const;
-  /// Blocks the host until then, as before staging memory is filled again. Any thread may call it.
+  /// Blocks until the mark is reached, as is needed before staging memory is reused. Any thread may call it.
   void wait() const;
-  /// Both have been reached, on one device.
+  /// Both marks must have been reached, on the same device.
   double seconds_since(const DeviceMark& earlier) const;
 
  private:
@@ -35,9 +35,9 @@ class DeviceTimer {
  public:
   explicit DeviceTimer(const Device& device) : device_(device) {}
 
-  /// Work queued from now on, and idling until it comes, counts towards `phase`: a literal, or null for none.
+  /// Work queued from now on, and idling until it comes, counts towards `phase`: a string literal, or null.
   void enter(const char* phase);
-  /// The seconds by phase since the last call. A stretch that the device has not finished is left for the next call.
+  /// The seconds by phase since the last call. A phase that the device has not finished is left for the next call.
   std::map<std::string, double> collect();
 
  private:

@@ -1,55 +1,26 @@
 #include "device/product.hpp"
 
-#include <ATen/Context.h>
-#include <ATen/ops/addmm.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mm.h>
 
 #include "core/error.hpp"
 #include "device/aten.hpp"
+#include "device/cpu/int16_product.hpp"
 
-namespace at::native {
-
-// LibTorch exports its oneDNN product but installs no header for it, and its public operators that reach it in fp32
-// allocate their result. The reference is weak, so a LibTorch without it leaves a null pointer.
-[[gnu::weak]] void mkldnn_matmul(const Tensor& left, const Tensor& right, const Tensor& result, float beta,
-                                 float alpha);
-
-}  // namespace at::native
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
 
 namespace throng {
 namespace {
 
 constexpr int64_t kPanelSide = 1024;
-/// Below this many multiplications, finding oneDNN's kernel takes longer than it saves.
-constexpr int64_t kSmallProduct = 1 << 22;
 
 at::Tensor tensor_of(const Factor& factor) {
   return factor.is_transposed ? as_tensor(factor.matrix).t() : as_tensor(factor.matrix);
 }
 
-/// LibTorch refuses it, in fp32 too, on a processor without AVX-512. There MKL is as fast.
-bool has_onednn_product() {
-#ifdef __x86_64__
-  return &at::native::mkldnn_matmul != nullptr && at::Context::hasMKLDNN() && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
-#else
-  return false;
-#endif
-}
-
-void multiply_fp32(const at::Tensor& left, const at::Tensor& right, at::Tensor result, bool accumulate,
-                   HostProducts host) {
-  if (host.onednn_fp32 && has_onednn_product() && result.numel() * left.size(1) >= kSmallProduct) {
-    at::native::mkldnn_matmul(left, right, result, accumulate ? 1 : 0, 1);
-  } else if (accumulate) {
-    at::addmm_out(result, result, left, right);
-  } else {
-    at::mm_out(result, left, right);
-  }
-}
-
-/// Room for an fp32 panel, kept between calls.
+/// Memory for one fp32 panel, which is kept between calls.
 class Scratch {
  public:
   at::Tensor shaped(int64_t rows, int64_t columns) {
@@ -57,7 +28,7 @@ class Scratch {
       memory_ = at::empty({kPanelSide * kPanelSide}, tensor_options(Space::kHost, DType::kFloat32));
     return memory_.as_strided({rows, columns}, {columns, 1});
   }
-  /// A copy that lies as the original does, which is the fast way to make it.
+  /// An fp32 copy of part of `whole`. It is transposed in memory if `whole` is, since that copies fastest.
   at::Tensor widened(const at::Tensor& whole, Range rows, Range columns) {
     const at::Tensor panel = whole.slice(0, rows.begin, rows.end).slice(1, columns.begin, columns.end);
     return (whole.stride(1) == 1 ? shaped(rows.size(), columns.size()) : shaped(columns.size(), rows.size()).t())
@@ -68,17 +39,17 @@ class Scratch {
   at::Tensor memory_;
 };
 
-/// Sums run in fp32 over all panels, and are rounded once.
-void multiply_widened(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result, HostProducts host) {
-  thread_local Scratch left_room;
-  thread_local Scratch right_room;
-  thread_local Scratch sum_room;
+/// Multiplies 16-bit factors in fp32. The sums stay fp32 over all panels, and are rounded once.
+void multiply_widened(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result) {
+  thread_local Scratch left_scratch;
+  thread_local Scratch right_scratch;
+  thread_local Scratch sum_scratch;
   for (const Range rows : chunks({0, result.size(0)}, kPanelSide)) {
     for (const Range columns : chunks({0, result.size(1)}, kPanelSide)) {
-      const at::Tensor sum = sum_room.shaped(rows.size(), columns.size());
+      const at::Tensor sum = sum_scratch.shaped(rows.size(), columns.size());
       for (const Range inner : chunks({0, left.size(1)}, kPanelSide)) {
-        multiply_fp32(left_room.widened(left, rows, inner), right_room.widened(right, inner, columns), sum,
-                      inner.begin > 0, host);
+        sum.addmm_(left_scratch.widened(left, rows, inner), right_scratch.widened(right, inner, columns),
+                   /*beta=*/inner.begin > 0 ? 1 : 0);
       }
       result.slice(0, rows.begin, rows.end).slice(1, columns.begin, columns.end).copy_(sum);
     }
@@ -87,27 +58,27 @@ void multiply_widened(const at::Tensor& left, const at::Tensor& right, const at:
 
 }  // namespace
 
-HostProducts host_products() {
-#ifdef __x86_64__
-  static const HostProducts kChoice{__builtin_cpu_supports("avx512bf16") != 0, __builtin_cpu_is("intel") == 0};
-  return kChoice;
+bool has_fast_bf16(Space space) {
+  if (space == Space::kCuda) return true;
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx512bf16");
+#elif defined(__aarch64__) && defined(HWCAP2_BF16)
+  return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
 #else
-  return {false, false};
+  return false;
 #endif
 }
 
-void multiply(const Factor& a, const Factor& b, const Buffer& out, HostProducts host) {
+void multiply(const Factor& a, const Factor& b, const Buffer& out, bool native_bf16) {
+  require(a.rows() == out.rows && b.columns() == out.columns && a.columns() == b.rows(),
+          "a product's factors must fit each other and its output");
   const at::Tensor left = tensor_of(a);
   const at::Tensor right = tensor_of(b);
-  require(left.size(0) == out.rows && right.size(1) == out.columns && left.size(1) == right.size(0),
-          "a product has the shape of its output");
   at::Tensor result = as_tensor(out);
   const DType type = a.matrix.type;
-  const bool on_host = out.space == Space::kHost && left.size(1) > 0;
-  if (on_host && type == DType::kFloat32) {
-    multiply_fp32(left, right, result, false, host);
-  } else if (on_host && (type == DType::kFloat16 || (type == DType::kBFloat16 && !host.native_bf16))) {
-    multiply_widened(left, right, result, host);
+  const bool lacks_instructions = type == DType::kFloat16 || (type == DType::kBFloat16 && !native_bf16);
+  if (out.space == Space::kHost && lacks_instructions && a.columns() > 0) {
+    multiply_widened(left, right, result);
   } else if (out.type == type) {
     at::mm_out(result, left, right);
   } else {
@@ -115,8 +86,14 @@ void multiply(const Factor& a, const Factor& b, const Buffer& out, HostProducts 
   }
 }
 
+void multiply_for_training(const Factor& a, const Factor& b, const Buffer& out) {
+  const bool would_widen = out.type == DType::kBFloat16 && !has_fast_bf16(out.space) && b.rows() > 0;
+  if (would_widen && PreparedFactor::is_fast(out.space)) return multiply_in_int16(a, b, out);
+  multiply(a, b, out);
+}
+
 void add_product(const Factor& a, const Factor& b, const Buffer& out) {
-  multiply_fp32(tensor_of(a), tensor_of(b), as_tensor(out), /*accumulate=*/true, host_products());
+  as_tensor(out).addmm_(tensor_of(a), tensor_of(b));
 }
 
 }  // namespace throng

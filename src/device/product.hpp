@@ -1,5 +1,7 @@
-// The matrix product.
+// Matrix products. Callers say what accuracy they need, and the device picks the method.
 #pragma once
+
+#include <memory>
 
 #include "core/buffer.hpp"
 
@@ -22,27 +24,46 @@ inline Factor transposed(const Buffer& matrix) {
   return factor;
 }
 
-/// The most precise type in which a device gives the product of `input`s at full speed. Sums are fp32 inside either
-/// way.
+/// The most precise result type that the device gives at full speed for factors of type `input`. It sums in fp32
+/// anyway.
 constexpr DType product_type(Space space, DType input) {
   return space == Space::kCuda && size_of(input) == 2 ? DType::kFloat32 : input;
 }
 
-/// How a CPU multiplies. It follows from the processor and never from a timing, so that a run repeats bit for bit.
-struct HostProducts {
-  bool native_bf16;  ///< otherwise bf16, like fp16, is widened to fp32 a panel at a time, in 12 MiB of scratch
-  bool onednn_fp32;  ///< otherwise LibTorch's BLAS, which as MKL is fast on Intel's processors alone
-};
+/// Whether the device has bf16 instructions. Like every choice of a method here, this follows from the hardware and
+/// never from a timing, so that a run repeats bit for bit.
+bool has_fast_bf16(Space space);
 
-HostProducts host_products();
+/// out = a b. `a` and `b` have one type, and `out` has that or its product_type(). A CPU converts fp16, and bf16 unless
+/// `native_bf16`, to fp32 a panel at a time, in 12 MiB of scratch memory.
+void multiply(const Factor& a, const Factor& b, const Buffer& out, bool native_bf16 = has_fast_bf16(Space::kHost));
 
-/// Whether a bf16 product is faster than an fp32 one.
-inline bool has_fast_bf16(Space space) { return space == Space::kCuda || host_products().native_bf16; }
+/// As multiply(), but for speed a bf16 result may err by typically 3e-5 of the norms of its row and its column. That is
+/// less than what rounding dense factors to bf16 has already cost.
+void multiply_for_training(const Factor& a, const Factor& b, const Buffer& out);
 
-/// out = a b. `a` and `b` have one type, and `out` has that or its product_type().
-void multiply(const Factor& a, const Factor& b, const Buffer& out, HostProducts host = host_products());
-
-/// out += a b, all in fp32 on the host.
+/// out += a b, all in fp32.
 void add_product(const Factor& a, const Factor& b, const Buffer& out);
+
+/// A right factor on the host that is rounded once, to two bytes a value, and then serves many approximate products.
+class PreparedFactor {
+ public:
+  /// Whether its products are faster than fp32 ones. They are correct on any CPU.
+  static bool is_fast(Space space);
+  /// The error bound: rounding moves a row or column of `length` values by at most this fraction of its norm, or of
+  /// 1e-30 if that is larger.
+  static double rounding(int64_t length);
+
+  PreparedFactor();
+  ~PreparedFactor();
+
+  void set(const Factor& b);
+  /// out = a b in fp32, with `a` rounded likewise. `a` and `b` are fp32 or bf16.
+  void multiply(const Factor& a, const Buffer& out) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
 
 }  // namespace throng

@@ -52,8 +52,8 @@ void with_float_type(DType type, Visitor visit) {
 template <class Policy, class Body>
 void launch(const char* label, const Policy& policy, const Body& body) {
 #ifdef THRONG_TEAM_KERNELS
-  // Without the hint, a body of 512 bytes or more goes through constant memory, and the host waits for the last that
-  // did.
+  // Without the hint, Kokkos passes a body of 512 bytes or more through constant memory, and the host then waits for
+  // the previous kernel that used that memory.
   using Kokkos::Experimental::WorkItemProperty;
   Kokkos::parallel_for(label, Kokkos::Experimental::require(policy, WorkItemProperty::HintLightWeight), body);
 #else
@@ -74,7 +74,7 @@ void for_each(const char* label, int64_t count, const Body& body) {
 //   max(n, f)    likewise their maximum
 //   count(n, f)  how many of the f(j) are true
 //   once(f)      calls f() on one lane, after all lanes' earlier reads and before their later ones
-// An f should not test j: Clang then loads 16-bit values one at a time, under that test.
+// An f should not branch on j, or Clang loads 16-bit values one at a time.
 #ifdef THRONG_TEAM_KERNELS
 
 class Lanes {
@@ -173,7 +173,7 @@ class Lanes {
 
   template <class F>
   [[gnu::always_inline]] float max(int count, const F& f) const {
-    // As ordered integers, whose maximum vectorises without any promise about NaNs.
+    // Floats are compared as integers of the same order, whose maximum vectorises without -ffast-math.
     int32_t most = ordered(reinterpret_bits<int32_t>(-3.4028235e38F));
 #pragma omp simd reduction(max : most)
     for (int j = 0; j < count; ++j) most = larger(ordered(reinterpret_bits<int32_t>(f(j))), most);

@@ -3,11 +3,12 @@
 namespace throng {
 namespace {
 
-/// A low tile is still in the cache when it is collected. The other products would pack the gallery anew for each.
-constexpr int64_t kInt16TileRows = 128;
+/// A tile of few rows is still in the cache when it is collected. That pays only with a prepared gallery, since the
+/// other products pack the gallery again for each tile.
+constexpr int64_t kPreparedTileRows = 128;
 
-/// The share of a tile's pairs above which settling them one by one costs more than the next finer screen does.
-double bearable_doubts(ScreenKind kind, Space space) {
+/// With more than this fraction of a tile's pairs in doubt, scoring them costs more than the next finer screen does.
+double doubt_limit(ScreenKind kind, Space space) {
   if (space == Space::kCuda) return kind == ScreenKind::kBFloat16 ? 1e-4 : 1e-2;
   return kind == ScreenKind::kFloat32 ? 0.15 : 0.03;
 }
@@ -18,7 +19,7 @@ size_t index_of(ScreenKind kind) { return static_cast<size_t>(kind); }
 
 ScreenKind fastest_screen(Space space) {
   if (has_fast_bf16(space)) return ScreenKind::kBFloat16;
-  return has_fast_int16() ? ScreenKind::kInt16 : ScreenKind::kFloat32;
+  return PreparedFactor::is_fast(space) ? ScreenKind::kPrepared : ScreenKind::kFloat32;
 }
 
 double screen_error(ScreenKind kind, int64_t dimensions) {
@@ -27,7 +28,7 @@ double screen_error(ScreenKind kind, int64_t dimensions) {
   // order, adds an ulp for each term, which also covers hardware that truncates.
   double rounding = 0x1p-23;
   if (kind == ScreenKind::kBFloat16) rounding += 0x1p-8;
-  if (kind == ScreenKind::kInt16) rounding += int16_rounding(dimensions);
+  if (kind == ScreenKind::kPrepared) rounding += PreparedFactor::rounding(dimensions);
   const double summing = static_cast<double>(dimensions + 1) * 0x1p-23;
   return (1 + rounding) * (1 + rounding) / (1 - summing) - 1;
 }
@@ -52,7 +53,7 @@ Buffer Screen::Operand::as(ScreenKind kind) {
 Screen::Screen(ScreenKind cheapest, const SweepPlan& plan, int64_t dimensions, const Device& device)
     : cheapest_(cheapest),
       kind_(cheapest),
-      tile_rows_(cheapest == ScreenKind::kInt16 ? std::min(plan.tile_rows, kInt16TileRows) : plan.tile_rows),
+      tile_rows_(cheapest == ScreenKind::kPrepared ? std::min(plan.tile_rows, kPreparedTileRows) : plan.tile_rows),
       queries_(plan.block_rows, dimensions, cheapest, device),
       gallery_(plan.tile_columns, dimensions, cheapest, device),
       screened_(device, DType::kFloat32, tile_rows_, plan.tile_columns),
@@ -63,7 +64,7 @@ void Screen::set_queries(const kernels::Rows& block) { queries_.set(block); }
 
 void Screen::scan(const kernels::Rows& columns, bool same_set, const Collect& collect) {
   gallery_.set(columns);
-  if (cheapest_ == ScreenKind::kInt16) rounded_gallery_.set(transposed(gallery_.as(cheapest_)));
+  if (cheapest_ == ScreenKind::kPrepared) prepared_gallery_.set(transposed(gallery_.as(cheapest_)));
   for (const Range rows : chunks({0, queries_.rows.size()}, tile_rows_)) {
     collect(form(rows, same_set), rows);
     adapt(rows.size(), columns.size());
@@ -80,8 +81,8 @@ kernels::Tile Screen::form(Range rows, bool same_set) {
   if (kind_ == ScreenKind::kExact) {
     tile.exact = exact_.reshaped(rows.size(), gallery_.rows.size());
     kernels::score_tile(tile);
-  } else if (kind_ == ScreenKind::kInt16) {
-    rounded_gallery_.multiply(queries_.as(kind_).slice(rows), tile.screened);
+  } else if (kind_ == ScreenKind::kPrepared) {
+    prepared_gallery_.multiply(queries_.as(kind_).slice(rows), tile.screened);
   } else {
     const Buffer queries = queries_.as(kind_).slice(rows);
     tile.screened.type = product_type(queries.space, queries.type);
@@ -95,8 +96,8 @@ void Screen::adapt(int64_t rows, int64_t columns) {
   const int64_t doubts = to_vector<int64_t>(doubts_)[0] - doubts_so_far_;
   doubts_so_far_ += doubts;
   const int64_t matches = 2 * std::min(rows, columns);  // a match ties with itself, in both directions, on any screen
-  if (kind_ != ScreenKind::kExact && static_cast<double>(doubts - matches) >
-                                         bearable_doubts(kind_, doubts_.space) * static_cast<double>(rows * columns)) {
+  if (kind_ != ScreenKind::kExact &&
+      static_cast<double>(doubts - matches) > doubt_limit(kind_, doubts_.space) * static_cast<double>(rows * columns)) {
     kind_ = kind_ == ScreenKind::kFloat32 ? ScreenKind::kExact : ScreenKind::kFloat32;
     // A screen that fails at its first tile is left alone for longer each time.
     int64_t& patience = patience_.at(index_of(kind_));

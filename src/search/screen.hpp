@@ -1,31 +1,32 @@
-// Forms tiles of scores, in the lowest precision that leaves few pairs in doubt.
+// A screen computes a tile of approximate scores by a cheap matrix product. A pair is in doubt if the product's error
+// bound leaves its outcome open, and only such pairs are scored exactly.
 #pragma once
 
 #include <array>
 #include <functional>
 
 #include "device/array.hpp"
-#include "device/cpu/int16_product.hpp"
+#include "device/product.hpp"
 #include "kernels/search/retrieval.hpp"
 #include "search/sweep_plan.hpp"
 
 namespace throng {
 
-/// From the coarsest to the finest. A search uses at most one of the first two, and kInt16 only on a CPU. kExact
-/// computes every pair by the definition.
-enum class ScreenKind { kBFloat16, kInt16, kFloat32, kExact };
+/// From the coarsest to the finest. A search uses at most one of the first two. kPrepared multiplies by the device's
+/// PreparedFactor, which only a CPU has. kExact scores every pair exactly, in fp64.
+enum class ScreenKind { kBFloat16, kPrepared, kFloat32, kExact };
 
 /// A number for each ScreenKind.
 using ScreenCounts = std::array<int64_t, 4>;
 
 ScreenKind fastest_screen(Space space);
 
-/// How far the product of two unit rows may lie from their score, before it is rounded to its own type.
+/// How far the product of two unit rows may lie from their exact score, before it is rounded to the result's type.
 double screen_error(ScreenKind kind, int64_t dimensions);
 
-/// Collectors settle every doubt themselves, so any screen gives the same results. They also count their doubts. After
-/// a tile with too many, the next ones get a finer screen, and the cheaper one is tried again at growing intervals. So
-/// a collapsed model, whose scores all tie, costs what kExact does.
+/// Collectors score the pairs in doubt themselves, so any screen gives the same results. They also count those pairs.
+/// After a tile with too many, the next tiles get a finer screen, and the cheaper one is tried again at growing
+/// intervals. So a collapsed model, whose scores all tie, costs no more than kExact does.
 class Screen {
  public:
   /// Gets a tile, and the rows of the block of queries that it covers.
@@ -34,17 +35,17 @@ class Screen {
   Screen(ScreenKind cheapest, const SweepPlan& plan, int64_t dimensions, const Device& device);
 
   void set_queries(const kernels::Rows& block);
-  /// Scores the block against `columns`, of which there are at most a tile's.
+  /// Scores the block of queries against `columns`, which are at most as many gallery rows as a tile is wide.
   void scan(const kernels::Rows& columns, bool same_set, const Collect& collect);
 
   /// How many tiles each ScreenKind has formed.
   const ScreenCounts& tiles() const { return tiles_; }
 
  private:
-  /// Rows in the two types that a product takes, each made when first wanted.
+  /// Queries or gallery rows, with copies in the types that the products take. Each copy is made on first use.
   struct Operand {
     kernels::Rows rows;
-    std::array<Array, 2> copies;
+    std::array<Array, 2> copies;  ///< [capacity, dimensions], in bf16 and in fp32
     std::array<bool, 2> made{};
 
     Operand(int64_t capacity, int64_t dimensions, ScreenKind cheapest, const Device& device);
@@ -60,10 +61,10 @@ class Screen {
   int64_t tile_rows_;
   Operand queries_;
   Operand gallery_;
-  Int16Factor rounded_gallery_;
-  Array screened_;
-  Array exact_;
-  Array doubts_;
+  PreparedFactor prepared_gallery_;
+  Array screened_;  ///< [tile rows, tile columns] fp32, or bf16 in the same memory
+  Array exact_;     ///< [tile rows, tile columns] fp64
+  Array doubts_;    ///< [1] int64: the pairs in doubt that the collectors have counted
   int64_t doubts_so_far_ = 0;
   /// For each kind: how many tiles it forms before the cheaper one is tried.
   ScreenCounts patience_{1, 1, 1, 1};

@@ -142,7 +142,7 @@ TEST(Retrieval, GivesTheGoldenRanksAndMetrics) {
     for (const auto& row : golden[name]) values.insert(values.end(), row.begin(), row.end());
     return HostEmbeddings(name, values, std::ssize(golden[name][0]));
   };
-  for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kInt16, ScreenKind::kFloat32}) {
+  for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kPrepared, ScreenKind::kFloat32}) {
     const Retrieval got = retrieve({side("queries"), side("gallery"), world(), test::device()},
                                    {.sweep = {.cosine = false, .screen = screen}, .matching = Matching::kPaired});
     for (const auto& [direction, ranks] :
@@ -163,11 +163,11 @@ TEST(Retrieval, TheScreenIsOnlyAsFineAsTheScoresNeed) {
     return retrieve({set, copy, world(), test::device()}, {.sweep = sweep, .matching = Matching::kPaired}).tiles;
   };
   EXPECT_THAT(tiles(Hardness::kRandom, ScreenKind::kBFloat16), testing::ElementsAre(testing::Ge(200), 0, 0, 0));
-  EXPECT_THAT(tiles(Hardness::kRandom, ScreenKind::kInt16), testing::ElementsAre(0, testing::Ge(200), 0, 0));
-  for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kInt16}) {
+  EXPECT_THAT(tiles(Hardness::kRandom, ScreenKind::kPrepared), testing::ElementsAre(0, testing::Ge(200), 0, 0));
+  for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kPrepared}) {
     const auto [bf16, int16, fp32, exact] = tiles(Hardness::kCollapsed, screen);
     EXPECT_GT(exact, 5 * (bf16 + int16 + fp32));
-    EXPECT_EQ(screen == ScreenKind::kInt16 ? bf16 : int16, 0);
+    EXPECT_EQ(screen == ScreenKind::kPrepared ? bf16 : int16, 0);
   }
 }
 

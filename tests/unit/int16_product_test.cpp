@@ -75,7 +75,7 @@ TEST(Int16Product, WhatIsNotFiniteSpoilsItsOwnRowOrColumnAlone) {
 }
 
 TEST(Int16Product, AKeptFactorGivesTheSameBitsAtAnySize) {
-  Int16Factor kept;
+  PreparedFactor kept;
   for (const auto& [columns, inner] : {std::pair{5, 3}, {2100, 520}, {33, 1100}}) {
     const Lines left(7, inner, "left");
     const Lines right(columns, inner, "right");

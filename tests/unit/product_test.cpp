@@ -56,9 +56,9 @@ void check_product(Shape shape, DType type, bool turn_left, bool turn_right, con
   EXPECT_EQ(sampled, to_vector<float>(as_type(expected, 1, out.type))) << rows << " x " << inner << " x " << columns;
 }
 
-void check_product(Shape shape, DType type, bool turn_left, bool turn_right, HostProducts host) {
+void check_product(Shape shape, DType type, bool turn_left, bool turn_right, bool native_bf16) {
   check_product(shape, type, turn_left, turn_right,
-                [&](const Factor& a, const Factor& b, const Buffer& out) { multiply(a, b, out, host); });
+                [&](const Factor& a, const Factor& b, const Buffer& out) { multiply(a, b, out, native_bf16); });
 }
 
 TEST(Product, InInt16IsExactForSmallIntegers) {
@@ -77,11 +77,10 @@ TEST(Product, EveryPathSumsInFp32AndRoundsOnce) {
        {Shape{1, 1, 1}, Shape{3, 700, 1}, Shape{1030, 70, 65}, Shape{65, 2100, 70}, Shape{70, 65, 1030}}) {
     for (const DType type : {DType::kFloat32, DType::kBFloat16, DType::kFloat16}) {
       for (int turns = 0; turns < 4; ++turns) {
-        check_product(shape, type, (turns & 1) != 0, (turns & 2) != 0, {.native_bf16 = false, .onednn_fp32 = false});
-        check_product(shape, type, (turns & 1) != 0, (turns & 2) != 0, {.native_bf16 = false, .onednn_fp32 = true});
+        check_product(shape, type, (turns & 1) != 0, (turns & 2) != 0, /*native_bf16=*/false);
       }
     }
-    check_product(shape, DType::kBFloat16, false, true, {.native_bf16 = true, .onednn_fp32 = false});
+    check_product(shape, DType::kBFloat16, false, true, /*native_bf16=*/true);
   }
 }
 

@@ -20,7 +20,7 @@ RC_GTEST_PROP(Retrieval, ListsAreThoseOfASortOfAllScores, ()) {
   const HostEmbeddings embeddings("set", set.values, dimensions);
   NeighbourLists got;
   const SweepOptions sweep{
-      .cosine = false, .screen = *rc::gen::element(ScreenKind::kBFloat16, ScreenKind::kInt16, ScreenKind::kFloat32)};
+      .cosine = false, .screen = *rc::gen::element(ScreenKind::kBFloat16, ScreenKind::kPrepared, ScreenKind::kFloat32)};
   retrieve({embeddings, embeddings, test::world(), test::device()},
            {.sweep = sweep, .k = k, .take = [&](const NeighbourLists& lists) { got = lists; }});
   std::vector<int64_t> expected;
@@ -52,7 +52,7 @@ TEST(Screen, TheInt16BoundHoldsAndIsNearlyReached) {
     const std::vector<float> product(1);
     multiply_in_int16(host_buffer(row, dimensions), host_buffer(row), host_buffer(product));
     const double score = test::plain_dot(row.data(), row.data(), dimensions);
-    const double share = (score - product[0]) / score / screen_error(ScreenKind::kInt16, dimensions);
+    const double share = (score - product[0]) / score / screen_error(ScreenKind::kPrepared, dimensions);
     EXPECT_THAT(share, testing::AllOf(testing::Gt(0.85), testing::Lt(1))) << dimensions;
   }
 }

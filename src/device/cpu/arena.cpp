@@ -1,20 +1,20 @@
-#include "device/cpu/arena.hpp"
-
+// The CPU's caching allocator. malloc hands large blocks back to the system, so every step would fault all its pages in
+// again. An arena keeps them, and as each step asks for the same sizes, it stops growing after the first.
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <mutex>
 
 #include "core/host.hpp"
 #include "core/partition.hpp"
 #include "core/units.hpp"
+#include "device/aten.hpp"
+#include "device/block_placer.hpp"
 
 namespace throng {
 namespace {
 
-constexpr int64_t kAlignment = 4 * kKiB;
 constexpr size_t kSmallest = 32 * kKiB;  ///< malloc reuses smaller blocks well
 
 thread_local int open_scopes = 0;
@@ -36,13 +36,8 @@ class Arena final : public c10::Allocator {
   c10::DeleterFnPtr raw_deleter() const override { return &release; }
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
 
-  ArenaUse use() {
-    const std::scoped_lock lock(mutex_);
-    return {placer_.extent(), placer_.bytes_in_use()};
-  }
-
  private:
-  /// Takes addresses alone, and memory only as blocks reach them. Where addresses are rationed, malloc serves instead.
+  /// Reserves address space, and commits memory only as blocks reach it. Under `ulimit -v`, malloc may serve instead.
   Arena() {
     const int64_t wanted = host_memory_limit_bytes() / kGrowth * kGrowth;
     void* range = mmap(nullptr, wanted, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -84,49 +79,11 @@ class Arena final : public c10::Allocator {
 
 }  // namespace
 
-int64_t BlockPlacer::place(int64_t bytes) {
-  const int64_t size = std::max<int64_t>(1, ceil_div(bytes, kAlignment)) * kAlignment;
-  const auto gap = std::ranges::find_if(gaps_, [&](const auto& each) { return each.second >= size; });
-  int64_t offset = top_;
-  if (gap == gaps_.end()) {
-    top_ += size;
-    extent_ = std::max(extent_, top_);
-  } else {
-    offset = gap->first;
-    if (gap->second > size) gaps_[offset + size] = gap->second - size;
-    gaps_.erase(gap);
-  }
-  sizes_[offset] = size;
-  in_use_ += size;
-  return offset;
-}
-
-void BlockPlacer::remove(int64_t offset) {
-  Range freed{offset, offset + sizes_.at(offset)};
-  sizes_.erase(offset);
-  in_use_ -= freed.size();
-  if (const auto next = gaps_.extract(freed.end)) freed.end += next.mapped();
-  if (auto before = gaps_.lower_bound(offset); before != gaps_.begin()) {
-    --before;
-    if (before->first + before->second == offset) {
-      freed.begin = before->first;
-      gaps_.erase(before);
-    }
-  }
-  if (freed.end == top_) {
-    top_ = freed.begin;
-  } else {
-    gaps_[freed.begin] = freed.size();
-  }
-}
-
-ArenaScope::ArenaScope() {
+CachingAllocatorScope::CachingAllocatorScope() {
   Arena::instance();
   ++open_scopes;
 }
 
-ArenaScope::~ArenaScope() { --open_scopes; }
-
-ArenaUse arena_use() { return Arena::instance().use(); }
+CachingAllocatorScope::~CachingAllocatorScope() { --open_scopes; }
 
 }  // namespace throng

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "core/buffer.hpp"
 #include "core/prefetch.hpp"
@@ -15,13 +16,13 @@
 
 namespace throng::int16 {
 
-constexpr int64_t kRun = 512;
-constexpr double kLongestRun = 32000;  ///< leaves room for rounding below 2^15
+constexpr int64_t kSegment = 512;
+constexpr double kLargestNorm = 32000;  ///< of a scaled segment, which rounding must not carry to 2^15
 constexpr double kSmallestNorm = 1e-30;
 
-/// The power of two that the integers of a run stand for. It is a NaN if the run is not finite.
+/// A segment's quantisation step: the power of two that an integer 1 stands for. NaN if the segment is not finite.
 inline float step_of(double sum_of_squares) {
-  const auto least = static_cast<float>(std::max(std::sqrt(sum_of_squares), kSmallestNorm) / kLongestRun);
+  const auto least = static_cast<float>(std::max(std::sqrt(sum_of_squares), kSmallestNorm) / kLargestNorm);
   const auto power = reinterpret_bits<float>((reinterpret_bits<uint32_t>(least) + 0x7FFFFFU) & 0x7F800000U);
   return std::isfinite(least) ? power : NAN;
 }
@@ -39,7 +40,7 @@ struct Source {
         width(columns) {}
 
   const T* row(int64_t i) const { return first + i * stride; }
-  /// The same, for a walk down the rows.
+  /// As row(), and prefetches a later row.
   const T* next_row(int64_t i) const {
     const int64_t ahead = i + (width > 256 ? 2 : 8);
     if (ahead < height) prefetch(row(ahead), width);
@@ -52,7 +53,8 @@ struct Source {
   int width;
 };
 
-/// Lines in panels of kWidth, each panel (pairs, kWidth). The last panel is filled with zeros.
+/// One segment of many lines, in panels of kWidth lines. A panel is [pairs, kWidth] Pair; the last is padded with
+/// zeros.
 template <int kWidth>
 class Panels {
  public:
@@ -63,14 +65,14 @@ class Panels {
   const float* steps(int64_t first_line) const { return steps_.data() + first_line; }
 
   /// `lines` are the matrix's rows, or its columns if `are_columns`.
-  void pack(const Buffer& matrix, bool are_columns, Range lines, Range run) {
-    matrix.type == DType::kBFloat16 ? pack_as<BFloat16>(matrix, are_columns, lines, run)
-                                    : pack_as<float>(matrix, are_columns, lines, run);
+  void pack(const Buffer& matrix, bool are_columns, Range lines, Range segment) {
+    matrix.type == DType::kBFloat16 ? pack_as<BFloat16>(matrix, are_columns, lines, segment)
+                                    : pack_as<float>(matrix, are_columns, lines, segment);
   }
 
  private:
   /// The extra cache line keeps panels from falling on the same sets of the cache.
-  static constexpr int64_t kStride = kRun / 2 * kWidth + 16;
+  static constexpr int64_t kStride = kSegment / 2 * kWidth + 16;
   static constexpr int kStrip = 128;
   static constexpr std::align_val_t kAlignment{64};
 
@@ -78,30 +80,30 @@ class Panels {
     void operator()(Pair* pairs) const { operator delete[](pairs, kAlignment); }
   };
 
-  Pair* room(int64_t first_line) { return pairs_.get() + first_line / kWidth * kStride; }
+  Pair* mutable_panel(int64_t first_line) { return pairs_.get() + first_line / kWidth * kStride; }
 
   template <class T>
-  void pack_as(const Buffer& matrix, bool are_columns, Range lines, Range run) {
+  void pack_as(const Buffer& matrix, bool are_columns, Range lines, Range segment) {
     const Chunks groups(lines.size(), are_columns ? kStrip : kWidth);
-    const auto length = static_cast<int>(run.size());
+    const auto length = static_cast<int>(segment.size());
     at::parallel_for(0, groups.count(), 1, [&](int64_t begin, int64_t end) {
       for (int64_t group = begin; group < end; ++group) {
         const int64_t line = groups[group].begin;
         const auto count = static_cast<int>(groups[group].size());
         if (are_columns) {
-          pack_columns(Source<T>(matrix, run.begin, lines.begin + line, count), line, length);
+          pack_columns(Source<T>(matrix, segment.begin, lines.begin + line, count), line, length);
         } else {
-          pack_rows(Source<T>(matrix, lines.begin + line, run.begin, length), line, count);
+          pack_rows(Source<T>(matrix, lines.begin + line, segment.begin, length), line, count);
         }
       }
     });
   }
 
-  /// One panel.
+  /// Packs one panel from `count` rows.
   template <class T>
   void pack_rows(const Source<T>& source, int64_t first_line, int count) {
     const int length = source.width;
-    alignas(64) Pair lines[kWidth][kRun / 2];
+    alignas(64) Pair lines[kWidth][kSegment / 2];
     const int pairs = (length + 1) / 2;
     for (int i = 0; i < count; ++i) {
       const T* row = source.next_row(i);
@@ -116,13 +118,13 @@ class Panels {
       if (length % 2 == 1) lines[i][pairs - 1] = rounded(widen(row[length - 1]) * scale);
     }
     for (int i = count; i < kWidth; ++i) std::fill_n(lines[i], pairs, 0);
-    Pair* out = room(first_line);
+    Pair* out = mutable_panel(first_line);
     for (int k = 0; k < pairs; ++k) {
       for (int i = 0; i < kWidth; ++i) out[k * kWidth + i] = lines[i][k];
     }
   }
 
-  /// The panels of up to kStrip lines.
+  /// Packs the panels of up to kStrip columns.
   template <class T>
   void pack_columns(const Source<T>& source, int64_t first_line, int length) {
     const int count = source.width;
@@ -136,7 +138,7 @@ class Panels {
     for (int i = 0; i < count; ++i) scales[i] = 1 / (steps_[first_line + i] = step_of(squares[i]));
     const T zeros[kStrip] = {};
     Pair pairs[kStrip] = {};
-    Pair* out = room(first_line);
+    Pair* out = mutable_panel(first_line);
     for (int k = 0; k < length; k += 2) {
       const T* low = source.next_row(k);
       const T* high = k + 1 < length ? source.next_row(k + 1) : zeros;
@@ -151,7 +153,7 @@ class Panels {
   }
 
   std::unique_ptr<Pair[], Delete> pairs_;
-  std::vector<float> steps_;
+  std::vector<float> steps_;  ///< [lines], each one's quantisation step
 };
 
 }  // namespace throng::int16

@@ -49,7 +49,7 @@ using Vector [[gnu::vector_size(4 * kLanes)]] = uint32_t;
 
 using TileSums = int32_t[kTileRows][kTileColumns];
 
-/// `rows` is (pairs, kTileRows), and `columns` is (pairs, kTileColumns).
+/// `rows` is [pairs, kTileRows], and `columns` is [pairs, kTileColumns].
 [[gnu::always_inline]] inline void multiply_tile(const Pair* rows, const Pair* columns, int64_t pairs, TileSums& out) {
   Vector sums[kTileRows][2] = {};
 #pragma GCC unroll 4

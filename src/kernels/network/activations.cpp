@@ -26,15 +26,15 @@ void normalise_pixels_as(const Buffer& images, const std::array<ChannelMap, 3>& 
           out[3 * i + 2] = narrow<T>(static_cast<float>(pixels[3 * i]) * last.gain + last.offset);
         });
   }
-  // Value by value, which needs no shuffles.
-  constexpr int64_t kStretch = 3 * 1024;
+  // The channels keep their order, so the loop runs over single values and needs no vector shuffles.
+  constexpr int64_t kPiece = 3 * 1024;
   const int64_t total = images.size();
   const bool alike = first == middle && first == last;
   for_each_row(
-      "backbone: input", ceil_div(total, kStretch), KOKKOS_LAMBDA(const Lanes& lanes, int64_t piece) {
-        const Pixel* from = pixels + piece * kStretch;
-        T* to = out + piece * kStretch;
-        const int count = static_cast<int>(smaller(total - piece * kStretch, +kStretch));
+      "backbone: input", ceil_div(total, kPiece), KOKKOS_LAMBDA(const Lanes& lanes, int64_t piece) {
+        const Pixel* from = pixels + piece * kPiece;
+        T* to = out + piece * kPiece;
+        const int count = static_cast<int>(smaller(total - piece * kPiece, +kPiece));
         const ChannelMap red = first, green = middle, blue = last;
         if (alike)
           return lanes.each(count,
@@ -50,18 +50,18 @@ void normalise_pixels_as(const Buffer& images, const std::array<ChannelMap, 3>& 
 
 template <class T>
 void drop_as(const Buffer& in, Dropped what, float rate, Random random, int64_t first, T* out) {
-  constexpr int64_t kStretch = 2048;
+  constexpr int64_t kPiece = 2048;
   const T* x = in.as<T>();
   const int64_t width = in.columns;
-  const int64_t stretches = ceil_div(width, kStretch);
+  const int64_t pieces = ceil_div(width, kPiece);
   const float gain = 1 / (1 - rate);
   const bool whole = what == Dropped::kImages;
   for_each_row(
-      "backbone: drop", in.rows * stretches, KOKKOS_LAMBDA(const Lanes& lanes, int64_t piece) {
-        const int64_t row = piece / stretches;
-        const int64_t column = piece % stretches * kStretch;
+      "backbone: drop", in.rows * pieces, KOKKOS_LAMBDA(const Lanes& lanes, int64_t piece) {
+        const int64_t row = piece / pieces;
+        const int64_t column = piece % pieces * kPiece;
         const int64_t start = row * width + column;
-        const int count = static_cast<int>(smaller(width - column, +kStretch));
+        const int count = static_cast<int>(smaller(width - column, +kPiece));
         const Random mine = random.fork(first + row);
         const auto factor = [&](int64_t index) { return mine.uniform(index) < rate ? 0.0F : gain; };
         if (whole) {
@@ -93,7 +93,7 @@ void drop(const Buffer& in, Dropped what, double rate, Random random, int64_t fi
 void choose_tokens(int64_t tokens, Random random, int64_t first, const Buffer& kept) {
   const Matrix<int64_t> chosen = matrix<int64_t>(kept);
   const int64_t count = kept.columns;
-  // A token's place is how many draw a lower number. An image's numbers all differ, as the hash is a bijection.
+  // Sorts an image's tokens by a random key, by counting the lower keys. No two are equal: the hash is a bijection.
   for_each(
       "backbone: choose tokens", kept.rows * tokens, KOKKOS_LAMBDA(int64_t index) {
         const Random mine = random.fork(first + index / tokens);

@@ -1,5 +1,5 @@
-// The backbone's input, and what it drops at random. A row is an image; `first` is the first one's place in the global
-// batch, so that an image meets the same fate on any rank.
+// Normalising the backbone's input, and dropping activations at random. `first` is the first image's index in the
+// global batch, so that an image draws the same random numbers on any rank.
 #pragma once
 
 #include <array>
@@ -9,17 +9,18 @@
 
 namespace throng::kernels {
 
-/// out = (pixel / 255 - mean) / deviation, for HWC RGB `images` in uint8 or fp32. With `bgr` the output's channels,
-/// which `mean` and `deviation` follow, are reversed.
+/// out = (pixel / 255 - mean) / deviation. `images` is [images, height x width x 3] RGB in uint8 or fp32, and `out` the
+/// same in any float type. `bgr` reverses the output's channels, whose order `mean` and `deviation` follow.
 void normalise_pixels(const Buffer& images, std::array<float, 3> mean, std::array<float, 3> deviation, bool bgr,
                       const Buffer& out);
 
 enum class Dropped { kElements, kImages };
 
-/// Sets `rate` of `in` to zero, and scales the rest up to keep the mean. It is its own backward pass.
+/// Dropout or drop path: zeroes a fraction `rate` of `in`, and scales the rest up to keep the mean. `in` and `out` are
+/// [images, values] of one float type. Applied to the gradient, it is its own backward pass.
 void drop(const Buffer& in, Dropped what, double rate, Random random, int64_t first, const Buffer& out);
 
-/// Each row of `kept` (int64) receives different ones of its image's `tokens`, as indices into all the rows' tokens.
+/// Fills `kept`, [images, count] int64, with distinct random tokens of each image, as indices into [images x tokens].
 void choose_tokens(int64_t tokens, Random random, int64_t first, const Buffer& kept);
 
 }  // namespace throng::kernels

@@ -11,11 +11,11 @@ constexpr int64_t kLineWidth = 512;
 constexpr int64_t kCoefficients = 6;
 constexpr int64_t kSums = 3;
 
-/// Enough to fill the device. It never depends on the threads, so neither does the order of a sum.
+/// Enough blocks of partial sums to fill the device. The count ignores the threads, so the order of a sum does too.
 constexpr int64_t most_blocks(Space space) { return space == Space::kCuda ? 1024 : 32; }
 
-/// The matrix seen as lines of several rows each, so that a narrow one fills the lanes too. The scratch holds each
-/// channel's coefficients repeated across a line, and then every block of lines' partial sums.
+/// The activations reshaped to [count, width]: a line joins several rows, so that few channels still fill the lanes.
+/// The pointers lead into the scratch. All but the last are [width]: a coefficient of each channel, repeated.
 struct Lines {
   int64_t count;
   int width;
@@ -27,8 +27,8 @@ struct Lines {
   float* offset;
   float* slope;
   float* mean_gradient;
-  float* tilt;  ///< what the gradient loses for each unit of x - centre
-  float* partial;
+  float* tilt;     ///< what the gradient loses for each unit of x - centre
+  float* partial;  ///< [blocks, kSums, width]: the partial sums of each block of lines
 };
 
 Lines lines_of(const Norm& norm) {
@@ -103,7 +103,7 @@ void sum_blocks(const char* label, const Lines& lines, const Add& add) {
           lanes.each(lines.width, [&](int j) { add(line * width + j, j, first[j], second[j], third[j]); });
         }
       });
-  // A channel's total is one worker's, which would keep a GPU waiting if it had all blocks to add.
+  // One thread adds up each channel's total. On a GPU it would take too long over all blocks, so fold them first.
   const int64_t stride = lines.folded * kSums * lines.width;
   for_each(
       "norm: fold", stride, KOKKOS_LAMBDA(int64_t first) {
@@ -127,7 +127,7 @@ void sum_moments_of(const Norm& norm, double* sums) {
   const Lines lines = lines_of(norm);
   const T* x = norm.x.as<T>();
   const int64_t rows = norm.x.rows;
-  // Sums in fp32 about a value of the channel keep their precision where the mean dwarfs the deviation.
+  // Subtracting one of the channel's own values keeps fp32 sums precise where the mean dwarfs the deviation.
   for_each(
       "norm: pivots", lines.width, KOKKOS_LAMBDA(int64_t j) {
         lines.centre[j] = widen(x[rows / 2 * lines.channels + static_cast<int>(j) % lines.channels]);

@@ -4,7 +4,7 @@
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
-#include "device/cpu/int16_product.hpp"
+#include "device/product.hpp"
 #include "kernels/head/class_sampling.hpp"
 
 namespace throng {

@@ -3,16 +3,15 @@
 #include <algorithm>
 #include <memory>
 
-#include "device/cpu/arena.hpp"
-#include "kernels/network/winograd.hpp"
+#include "device/block_placer.hpp"
 
 namespace throng {
 namespace {
 
 using Action = Instruction::Action;
 
-/// Goes through a program with sizes in place of tensors, taking and dropping them as the operators do, and placing
-/// them as the arena does. So the gaps between them count too.
+/// Runs a program with sizes in place of tensors. It allocates and frees them in the order of the operators, and places
+/// them as the CPU's allocator does, so the gaps between them count too.
 class MemorySimulation {
  public:
   MemorySimulation(const Network& network, const Method& method, int64_t images)
@@ -22,10 +21,10 @@ class MemorySimulation {
         program_(compile(network, method)),
         outputs_(program_.nodes.size()),
         gradients_(program_.nodes.size()) {
-    outputs_[0] = take(bytes(network.layers[0]));
+    outputs_[0] = allocate(bytes(network.layers[0]));
     for (const Instruction& instruction : program_.forward) follow(instruction);
     held_bytes_ = placer_.bytes_in_use();
-    gradients_.back() = take(bytes(network.layers.back()));
+    gradients_.back() = allocate(bytes(network.layers.back()));
     for (const Instruction& instruction : program_.backward) follow(instruction);
   }
 
@@ -36,7 +35,7 @@ class MemorySimulation {
  private:
   using Block = std::shared_ptr<void>;
 
-  Block take(int64_t size) {
+  Block allocate(int64_t size) {
     return {this, [this, offset = placer_.place(size)](void* /*unused*/) { placer_.remove(offset); }};
   }
 
@@ -67,52 +66,48 @@ class MemorySimulation {
     for (const int output : instruction.releases) outputs_[output].reset();
   }
 
-  /// The result of a product, forward or backward, taken among the copies that it makes on the way.
+  /// Allocates a product's result, forward or backward, among the temporary copies that its operator makes.
   Block product(const Layer& layer, bool is_backward) {
     const Layer& input = network_.layers[layer.input];
     const Layer& result = is_backward ? input : layer;
     const DType type = method_.product_type_of(layer);
     const bool widened = type != method_.type_of(layer);
-    const int64_t images =
-        widened ? ceil_div(images_, ceil_div(images_, images_widened_together(layer, input.shape))) : images_;
-    flops_ += forward_flops(layer) * (is_backward && layer.input > 0 ? 2 : 1);
+    const int64_t images = image_groups(method_, layer, input.shape, images_).largest();
+    // Attention's backward pass repeats the forward pass's two products, and then makes five.
+    const double backward_ratio = layer.kind == LayerKind::kAttention ? 3.5 : (layer.input > 0 ? 2 : 1);
+    flops_ += forward_flops(layer) * (is_backward ? backward_ratio : 1);
 
-    if (takes_winograd(method_, layer, input.shape, images_)) {
-      const int64_t tiles = winograd_groups(layer, input.shape, images_).largest();
-      const int64_t ins = input.shape.channels;
-      const int64_t outs = layer.shape.channels;
-      Block made = take(bytes(result));
-      const Block planes = take((ins * outs + tiles * (ins + outs)) * kernels::winograd::kPlanes * 4);
-      return made;
+    if (const auto fast = fast_convolution(method_, layer, input.shape, images_)) {
+      Block output = allocate(bytes(result));
+      const Block workspace = allocate(fast->workspace_bytes());
+      return output;
     }
     std::vector<Block> copies;
-    if (type != method_.type_of(input)) copies.push_back(take(bytes(input, images, type)));
-    if (widened && is_backward) copies.push_back(take(bytes(layer, images, type)));
-    if (layer.kind == LayerKind::kAttention) {
-      const int64_t scores = images * layer.groups * layer.training_pixels * layer.training_pixels * 4;
-      for (int count = is_backward ? 2 : 1; count > 0; --count) copies.push_back(take(bytes(input, images, type)));
-      for (int count = is_backward ? 3 : 2; count > 0; --count) copies.push_back(take(scores));
+    if (type != method_.type_of(input)) copies.push_back(allocate(bytes(input, images, type)));
+    if (widened && is_backward) copies.push_back(allocate(bytes(layer, images, type)));
+    if (layer.kind == LayerKind::kAttention && is_backward) {  // the output again, and the gradients of q, k and v
+      for (int count = 0; count < 4; ++count) copies.push_back(allocate(bytes(layer, images, type)));
     }
-    Block made = take(bytes(result, images, type));
-    if (layer.kind == LayerKind::kConvolution) {  // the filters in the library's order, or their gradient in both
+    Block output = allocate(bytes(result, images, type));
+    if (layer.kind == LayerKind::kConvolution) {  // LibTorch reorders the filters, and then their gradient
       const int64_t filters = network_.entries[layer.weight].size() * size_of(type);
-      for (int count = is_backward ? 2 : 1; count > 0; --count) copies.push_back(take(filters));
+      for (int count = is_backward ? 2 : 1; count > 0; --count) copies.push_back(allocate(filters));
     }
-    if (type == method_.type_of(result)) return made;
+    if (type == method_.type_of(result)) return output;
     copies.clear();
-    return take(bytes(result));
+    return allocate(bytes(result));
   }
 
   Block forward(const Node& node) {
     const Layer& layer = network_.layers[node.layer];
     if (multiplies(layer)) return product(layer, /*is_backward=*/false);
     if (layer.kind == LayerKind::kFlatten) return outputs_[node.input];
-    const Block passing = take(passing_bytes(layer));
-    return take(bytes(layer));
+    const Block temporary = allocate(temporary_bytes(layer));
+    return allocate(bytes(layer));
   }
 
-  /// What an operator other than a product makes and drops again.
-  int64_t passing_bytes(const Layer& layer) const {
+  /// The temporary memory of an operator other than a product.
+  int64_t temporary_bytes(const Layer& layer) const {
     if (layer.kind == LayerKind::kMaxPool && layer.kernel > 1) return bytes(layer, images_, DType::kInt64);
     return layer.kind == LayerKind::kLayerNorm ? bytes(layer, images_, DType::kFloat32) : 0;
   }
@@ -120,20 +115,20 @@ class MemorySimulation {
   void backward(const Node& node, const Block& gradient) {
     const Layer& layer = network_.layers[node.layer];
     const Layer& input = network_.layers[layer.input];
-    if (node.other != kNone) give(node.other, gradient, bytes(layer));
-    if (multiplies(layer)) return give(node.input, product(layer, /*is_backward=*/true), bytes(input));
+    if (node.other != kNone) add_gradient(node.other, gradient, bytes(layer));
+    if (multiplies(layer)) return add_gradient(node.input, product(layer, /*is_backward=*/true), bytes(input));
     if (layer.kind == LayerKind::kBatchNorm && method_.fused) {
-      gradients_[node.input] = gradient.use_count() == 1 ? gradient : take(bytes(input));
+      gradients_[node.input] = gradient.use_count() == 1 ? gradient : allocate(bytes(input));
       return;
     }
     const bool passes_on = layer.kind == LayerKind::kAdd || layer.kind == LayerKind::kFlatten;
-    const Block passing = take(layer.kind == LayerKind::kPRelu ? bytes(layer) : passing_bytes(layer));
-    give(node.input, passes_on && layer.fp32 == input.fp32 ? gradient : take(bytes(input)), bytes(input));
+    const Block temporary = allocate(layer.kind == LayerKind::kPRelu ? bytes(layer) : temporary_bytes(layer));
+    add_gradient(node.input, passes_on && layer.fp32 == input.fp32 ? gradient : allocate(bytes(input)), bytes(input));
   }
 
-  void give(int node, const Block& gradient, int64_t size) {
+  void add_gradient(int node, const Block& gradient, int64_t size) {
     Block& so_far = gradients_[node];
-    if (so_far.use_count() != 1) so_far = so_far ? take(size) : gradient;
+    if (so_far.use_count() != 1) so_far = so_far ? allocate(size) : gradient;
   }
 
   const Network& network_;

@@ -8,7 +8,6 @@
 #include "comm/collectives.hpp"
 #include "core/activity.hpp"
 #include "core/error.hpp"
-#include "device/cpu/arena.hpp"
 #include "kernels/network/activations.hpp"
 #include "kernels/network/batch_norm.hpp"
 #include "tower/native/operators/operators.hpp"
@@ -16,10 +15,10 @@
 namespace throng {
 namespace {
 
-/// LibTorch records nothing for autograd, and takes its memory from the arena.
+/// LibTorch records nothing for autograd, and reuses the memory of freed tensors.
 struct PassScope {
   c10::InferenceMode no_autograd;
-  ArenaScope arena;
+  CachingAllocatorScope allocator;
 };
 
 int64_t widest_norm(const Network& network) {

@@ -4,27 +4,12 @@
 #include <ranges>
 
 #include "core/units.hpp"
-#include "kernels/network/winograd.hpp"
-
-#ifdef __aarch64__
-#include <sys/auxv.h>
-#endif
+#include "device/product.hpp"
 
 namespace throng {
 namespace {
 
 using Action = Instruction::Action;
-
-/// Without such instructions the library imitates them, at a fraction of fp32's speed.
-bool processor_multiplies(DType type) {
-#if defined(__x86_64__)
-  return type == DType::kBFloat16 && __builtin_cpu_supports("avx512bf16");
-#elif defined(__aarch64__) && defined(HWCAP2_BF16)
-  return type == DType::kBFloat16 && (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
-#else
-  return type == DType::kFloat32;
-#endif
-}
 
 bool is_only_use(const Network& network, int layer) {
   return std::ranges::count(network.layers, layer, &Layer::input) +
@@ -81,7 +66,7 @@ class Scheduler {
   }
 
  private:
-  /// Whether the forward pass keeps this output, should the backward pass want it.
+  /// Whether the forward pass keeps this output, if the backward pass needs it.
   bool is_kept(int index) const {
     const Node& node = nodes_[index];
     const Layer& layer = network_.layers[node.layer];
@@ -116,6 +101,7 @@ class Scheduler {
     }
   }
 
+  /// Appends the replays that bring a dropped output back.
   void provide(int output, std::vector<Instruction>& instructions) {
     if (present_[output]) return;
     for (const int input : reads({Action::kReplay, output})) provide(input, instructions);
@@ -123,7 +109,8 @@ class Scheduler {
     present_[output] = true;
   }
 
-  /// `wanted` holds the outputs that are read after the instructions, and ends as those read from before them.
+  /// Drops each output after its last use. `wanted` marks the outputs that are live after the instructions, and on
+  /// return those that are live before them.
   void add_releases(std::vector<Instruction>& instructions, std::vector<bool>& wanted) const {
     for (Instruction& instruction : std::views::reverse(instructions)) {
       if (instruction.action != Action::kBackward) wanted[instruction.node] = false;
@@ -145,35 +132,27 @@ class Scheduler {
 Method choose_method(const BackboneSettings& settings, Precision precision, Space space) {
   const DType type = compute_type(precision);
   const bool on_host = space == Space::kHost;
-  const bool widened = settings.products == Products::kAuto ? on_host && !processor_multiplies(type)
-                                                            : settings.products == Products::kWidened;
+  // Without instructions for a 16-bit type, LibTorch emulates them at a fraction of fp32's speed.
+  const bool emulated = on_host && !(type == DType::kBFloat16 && has_fast_bf16(space));
+  const bool widened = settings.products == Products::kAuto ? emulated : settings.products == Products::kWidened;
   const bool fused = settings.operators == Operators::kAuto ? on_host || settings.sync_batch_norm
                                                             : settings.operators == Operators::kFused;
   return {space, type, widened ? DType::kFloat32 : type, fused, settings.recompute};
 }
 
-int64_t images_widened_together(const Layer& layer, const Shape& input) {
+Partition image_groups(const Method& method, const Layer& layer, const Shape& input, int64_t images) {
+  if (method.product_type_of(layer) == method.type_of(layer)) return {images, 1};
   constexpr int64_t kFloats = 2 * kMiB;
-  return std::max<int64_t>(1, kFloats / (layer.shape.size() + input.size()));
+  return {images, ceil_div(images, std::max<int64_t>(1, kFloats / (layer.shape.size() + input.size())))};
 }
 
-bool takes_winograd(const Method& method, const Layer& layer, const Shape& input, int64_t images) {
-  // With few channels the tiles' transforms outweigh the products, and with many or with few tiles the filters' do.
-  constexpr int64_t kFewestChannels = 16;
-  constexpr int64_t kLargestPlane = int64_t{256} * 512;
-  constexpr int64_t kFewestTiles = 64;
-  return method.space == Space::kHost && method.fused && method.product_type_of(layer) == DType::kFloat32 &&
-         layer.kind == LayerKind::kConvolution && layer.kernel == 3 && layer.stride == 1 && layer.padding == 1 &&
-         layer.groups == 1 && layer.bias == kNone &&
-         std::min(input.channels, layer.shape.channels) >= kFewestChannels &&
-         input.channels * layer.shape.channels <= kLargestPlane && input.height >= kernels::winograd::kTile &&
-         winograd_groups(layer, input, images).total() >= kFewestTiles;
-}
-
-Partition winograd_groups(const Layer& layer, const Shape& input, int64_t images) {
-  const int64_t tiles = images * kernels::winograd::tiles_of_image(input.height, input.width);
-  const int64_t together = std::max<int64_t>(256, 32768 / (input.channels + layer.shape.channels));
-  return {tiles, ceil_div(tiles, together)};
+std::unique_ptr<FastConvolution> fast_convolution(const Method& method, const Layer& layer, const Shape& input,
+                                                  int64_t images) {
+  if (layer.kind != LayerKind::kConvolution || layer.bias != kNone) return nullptr;
+  if (!method.fused || method.product_type_of(layer) != DType::kFloat32) return nullptr;
+  return fast_convolution({images, input.height, input.width, input.channels, layer.shape.channels, layer.kernel,
+                           layer.stride, layer.padding, layer.groups},
+                          method.space);
 }
 
 Program compile(const Network& network, const Method& method) { return Scheduler(network, method).program(); }

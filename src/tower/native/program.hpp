@@ -2,9 +2,11 @@
 // The executor follows a program, and the cost model reads the same one.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "config/train_keys.hpp"
+#include "device/convolution.hpp"
 #include "tower/native/network.hpp"
 
 namespace throng {
@@ -13,9 +15,9 @@ namespace throng {
 struct Method {
   Space space = Space::kHost;
   DType activations = DType::kFloat32;
-  DType products = DType::kFloat32;  ///< what convolutions and linear layers multiply: the same, or fp32
-  bool fused = true;
-  bool recompute = false;
+  DType products = DType::kFloat32;  ///< the type that matrix products take: that of the activations, or fp32
+  bool fused = true;                 ///< Throng's kernels where it has them, or else LibTorch's operators alone
+  bool recompute = false;  ///< keeps only each block's input, and computes the rest again in the backward pass
 
   DType type_of(const Layer& layer) const { return layer.fp32 ? DType::kFloat32 : activations; }
   DType product_type_of(const Layer& layer) const { return layer.fp32 ? DType::kFloat32 : products; }
@@ -24,23 +26,24 @@ struct Method {
 /// With Operators::kAuto on a GPU this gives the stock operators, which need more memory; a timing may overrule it.
 Method choose_method(const BackboneSettings& settings, Precision precision, Space space);
 
-/// Widened products take so many images at a time, that their fp32 copies stay small.
-int64_t images_widened_together(const Layer& layer, const Shape& input);
+/// Splits a micro-batch into the groups of images that a layer multiplies together. There are several where 16-bit
+/// activations are converted to fp32 for the product, so that the fp32 copies stay small.
+Partition image_groups(const Method& method, const Layer& layer, const Shape& input, int64_t images);
 
-/// Whether a convolution of so many images goes faster through Winograd's transforms.
-bool takes_winograd(const Method& method, const Layer& layer, const Shape& input, int64_t images);
-/// The images' tiles, in the groups that are transformed together.
-Partition winograd_groups(const Layer& layer, const Shape& input, int64_t images);
+/// The device's own method for this layer. Null if the layer is no convolution, or goes through LibTorch.
+std::unique_ptr<FastConvolution> fast_convolution(const Method& method, const Layer& layer, const Shape& input,
+                                                  int64_t images);
 
 /// A layer, with the next one if that is fused into it. Its output is known by the node's index.
 struct Node {
   int layer = 0;
   int activation = kNone;  ///< the PReLU or ReLU layer that a BatchNorm applies
-  int input = kNone;       ///< a node
+  int input = kNone;       ///< the node whose output this one reads
   int other = kNone;       ///< the node that a sum, or a fused BatchNorm, adds
 };
 
 struct Instruction {
+  /// kReplay computes a dropped output again for the backward pass.
   enum class Action { kForward, kReplay, kBackward };
   Action action;
   int node;

@@ -14,8 +14,6 @@
 namespace throng {
 namespace {
 
-Buffer rows_of(const at::Tensor& tensor) { return tensor.defined() ? as_buffer(as_rows(tensor)) : Buffer{}; }
-
 int slopes_of(const Call& call) {
   const int activation = call.node().activation;
   return activation == kNone ? kNone : call.compiled.network.layers[activation].weight;
@@ -34,8 +32,8 @@ kernels::Norm norm_of(const Call& call) {
 
 Buffer sums_of(const Call& call) { return call.compiled.norm_sums.reshaped(2, call.layer().shape.channels); }
 
-/// Adds up the sums of the ranks that normalise together, and returns how many rows they cover.
-int64_t share_sums(const Call& call, int64_t rows) {
+/// All-reduces the sums over the ranks that normalise together, and returns how many rows they then cover.
+int64_t all_reduce_sums(const Call& call, int64_t rows) {
   Collectives* ranks = call.compiled.norm_ranks;
   if (ranks == nullptr) return rows;
   ranks->wait(ranks->all_reduce(sums_of(call), Reduction::kSum));
@@ -52,7 +50,7 @@ void find_moments(const Call& call) {
                                         layer.eps);
   }
   kernels::sum_moments(norm, sums_of(call));
-  kernels::set_batch_moments(norm, sums_of(call), share_sums(call, norm.x.rows), layer.eps,
+  kernels::set_batch_moments(norm, sums_of(call), all_reduce_sums(call, norm.x.rows), layer.eps,
                              {parameters.total(layer.mean), parameters.total(layer.variance)}, call.pass.share);
 }
 
@@ -67,14 +65,14 @@ at::Tensor fused_norm(const Call& call) {
 void fused_norm_backward(const Call& call, at::Tensor& gradient) {
   const Parameters& parameters = call.compiled.parameters;
   const kernels::Norm norm = norm_of(call);
-  if (call.node().other != kNone) call.give(call.node().other, gradient);
+  if (call.node().other != kNone) call.add_gradient(call.node().other, gradient);
   kernels::sum_norm_gradients(
       norm, rows_of(gradient), sums_of(call),
       {parameters.total(call.layer().weight), parameters.total(call.layer().bias), parameters.total(slopes_of(call))});
   at::Tensor& so_far = call.pass.gradients[call.node().input];
   at::Tensor result = is_unshared(gradient) ? gradient : at::empty_like(gradient);
-  kernels::norm_input_gradient(norm, rows_of(gradient), sums_of(call), share_sums(call, norm.x.rows), rows_of(so_far),
-                               rows_of(result));
+  kernels::norm_input_gradient(norm, rows_of(gradient), sums_of(call), all_reduce_sums(call, norm.x.rows),
+                               rows_of(so_far), rows_of(result));
   so_far = std::move(result);
 }
 
@@ -84,28 +82,28 @@ at::Tensor batch_norm(const Call& call) {
   // With a momentum of 1 the operator leaves the batch's own statistics where the running ones would go.
   const at::Tensor batch = at::zeros({2, layer.shape.channels}, call.input().options().dtype(at::kFloat));
   const auto [output, mean, inverse] = at::native_batch_norm(
-      as_planes(call.input()), call.value(layer.weight), call.value(layer.bias),
+      as_nchw(call.input()), call.value(layer.weight), call.value(layer.bias),
       training ? batch[0] : call.value(layer.mean), training ? batch[1] : call.value(layer.variance), training,
       /*momentum=*/1, layer.eps);
   if (training && !call.is_replay) {
-    call.total(layer.mean).add_(batch[0], call.pass.share);
-    call.total(layer.variance).add_(batch[1], call.pass.share);
+    call.accumulator(layer.mean).add_(batch[0], call.pass.share);
+    call.accumulator(layer.variance).add_(batch[1], call.pass.share);
     call.pass.moments[call.index] = {mean, inverse};
   }
-  return from_planes(output);
+  return from_nchw(output);
 }
 
 void batch_norm_backward(const Call& call, at::Tensor& gradient) {
   const Layer& layer = call.layer();
   const auto& [mean, inverse] = call.pass.moments[call.index];
-  const at::Tensor scale = call.total(layer.weight);
-  const at::Tensor bias = call.total(layer.bias);
+  const at::Tensor scale = call.accumulator(layer.weight);
+  const at::Tensor bias = call.accumulator(layer.bias);
   const auto [of_input, of_scale, of_bias] = at::native_batch_norm_backward(
-      as_planes(gradient), as_planes(call.input()), call.value(layer.weight), std::nullopt, std::nullopt, mean, inverse,
+      as_nchw(gradient), as_nchw(call.input()), call.value(layer.weight), std::nullopt, std::nullopt, mean, inverse,
       /*train=*/true, layer.eps, {true, scale.defined(), bias.defined()});
   if (scale.defined()) scale.add_(of_scale);
   if (bias.defined()) bias.add_(of_bias);
-  call.give(call.node().input, from_planes(of_input));
+  call.add_gradient(call.node().input, from_nchw(of_input));
 }
 
 at::Tensor layer_norm(const Call& call) {
@@ -122,9 +120,9 @@ void layer_norm_backward(const Call& call, at::Tensor& gradient) {
   auto [of_input, of_scale, of_bias] =
       at::native_layer_norm_backward(gradient.to(call.input_type()), call.input(), {layer.shape.channels}, mean,
                                      inverse, call.value(layer.weight), call.value(layer.bias), {true, true, true});
-  call.total(layer.weight).add_(of_scale);
-  call.total(layer.bias).add_(of_bias);
-  call.give(call.node().input, std::move(of_input));
+  call.accumulator(layer.weight).add_(of_scale);
+  call.accumulator(layer.bias).add_(of_bias);
+  call.add_gradient(call.node().input, std::move(of_input));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The layers that neither multiply matrices nor normalise, and the table of all.
+// The layers that neither multiply matrices nor normalise, and the table of all operators.
 #include "tower/native/operators/operators.hpp"
 
 #include <ATen/ops/_prelu_kernel.h>
@@ -21,8 +21,8 @@ at::Tensor flat_or_undefined(const Buffer& buffer) {
   return buffer.size() > 0 ? as_tensor(buffer).view(-1) : at::Tensor();
 }
 
-void give_input(const Call& call, const at::Tensor& gradient) {
-  call.give(call.node().input, gradient.to(call.input_type()));
+void add_input_gradient(const Call& call, const at::Tensor& gradient) {
+  call.add_gradient(call.node().input, gradient.to(call.input_type()));
 }
 
 std::array<int64_t, 4> input_sizes(const Call& call, const at::Tensor& gradient) {
@@ -36,38 +36,38 @@ at::Tensor prelu(const Call& call) { return at::_prelu_kernel(call.input(), slop
 
 void prelu_backward(const Call& call, at::Tensor& gradient) {
   const auto [of_input, of_slopes] = at::_prelu_kernel_backward(gradient, call.input(), slopes(call));
-  call.total(call.layer().weight).add_(as_rows(of_slopes).sum({0}, false, at::kFloat));
-  give_input(call, of_input);
+  call.accumulator(call.layer().weight).add_(as_rows(of_slopes).sum({0}, false, at::kFloat));
+  add_input_gradient(call, of_input);
 }
 
 at::Tensor relu(const Call& call) { return call.input().relu(); }
 
 void relu_backward(const Call& call, at::Tensor& gradient) {
-  give_input(call, at::threshold_backward(gradient, call.pass.outputs[call.index], 0));
+  add_input_gradient(call, at::threshold_backward(gradient, call.pass.outputs[call.index], 0));
 }
 
 at::Tensor relu6(const Call& call) { return call.input().clamp(0, 6); }
 
 void relu6_backward(const Call& call, at::Tensor& gradient) {
-  give_input(call, at::hardtanh_backward(gradient, call.pass.outputs[call.index], 0, 6));
+  add_input_gradient(call, at::hardtanh_backward(gradient, call.pass.outputs[call.index], 0, 6));
 }
 
 at::Tensor add(const Call& call) { return call.input().add(call.pass.outputs[call.node().other]); }
 
 /// The second input has the output's type; the first may be narrower.
 void add_backward(const Call& call, at::Tensor& gradient) {
-  give_input(call, gradient);
-  call.give(call.node().other, gradient);
+  add_input_gradient(call, gradient);
+  call.add_gradient(call.node().other, gradient);
 }
 
-std::tuple<at::Tensor, at::Tensor> maxima_and_places(const Call& call) {
+std::tuple<at::Tensor, at::Tensor> maxima_and_indices(const Call& call) {
   const Layer& layer = call.layer();
-  return at::max_pool2d_with_indices(as_planes(call.input()), layer.kernel, layer.stride, layer.padding);
+  return at::max_pool2d_with_indices(as_nchw(call.input()), layer.kernel, layer.stride, layer.padding);
 }
 
 at::Tensor max_pool(const Call& call) {
   if (call.layer().kernel == 1) return strided(call.input(), call.layer().stride).contiguous();
-  return from_planes(std::get<0>(maxima_and_places(call)));
+  return from_nchw(std::get<0>(maxima_and_indices(call)));
 }
 
 void max_pool_backward(const Call& call, at::Tensor& gradient) {
@@ -75,25 +75,25 @@ void max_pool_backward(const Call& call, at::Tensor& gradient) {
   if (layer.kernel == 1) {
     const at::Tensor spread = gradient.new_zeros(input_sizes(call, gradient));
     strided(spread, layer.stride).copy_(gradient);
-    return give_input(call, spread);
+    return add_input_gradient(call, spread);
   }
-  const at::Tensor places = std::get<1>(maxima_and_places(call));  // kept, they would take 8 bytes each
-  give_input(
-      call, from_planes(at::max_pool2d_with_indices_backward(as_planes(gradient), as_planes(call.input()), layer.kernel,
-                                                             layer.stride, layer.padding, 1, false, places)));
+  const at::Tensor indices = std::get<1>(maxima_and_indices(call));  // found again, as keeping each takes 8 bytes
+  add_input_gradient(
+      call, from_nchw(at::max_pool2d_with_indices_backward(as_nchw(gradient), as_nchw(call.input()), layer.kernel,
+                                                           layer.stride, layer.padding, 1, false, indices)));
 }
 
 at::Tensor average_pool(const Call& call) { return call.input().mean({1, 2}, true, call.output_type()); }
 
 void average_pool_backward(const Call& call, at::Tensor& gradient) {
   const at::Tensor each = gradient.div(call.input_layer().shape.pixels()).to(call.input_type());
-  give_input(call, each.expand(input_sizes(call, gradient)).contiguous());
+  add_input_gradient(call, each.expand(input_sizes(call, gradient)).contiguous());
 }
 
 at::Tensor flatten(const Call& call) { return call.input().view({call.input().size(0), 1, 1, -1}); }
 
 void flatten_backward(const Call& call, at::Tensor& gradient) {
-  give_input(call, gradient.view(input_sizes(call, gradient)));
+  add_input_gradient(call, gradient.view(input_sizes(call, gradient)));
 }
 
 at::Tensor tokens(const Call& call) {
@@ -105,7 +105,7 @@ at::Tensor tokens(const Call& call) {
 }
 
 void tokens_backward(const Call& call, at::Tensor& gradient) {
-  call.total(call.layer().weight).add_(gradient.sum(0).view(-1));
+  call.accumulator(call.layer().weight).add_(gradient.sum(0).view(-1));
   flatten_backward(call, gradient);
 }
 
@@ -120,9 +120,10 @@ at::Tensor dropped(const Call& call, const at::Tensor& tensor) {
 
 at::Tensor drop(const Call& call) { return call.pass.training ? dropped(call, call.input()) : call.input(); }
 
-void drop_backward(const Call& call, at::Tensor& gradient) { give_input(call, dropped(call, gradient)); }
+void drop_backward(const Call& call, at::Tensor& gradient) { add_input_gradient(call, dropped(call, gradient)); }
 
-/// The rows, among all images' tokens, that the pass keeps. Masking and restoring draw the same ones.
+/// The tokens that masking keeps, as [images x kept] int64 indices into all images' tokens. Every call in a pass draws
+/// the same ones.
 at::Tensor kept_tokens(const Call& call, const at::Tensor& like) {
   const int64_t count = std::min(call.layer().training_pixels, call.input_layer().training_pixels);
   const at::Tensor kept = at::empty({like.size(0), count}, like.options().dtype(at::kLong));
@@ -145,7 +146,7 @@ bool masks(const Call& call) { return call.pass.training && call.compiled.networ
 at::Tensor mask_tokens(const Call& call) { return masks(call) ? gather_tokens(call, call.input()) : call.input(); }
 
 void mask_tokens_backward(const Call& call, at::Tensor& gradient) {
-  give_input(call, scatter_tokens(call, gradient, gradient.new_zeros({1})));
+  add_input_gradient(call, scatter_tokens(call, gradient, gradient.new_zeros({1})));
 }
 
 at::Tensor restore_tokens(const Call& call) {
@@ -153,18 +154,18 @@ at::Tensor restore_tokens(const Call& call) {
 }
 
 void restore_tokens_backward(const Call& call, at::Tensor& gradient) {
-  if (!masks(call)) return give_input(call, gradient);
-  call.total(call.layer().weight).add_(as_rows(gradient).index_fill(0, kept_tokens(call, gradient), 0).sum(0));
-  give_input(call, gather_tokens(call, gradient));
+  if (!masks(call)) return add_input_gradient(call, gradient);
+  call.accumulator(call.layer().weight).add_(as_rows(gradient).index_fill(0, kept_tokens(call, gradient), 0).sum(0));
+  add_input_gradient(call, gather_tokens(call, gradient));
 }
 
 }  // namespace
 
 at::Tensor Call::value(int entry) const { return flat_or_undefined(compiled.parameters.value(entry)); }
 
-at::Tensor Call::total(int entry) const { return flat_or_undefined(compiled.parameters.total(entry)); }
+at::Tensor Call::accumulator(int entry) const { return flat_or_undefined(compiled.parameters.total(entry)); }
 
-void Call::give(int node, at::Tensor gradient) const {
+void Call::add_gradient(int node, at::Tensor gradient) const {
   at::Tensor& so_far = pass.gradients[node];
   if (!so_far.defined()) {
     so_far = std::move(gradient);
@@ -195,13 +196,8 @@ const Operator& operator_for(const Call& call) {
       {LayerKind::kMaskTokens, {mask_tokens, mask_tokens_backward}},
       {LayerKind::kRestoreTokens, {restore_tokens, restore_tokens_backward}},
   };
-  const Method& method = call.compiled.method;
-  const Layer& layer = call.layer();
-  if (layer.kind == LayerKind::kConvolution &&
-      takes_winograd(method, layer, call.input_layer().shape, call.input().size(0))) {
-    return kWinogradOperator;
-  }
-  return layer.kind == LayerKind::kBatchNorm && method.fused ? kFusedNormOperator : operators.at(layer.kind);
+  const LayerKind kind = call.layer().kind;
+  return kind == LayerKind::kBatchNorm && call.compiled.method.fused ? kFusedNormOperator : operators.at(kind);
 }
 
 }  // namespace throng

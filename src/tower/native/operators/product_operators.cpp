@@ -1,62 +1,52 @@
 // The layers that multiply matrices.
-#include <ATen/ops/_softmax.h>
-#include <ATen/ops/_softmax_backward_data.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
 #include <ATen/ops/empty.h>
-
-#include <cmath>
+#include <ATen/ops/scaled_dot_product_attention.h>
+#include <c10/core/InferenceMode.h>
 
 #include "tower/native/operators/operators.hpp"
 
 namespace throng {
 namespace {
 
-/// An entry in the products' type, with the entry's rows.
-at::Tensor factor(const Call& call, int entry) {
+/// An entry as a matrix, [output channels, the rest], in the type that the layer multiplies in.
+at::Tensor weight_matrix(const Call& call, int entry) {
   const Parameters& parameters = call.compiled.parameters;
   return as_tensor(
       parameters.part(call.product_type() == at::kFloat ? parameters.weights : parameters.narrowed, entry));
 }
 
 void add_bias_gradient(const Call& call, const at::Tensor& gradient) {
-  if (call.layer().bias != kNone) call.total(call.layer().bias).add_(as_rows(gradient).sum({0}, false, at::kFloat));
+  if (call.layer().bias != kNone)
+    call.accumulator(call.layer().bias).add_(as_rows(gradient).sum({0}, false, at::kFloat));
 }
 
-/// The images that go through a product together.
-std::vector<Range> groups_of_images(const Call& call) {
-  const int64_t images = call.input().size(0);
-  if (call.product_type() == call.output_type()) return {{0, images}};
-  const Partition parts(images, ceil_div(images, images_widened_together(call.layer(), call.input_layer().shape)));
-  std::vector<Range> groups(parts.parts());
-  for (int64_t part = 0; part < parts.parts(); ++part) groups[part] = parts[part];
-  return groups;
-}
-
+/// Some images of `tensor`, in the type that the layer multiplies in.
 at::Tensor operand(const Call& call, const at::Tensor& tensor, Range images) {
   return tensor.slice(0, images.begin, images.end).to(call.product_type());
 }
 
-/// Joins what `compute` gives for each group of images into one tensor of `type`, unless that is undefined.
+/// Concatenates compute(images) over the image groups, as a tensor of `type`. Undefined if the parts are.
 template <class Compute>
 at::Tensor by_groups(const Call& call, at::ScalarType type, const Compute& compute) {
-  const std::vector<Range> groups = groups_of_images(call);
+  const Partition groups = image_groups(call.compiled.method, call.layer(), call.input_layer().shape, call.images());
   at::Tensor all;
-  for (const Range images : groups) {
-    const at::Tensor part = compute(images);
+  for (int64_t group = 0; group < groups.parts(); ++group) {
+    const at::Tensor part = compute(groups[group]);
     if (!part.defined()) continue;
-    if (groups.size() == 1) return part.to(type);
+    if (groups.parts() == 1) return part.to(type);
     if (!all.defined()) {
-      all = at::empty({groups.back().end, part.size(1), part.size(2), part.size(3)}, part.options().dtype(type));
+      all = at::empty({call.images(), part.size(1), part.size(2), part.size(3)}, part.options().dtype(type));
     }
-    all.slice(0, images.begin, images.end).copy_(part);
+    all.slice(0, groups[group].begin, groups[group].end).copy_(part);
   }
   return all;
 }
 
 at::Tensor as_filters(const Layer& layer, const at::Tensor& weights) {
-  return as_planes(weights.view({layer.shape.channels, layer.kernel, layer.kernel, -1}));
+  return as_nchw(weights.view({layer.shape.channels, layer.kernel, layer.kernel, -1}));
 }
 
 /// oneDNN's strided 1 x 1 convolution writes beyond its scratch memory when the input has fewer channels than a vector
@@ -66,8 +56,9 @@ struct Stride {
       : picks(call.layer().kernel == 1 && call.input_layer().shape.channels < 32 ? call.layer().stride : 1),
         left(call.layer().stride / picks) {}
 
-  at::Tensor picked(const at::Tensor& input) const { return as_planes(strided(input, picks).contiguous()); }
+  at::Tensor picked(const at::Tensor& input) const { return as_nchw(strided(input, picks).contiguous()); }
 
+  /// The backward pass of picked().
   at::Tensor spread(const at::Tensor& of_picked, const Shape& input) const {
     if (picks == 1) return of_picked;
     const at::Tensor all = of_picked.new_zeros({of_picked.size(0), input.height, input.width, input.channels});
@@ -75,127 +66,113 @@ struct Stride {
     return all;
   }
 
-  int64_t picks;
-  int64_t left;
+  int64_t picks;  ///< the stride at which pixels are picked beforehand
+  int64_t left;   ///< the stride that is left to the convolution
 };
 
 at::Tensor convolve(const Call& call) {
   const Layer& layer = call.layer();
+  if (const auto fast = fast_convolution(call.compiled.method, layer, call.input_layer().shape, call.images())) {
+    at::Tensor output = at::empty({call.images(), layer.shape.height, layer.shape.width, layer.shape.channels},
+                                  call.input().options().dtype(call.output_type()));
+    fast->forward(rows_of(call.input()), call.compiled.parameters.value(layer.weight), rows_of(output));
+    return output;
+  }
   const Stride stride(call);
-  const at::Tensor filters = as_filters(layer, factor(call, layer.weight));
-  const at::Tensor bias = layer.bias == kNone ? at::Tensor() : factor(call, layer.bias).view(-1);
+  const at::Tensor filters = as_filters(layer, weight_matrix(call, layer.weight));
+  const at::Tensor bias = layer.bias == kNone ? at::Tensor() : weight_matrix(call, layer.bias).view(-1);
   return by_groups(call, call.output_type(), [&](Range images) {
-    return from_planes(at::convolution(stride.picked(operand(call, call.input(), images)), filters, bias,
-                                       {stride.left, stride.left}, {layer.padding, layer.padding}, {1, 1},
-                                       /*transposed=*/false, {0, 0}, layer.groups));
+    return from_nchw(at::convolution(stride.picked(operand(call, call.input(), images)), filters, bias,
+                                     {stride.left, stride.left}, {layer.padding, layer.padding}, {1, 1},
+                                     /*transposed=*/false, {0, 0}, layer.groups));
   });
 }
 
 void convolve_backward(const Call& call, at::Tensor& gradient) {
   const Layer& layer = call.layer();
-  const at::Tensor filters = as_filters(layer, factor(call, layer.weight));
+  if (const auto fast = fast_convolution(call.compiled.method, layer, call.input_layer().shape, call.images())) {
+    const Parameters& parameters = call.compiled.parameters;
+    at::Tensor of_input = call.input().new_empty(call.input().sizes());
+    fast->backward(rows_of(call.input()), parameters.value(layer.weight), rows_of(gradient), rows_of(of_input),
+                   parameters.total(layer.weight));
+    return call.add_gradient(call.node().input, std::move(of_input));
+  }
+  const at::Tensor filters = as_filters(layer, weight_matrix(call, layer.weight));
   const Stride stride(call);
-  const at::Tensor total = as_filters(layer, call.total(layer.weight));
+  const at::Tensor of_weights = as_filters(layer, call.accumulator(layer.weight));
   add_bias_gradient(call, gradient);
   at::Tensor of_input = by_groups(call, call.input_type(), [&](Range images) {
     const auto [of_images, of_filters, of_bias] = at::convolution_backward(
-        as_planes(operand(call, gradient, images)), stride.picked(operand(call, call.input(), images)), filters,
+        as_nchw(operand(call, gradient, images)), stride.picked(operand(call, call.input(), images)), filters,
         std::nullopt, {stride.left, stride.left}, {layer.padding, layer.padding}, {1, 1}, /*transposed=*/false, {0, 0},
         layer.groups, {call.wants_input_gradient(), true, false});
-    total.add_(of_filters);
-    return call.wants_input_gradient() ? stride.spread(from_planes(of_images), call.input_layer().shape) : at::Tensor();
+    of_weights.add_(of_filters);
+    return call.wants_input_gradient() ? stride.spread(from_nchw(of_images), call.input_layer().shape) : at::Tensor();
   });
-  if (of_input.defined()) call.give(call.node().input, std::move(of_input));
+  if (of_input.defined()) call.add_gradient(call.node().input, std::move(of_input));
 }
 
 at::Tensor with_images(const at::Tensor& rows, Range images) { return rows.view({images.size(), -1, 1, rows.size(1)}); }
 
-at::Tensor project(const Call& call) {
+at::Tensor linear(const Call& call) {
   const Layer& layer = call.layer();
-  const at::Tensor weights = factor(call, layer.weight).t();
+  const at::Tensor weights = weight_matrix(call, layer.weight).t();
   return by_groups(call, call.output_type(), [&](Range images) {
     const at::Tensor x = as_rows(operand(call, call.input(), images));
-    return with_images(layer.bias == kNone ? x.mm(weights) : at::addmm(factor(call, layer.bias).view(-1), x, weights),
-                       images);
+    return with_images(
+        layer.bias == kNone ? x.mm(weights) : at::addmm(weight_matrix(call, layer.bias).view(-1), x, weights), images);
   });
 }
 
-void project_backward(const Call& call, at::Tensor& gradient) {
-  const at::Tensor weights = factor(call, call.layer().weight);
-  const at::Tensor total = call.total(call.layer().weight).view_as(weights);
+void linear_backward(const Call& call, at::Tensor& gradient) {
+  const at::Tensor weights = weight_matrix(call, call.layer().weight);
+  const at::Tensor of_weights = call.accumulator(call.layer().weight).view_as(weights);
   add_bias_gradient(call, gradient);
-  call.give(call.node().input, by_groups(call, call.input_type(), [&](Range images) {
-              const at::Tensor x = as_rows(operand(call, call.input(), images));
-              const at::Tensor dy = as_rows(operand(call, gradient, images));
-              if (x.scalar_type() == at::kFloat) {
-                total.addmm_(dy.t(), x);  // in place: the last layer's weights can be half of the network's
-              } else {
-                total.add_(dy.t().mm(x));
-              }
-              return with_images(dy.mm(weights), images);
-            }));
+  call.add_gradient(call.node().input, by_groups(call, call.input_type(), [&](Range images) {
+                      const at::Tensor x = as_rows(operand(call, call.input(), images));
+                      const at::Tensor dy = as_rows(operand(call, gradient, images));
+                      if (x.scalar_type() == at::kFloat) {
+                        of_weights.addmm_(dy.t(),
+                                          x);  // in place: the last layer's weights can be half of the network's
+                      } else {
+                        of_weights.add_(dy.t().mm(x));
+                      }
+                      return with_images(dy.mm(weights), images);
+                    }));
 }
 
-/// Some images' queries, keys and values, each (images x heads, tokens, d), and the attention that they give.
-struct Heads {
-  Heads(const Call& call, Range images) : count(call.layer().groups) {
-    const at::Tensor all = split(operand(call, call.input(), images), 3);
-    scale = 1 / std::sqrt(all.size(-1));
-    queries = all[0];
-    keys = all[1];
-    values = all[2];
-    attention = at::_softmax(queries.bmm(keys.mT()).to(at::kFloat).mul_(scale), -1, false);
-  }
-
-  /// From (images, tokens, 1, parts x heads x d) to (parts, images x heads, tokens, d).
-  at::Tensor split(const at::Tensor& tensor, int64_t parts) const {
-    return tensor.view({tensor.size(0), tensor.size(1), parts, count, -1}).permute({2, 0, 3, 1, 4}).flatten(1, 2);
-  }
-
-  /// The reverse.
-  at::Tensor join(const std::vector<at::Tensor>& parts) const {
-    const int64_t images = queries.size(0) / count;
-    const at::Tensor all =
-        at::empty({images, queries.size(1), std::ssize(parts), count, queries.size(2)}, queries.options());
-    for (int64_t part = 0; part < std::ssize(parts); ++part) {
-      all.select(2, part).transpose(1, 2).copy_(parts[part].unflatten(0, {images, count}));
-    }
-    return all.view({images, queries.size(1), 1, -1});
-  }
-
-  int64_t count;
-  double scale;
-  at::Tensor queries;
-  at::Tensor keys;
-  at::Tensor values;
-  at::Tensor attention;  ///< fp32
-};
+/// From [images, tokens, 1, 3 x heads x d] to [images, tokens, 1, heads x d].
+at::Tensor attention(const at::Tensor& qkv, int64_t heads) {
+  const std::vector<at::Tensor> parts = qkv.view({qkv.size(0), qkv.size(1), 3, heads, -1}).unbind(2);
+  const at::Tensor output =
+      at::scaled_dot_product_attention(parts[0].transpose(1, 2), parts[1].transpose(1, 2), parts[2].transpose(1, 2));
+  return output.transpose(1, 2).contiguous().view({qkv.size(0), qkv.size(1), 1, -1});
+}
 
 at::Tensor attend(const Call& call) {
-  return by_groups(call, call.output_type(), [&](Range images) {
-    const Heads heads(call, images);
-    return heads.join({heads.attention.to(call.product_type()).bmm(heads.values)});
-  });
+  return by_groups(call, call.output_type(),
+                   [&](Range images) { return attention(operand(call, call.input(), images), call.layer().groups); });
 }
 
-/// The attention is computed again: kept, it would be a ViT's largest activation.
+/// Only autograd knows which backward kernel goes with the forward kernel that ATen chose. So the forward pass runs
+/// again under autograd, which also means that nothing but the input is kept between the passes.
 void attend_backward(const Call& call, at::Tensor& gradient) {
-  call.give(call.node().input, by_groups(call, call.input_type(), [&](Range images) {
-              const Heads heads(call, images);
-              const at::Tensor dy = heads.split(operand(call, gradient, images), 1)[0];
-              const at::Tensor of_scores =
-                  at::_softmax_backward_data(dy.bmm(heads.values.mT()).to(at::kFloat), heads.attention, -1, at::kFloat)
-                      .mul_(heads.scale)
-                      .to(call.product_type());
-              return heads.join({of_scores.bmm(heads.keys), of_scores.mT().bmm(heads.queries),
-                                 heads.attention.to(call.product_type()).mT().bmm(dy)});
-            }));
+  const auto input_gradient = [&](Range images) {
+    const at::Tensor x = operand(call, call.input(), images);
+    const at::Tensor dy = operand(call, gradient, images);
+    const c10::InferenceMode with_autograd(false);
+    // Autograd refuses tensors that were made in inference mode, so it gets new ones over the same memory.
+    const at::Tensor leaf = as_tensor(as_buffer(x)).view(x.sizes()).requires_grad_();
+    attention(leaf, call.layer().groups).backward(as_tensor(as_buffer(dy)).view(dy.sizes()));
+    return leaf.grad();
+  };
+  call.add_gradient(call.node().input, by_groups(call, call.input_type(), input_gradient));
 }
 
 }  // namespace
 
 const Operator kConvolutionOperator{convolve, convolve_backward};
-const Operator kLinearOperator{project, project_backward};
+const Operator kLinearOperator{linear, linear_backward};
 const Operator kAttentionOperator{attend, attend_backward};
 
 }  // namespace throng

@@ -1,0 +1,87 @@
+// One micro-batch through a network, with its weights and gradients in plain vectors.
+#pragma once
+
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "core/random.hpp"
+#include "device/array.hpp"
+#include "support/fixture.hpp"
+#include "tower/native/executor.hpp"
+
+namespace throng::test {
+
+/// Multiples of 1/16 from -1/4 to 1/4. They and their short sums are exact in 16-bit floats.
+inline std::vector<float> sixteenths(int64_t count, const Random& random) {
+  std::vector<float> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(random.below(i, 9) - 4) / 16;
+  return values;
+}
+
+/// |found - expected| / |expected|
+template <class T>
+double relative_distance(const std::vector<float>& found, const std::vector<T>& expected) {
+  double apart = 0;
+  double size = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double wanted = expected[i];
+    apart += (found.at(i) - wanted) * (found[i] - wanted);
+    size += wanted * wanted;
+  }
+  return std::sqrt(apart / size);
+}
+
+/// The weights start as the network says. Each pixel's colours are 0 or 255, so the normalised input is exactly -1
+/// or 1.
+class NetworkTrial {
+ public:
+  NetworkTrial(Network network, const Method& method, int64_t images)
+      : network_(std::move(network)),
+        parameters_(network_, method, device(), Parameters::Use::kTraining),
+        executor_(parameters_, method, device()),
+        output_(device(), DType::kFloat32, images, network_.dimensions()) {
+    parameters_.initialise(1);
+    const Random random(1, "pixels");
+    const int64_t row = network_.input_size * network_.input_size * 3;
+    std::vector<uint8_t> pixels(images * row);
+    for (int64_t i = 0; i < std::ssize(pixels); ++i) pixels[i] = random.below(i, 2 + i / row) == 0 ? 255 : 0;
+    images_ = to_device(device(), pixels, row);
+  }
+
+  /// An entry's values, in the device's order.
+  std::vector<float> values(int entry) const { return to_vector<float>(parameters_.value(entry)); }
+
+  void set(int entry, const std::vector<float>& values) {
+    copy(host_buffer(values), parameters_.value(entry));
+    parameters_.refresh_narrowed();
+  }
+
+  std::vector<float> evaluate() {
+    executor_.evaluate(images_, output_, images_.rows);
+    return to_vector<float>(output_);
+  }
+
+  /// A training pass, which draws the same random masks on every call. The images are the second of two micro-batches.
+  std::vector<float> forward() {
+    executor_.forget();
+    executor_.forward({1, 2 * images_.rows, Random(1, "masks")}, images_, output_);
+    return to_vector<float>(output_);
+  }
+
+  void backward(const std::vector<float>& output_gradient) {
+    executor_.backward(1, to_device(device(), output_gradient, output_.columns), [](int /*layer*/) {});
+  }
+
+  /// What the passes have added up for a trained entry or a statistic: its gradient, or its batch statistic.
+  std::vector<float> total(int entry) const { return to_vector<float>(parameters_.total(entry)); }
+
+ private:
+  Network network_;
+  Parameters parameters_;
+  Executor executor_;
+  Array output_;
+  Array images_;
+};
+
+}  // namespace throng::test
