@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cmath>
-#include <utility>
+#include <memory>
 #include <vector>
 
 #include "core/random.hpp"
@@ -36,50 +36,46 @@ double relative_distance(const std::vector<float>& found, const std::vector<T>& 
 /// or 1.
 class NetworkTrial {
  public:
-  NetworkTrial(Network network, const Method& method, int64_t images)
-      : network_(std::move(network)),
-        parameters_(network_, method, device(), Parameters::Use::kTraining),
-        executor_(parameters_, method, device()),
-        output_(device(), DType::kFloat32, images, network_.dimensions()) {
-    parameters_.initialise(1);
+  NetworkTrial(const Network& network, const Method& method, int64_t images)
+      : tower_(make_executor(NativeSpec(network), method, device(), {images, 2 * images})),
+        output_(device(), DType::kFloat32, images, network.dimensions()) {
+    tower_->parameters.initialise(1);
     const Random random(1, "pixels");
-    const int64_t row = network_.input_size * network_.input_size * 3;
+    const int64_t row = network.input_size * network.input_size * 3;
     std::vector<uint8_t> pixels(images * row);
     for (int64_t i = 0; i < std::ssize(pixels); ++i) pixels[i] = random.below(i, 2 + i / row) == 0 ? 255 : 0;
     images_ = to_device(device(), pixels, row);
   }
 
   /// An entry's values, in the device's order.
-  std::vector<float> values(int entry) const { return to_vector<float>(parameters_.value(entry)); }
+  std::vector<float> values(int entry) const { return to_vector<float>(tower_->parameters.value(entry)); }
 
   void set(int entry, const std::vector<float>& values) {
-    copy(host_buffer(values), parameters_.value(entry));
-    parameters_.refresh_narrowed();
+    copy(host_buffer(values), tower_->parameters.value(entry));
+    tower_->parameters.refresh_narrowed();
   }
 
   std::vector<float> evaluate() {
-    executor_.evaluate(images_, output_, images_.rows);
+    tower_->embed({{{kPixels, images_}}}, output_);
     return to_vector<float>(output_);
   }
 
   /// A training pass, which draws the same random masks on every call. The images are the second of two micro-batches.
   std::vector<float> forward() {
-    executor_.forget();
-    executor_.forward({1, 2 * images_.rows, Random(1, "masks")}, images_, output_);
+    tower_->forward(inputs_, 1, {{{kPixels, images_}}}, output_);
     return to_vector<float>(output_);
   }
 
   void backward(const std::vector<float>& output_gradient) {
-    executor_.backward(1, to_device(device(), output_gradient, output_.columns), [](int /*layer*/) {});
+    tower_->backward(1, to_device(device(), output_gradient, output_.columns), [](int /*entry*/) {});
   }
 
   /// What the passes have added up for a trained entry or a statistic: its gradient, or its batch statistic.
-  std::vector<float> total(int entry) const { return to_vector<float>(parameters_.total(entry)); }
+  std::vector<float> total(int entry) const { return to_vector<float>(tower_->parameters.total(entry)); }
 
  private:
-  Network network_;
-  Parameters parameters_;
-  Executor executor_;
+  std::unique_ptr<Tower> tower_;
+  StepInputs inputs_{device()};
   Array output_;
   Array images_;
 };
