@@ -82,7 +82,7 @@ class BenchHead final : public Command {
     const Array gradient(context.device, DType::kFloat32, batch_, dimensions_);
     std::vector<int64_t> labels(batch_);
     std::vector<double> seconds;
-    DeviceTimer phases(context.device);
+    PhaseClock phases(context.device);
     std::map<std::string, std::vector<double>> phase_seconds;
     for (int64_t step = 0; step <= steps_; ++step) {
       for (int64_t i = 0; i < batch_; ++i) labels[i] = Random(1, "labels", step).below(i, classes_);
@@ -98,9 +98,9 @@ class BenchHead final : public Command {
       ranks->synchronise();
       phases.enter("update");
       head.update();
-      phases.enter(nullptr);
+      phases.enter("waiting");
       ranks->synchronise();
-      const std::map<std::string, double> of_step = phases.collect();
+      const std::map<std::string, double> of_step = phases.lap();
       if (step == 0) continue;
       seconds.push_back(world.all_reduce(clock.seconds(), Reduction::kMax));
       for (const auto& [phase, taken] : of_step) phase_seconds[phase].push_back(taken);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/activity.hpp"
 #include "device/cuda.hpp"
 
 namespace throng {
@@ -32,17 +33,19 @@ double DeviceMark::seconds_since(const DeviceMark& earlier) const {
   return std::chrono::duration<double>(made_at_ - earlier.made_at_).count();
 }
 
-void DeviceTimer::enter(const char* phase) {
-  settle();
+void PhaseClock::enter(const char* phase) {
+  enter_phase(phase);
+  add_finished_phases();
   starts_.push_back({phase, DeviceMark(device_)});
 }
 
-std::map<std::string, double> DeviceTimer::collect() {
-  settle();
+std::map<std::string, double> PhaseClock::lap() {
+  starts_.push_back({nullptr, DeviceMark(device_)});
+  add_finished_phases();
   return std::exchange(seconds_, {});
 }
 
-void DeviceTimer::settle() {
+void PhaseClock::add_finished_phases() {
   for (; starts_.size() > 1 && starts_[1].mark.reached(); starts_.pop_front()) {
     if (starts_[0].phase != nullptr) seconds_[starts_[0].phase] += starts_[1].mark.seconds_since(starts_[0].mark);
   }

@@ -30,23 +30,25 @@ class DeviceMark {
   std::shared_ptr<void> event_;
 };
 
-/// Adds up how long the device spends in each phase, without ever making the host wait.
-class DeviceTimer {
+/// Adds up how long the device spends in each phase, without ever making the host wait. Errors and the watchdog name
+/// the phase too.
+class PhaseClock {
  public:
-  explicit DeviceTimer(const Device& device) : device_(device) {}
+  explicit PhaseClock(const Device& device) : device_(device) {}
 
-  /// Work queued from now on, and idling until it comes, counts towards `phase`: a string literal, or null.
+  /// Work queued from now on, and idling until it comes, counts towards `phase`: a string literal.
   void enter(const char* phase);
-  /// The seconds by phase since the last call. A phase that the device has not finished is left for the next call.
-  std::map<std::string, double> collect();
+  /// Ends the present phase, and returns the seconds by phase since the last call. A phase that the device has not
+  /// finished is left for the next call.
+  std::map<std::string, double> lap();
 
  private:
   struct Start {
-    const char* phase;
+    const char* phase;  ///< null between a lap and the next phase
     DeviceMark mark;
   };
 
-  void settle();
+  void add_finished_phases();
 
   Device device_;
   std::deque<Start> starts_;

@@ -11,7 +11,7 @@
 
 #include "comm/collectives.hpp"
 #include "data/batch.hpp"
-#include "device/phase_clock.hpp"
+#include "device/device_timer.hpp"
 #include "device/step_inputs.hpp"
 #include "io/checkpoint_writer.hpp"
 #include "plan/memory_plan.hpp"

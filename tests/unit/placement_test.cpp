@@ -54,18 +54,21 @@ TEST(Placement, NoTwoRanksShareAGpu) {
   EXPECT_THAT([] { require_own_gpus(cluster(4, 2)); }, fails_with("ranks 0 and 2", "0000:00:00.0 on a"));
 }
 
-TEST(DeviceTimer, CountsEachFinishedStretchOnce) {
-  DeviceTimer timer(device());
-  const Stopwatch all;
-  for (const char* phase : {"forward", static_cast<const char*>(nullptr), "forward", "head"}) {
-    timer.enter(phase);
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+TEST(PhaseClock, CountsEachStretchOnceAndNothingBetweenALapAndTheNextPhase) {
+  const auto pause = [] { std::this_thread::sleep_for(std::chrono::milliseconds(5)); };
+  PhaseClock clock(device());
+  for (int lap = 0; lap < 2; ++lap) {
+    const Stopwatch all;
+    for (const char* phase : {"forward", "head", "forward"}) {
+      clock.enter(phase);
+      pause();
+    }
+    const std::map<std::string, double> seconds = clock.lap();
+    ASSERT_THAT(seconds,
+                ElementsAre(testing::Pair("forward", testing::Ge(0.01)), testing::Pair("head", testing::Ge(0.005))));
+    EXPECT_LE(seconds.at("forward") + seconds.at("head"), all.seconds());
+    pause();
   }
-  const double at_most = all.seconds() - 0.01;
-  EXPECT_THAT(timer.collect(),
-              ElementsAre(testing::Pair("forward", testing::AllOf(testing::Ge(0.01), testing::Le(at_most)))));
-  timer.enter(nullptr);
-  EXPECT_THAT(timer.collect(), ElementsAre(testing::Pair("head", testing::Ge(0.005))));
 }
 
 }  // namespace

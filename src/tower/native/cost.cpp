@@ -1,6 +1,5 @@
 #include "tower/native/cost.hpp"
 
-#include <algorithm>
 #include <memory>
 
 #include "device/block_placer.hpp"

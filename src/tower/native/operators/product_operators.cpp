@@ -128,17 +128,14 @@ void linear_backward(const Call& call, at::Tensor& gradient) {
   const at::Tensor weights = weight_matrix(call, call.layer().weight);
   const at::Tensor of_weights = call.accumulator(call.layer().weight).view_as(weights);
   add_bias_gradient(call, gradient);
-  call.add_gradient(call.node().input, by_groups(call, call.input_type(), [&](Range images) {
-                      const at::Tensor x = as_rows(operand(call, call.input(), images));
-                      const at::Tensor dy = as_rows(operand(call, gradient, images));
-                      if (x.scalar_type() == at::kFloat) {
-                        of_weights.addmm_(dy.t(),
-                                          x);  // in place: the last layer's weights can be half of the network's
-                      } else {
-                        of_weights.add_(dy.t().mm(x));
-                      }
-                      return with_images(dy.mm(weights), images);
-                    }));
+  const auto input_gradient = [&](Range images) {
+    const at::Tensor x = as_rows(operand(call, call.input(), images));
+    const at::Tensor dy = as_rows(operand(call, gradient, images));
+    // In place where the types allow it: the last layer's weights can be half of the network's.
+    x.scalar_type() == at::kFloat ? of_weights.addmm_(dy.t(), x) : of_weights.add_(dy.t().mm(x));
+    return with_images(dy.mm(weights), images);
+  };
+  call.add_gradient(call.node().input, by_groups(call, call.input_type(), input_gradient));
 }
 
 /// From [images, tokens, 1, 3 x heads x d] to [images, tokens, 1, heads x d].
