@@ -32,18 +32,24 @@ double relative_distance(const std::vector<float>& found, const std::vector<T>& 
   return std::sqrt(apart / size);
 }
 
-/// The weights start as the network says. Each pixel's colours are 0 or 255, so the normalised input is exactly -1
-/// or 1.
+/// Makes the normalised input pixel - 1, without any rounding.
+inline Network with_exact_input(Network network) {
+  network.mean.fill(1.0F / 255);
+  network.deviation.fill(1.0F / 255);
+  return network;
+}
+
+/// The weights start as the network says. Every value of the normalised input is exactly -1 or 1.
 class NetworkTrial {
  public:
   NetworkTrial(const Network& network, const Method& method, int64_t images)
-      : tower_(make_executor(NativeSpec(network), method, device(), {images, 2 * images})),
+      : tower_(make_executor(NativeSpec(with_exact_input(network)), method, device(), {images, 2 * images})),
         output_(device(), DType::kFloat32, images, network.dimensions()) {
     tower_->parameters.initialise(1);
     const Random random(1, "pixels");
     const int64_t row = network.input_size * network.input_size * 3;
     std::vector<uint8_t> pixels(images * row);
-    for (int64_t i = 0; i < std::ssize(pixels); ++i) pixels[i] = random.below(i, 2 + i / row) == 0 ? 255 : 0;
+    for (int64_t i = 0; i < std::ssize(pixels); ++i) pixels[i] = random.below(i, 2 + i / row) == 0 ? 2 : 0;
     images_ = to_device(device(), pixels, row);
   }
 
