@@ -3,6 +3,7 @@ project(Throng VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "Trains and evaluates e
 
 option(THRONG_CUDA "Compute on NVIDIA GPUs, and communicate through NCCL" OFF)
 option(THRONG_TESTS "Build the tests" OFF)
+set(THRONG_PARQUET AUTO CACHE STRING "Read Parquet files through Arrow: ON, OFF, or AUTO if it is found")
 set(THRONG_CPU_ARCH native CACHE STRING "The compute nodes' -march; empty keeps the compiler's own")
 
 set(CMAKE_CXX_STANDARD 20)

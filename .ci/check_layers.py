@@ -37,7 +37,11 @@ CONFINED = {
     "Kokkos": (r"Kokkos_|kernels/launch\.hpp", {"kernels"}),
     "LibTorch": (r"(ATen|c10|torch)/|device/aten\.hpp", {"device", "tower"}),
     "HDF5": (r"hdf5\.h$|H5\w+\.h$", {"io"}),
-    "libarchive or a codec": (r"archive(_entry)?\.h$|(turbo)?jpeg\w*\.h$|png\.h$|webp/|zlib\.h$", {"formats"}),
+    "libarchive or a codec": (
+        r"archive(_entry)?\.h$|(turbo)?jpeg\w*\.h$|png\.h$|webp/|gif_lib\.h$|tiff\w*\.h$|zlib\.h$",
+        {"formats"},
+    ),
+    "Arrow": (r"(arrow|parquet)/", {"formats"}),
     "CLI11": (r"CLI/", {"app"}),
 }
 

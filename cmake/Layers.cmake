@@ -34,10 +34,12 @@ function(throng_precompile target)
 endfunction()
 
 # throng_layer(NAME [HEADERS heavy headers...] [PUBLIC libraries...] [PRIVATE libraries...]): the current folder's
-# sources as throng_NAME. Files named cuda* and nccl* belong to a CUDA build alone.
+# sources as throng_NAME. Files named cuda* and nccl* belong to a CUDA build alone, and *_module.cpp to a library
+# that is loaded when it is needed.
 function(throng_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HEADERS;PUBLIC;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  list(FILTER sources EXCLUDE REGEX "_module[.]cpp$")
   if(NOT THRONG_CUDA)
     list(FILTER sources EXCLUDE REGEX "/(cuda|nccl)[^/]*$")
   endif()

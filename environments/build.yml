@@ -25,6 +25,9 @@ dependencies:
   - libjpeg-turbo=3
   - libpng=1.6
   - libwebp-base=1
+  - giflib=5
+  - libtiff=4
+  - libparquet
   - libarchive=3
   - icu
   - python=3.12

@@ -8,6 +8,8 @@ dependencies:
   - h5py
   - matplotlib-base
   - pillow
+  - pyarrow-core
+  - libparquet
   - pytest
   - safetensors
   - tensorboard

@@ -41,7 +41,8 @@ class Arguments {
   Option add(const std::string& name, int64_t& value, const std::string& help);
   Option add(const std::string& name, double& value, const std::string& help);
   Option add(const std::string& name, std::vector<std::string>& values, const std::string& help);
-  /// One argument, with commas between its numbers.
+  /// These two take one argument, with commas between its numbers.
+  Option add(const std::string& name, std::vector<double>& values, const std::string& help);
   Option add(const std::string& name, std::vector<int64_t>& values, const std::string& help);
   void flag(const std::string& name, bool& value, const std::string& help);
 

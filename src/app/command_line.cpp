@@ -118,6 +118,10 @@ Option Arguments::add(const std::string& name, std::vector<int64_t>& values, con
                     ->capture_default_str());
 }
 
+Option Arguments::add(const std::string& name, std::vector<double>& values, const std::string& help) {
+  return Option(app_->add_option(name, values, help)->delimiter(',')->allow_extra_args(false));
+}
+
 void Arguments::flag(const std::string& name, bool& value, const std::string& help) {
   app_->add_flag(name, value, help);
 }

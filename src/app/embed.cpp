@@ -2,6 +2,7 @@
 #include "core/text.hpp"
 #include "device/device.hpp"
 #include "eval/embed/dataset_embedding.hpp"
+#include "io/output_file.hpp"
 
 namespace throng {
 namespace {
@@ -21,9 +22,10 @@ class Embed final : public Command {
       throw InputError("--out {} names no format that embed writes. End it in .npy or .h5.", out_);
     }
     const DatasetInfo dataset = open_whole_dataset(data_, context.world, context.io);
-    context.world.agree_on_root([&] { require_new_file(out_, force_); });
+    OutputFile output(out_, {force_, {model_.path()}}, context.world);
     ImageEmbedder embedder = model_.load(context, flip_);
-    write_dataset_embeddings(dataset, embedder, context.world, context.io, out_);
+    write_dataset_embeddings(dataset, embedder, context.world, context.io, output.staged());
+    output.commit();
     return {{{"images", dataset.images},
              {"dimensions", embedder.dimensions()},
              {"out", out_},

@@ -13,6 +13,7 @@ class EmbeddingArguments {
   void declare(Arguments& arguments);
   /// Loads the model, which lives as long as this does. Collective.
   ImageEmbedder load(const Context& context, bool flip);
+  const std::string& path() const { return model_arguments_.path; }
   /// Ends a command whose model gave a value that is not finite.
   [[noreturn]] void refuse_not_finite() const;
 

@@ -2,6 +2,7 @@
 
 #include "app/model_arguments.hpp"
 #include "eval/embed/dataset_embedding.hpp"
+#include "io/output_file.hpp"
 #include "objective/trained_classes.hpp"
 #include "weights/import.hpp"
 
@@ -27,9 +28,9 @@ class Export final : public Command {
   }
 
  private:
-  /// Whatever can be refused is refused before the first file is written.
+  /// Whatever can be refused is refused before the first file appears.
   Result write_files(const Communicator& alone) const {
-    check_outputs();
+    check_options();
     // A running job may write a newer checkpoint meanwhile, and both files are to come from one.
     const std::optional<Path> checkpoint = find_checkpoint(model_.path);
     const std::optional<TrainedClasses> head =
@@ -45,45 +46,49 @@ class Export final : public Command {
     }
     const std::vector<std::string> names = centres_.empty() ? std::vector<std::string>() : head->class_names(data_);
     const Path source = checkpoint.value_or(model_.path);
+    std::optional<OutputFile> model_file;
+    std::optional<OutputFile> centres_file;
+    if (!out_.empty()) model_file.emplace(out_, OutputRules{force_, {source}}, alone);
+    if (!centres_.empty()) centres_file.emplace(centres_, OutputRules{force_, {source}}, alone);
     const Model model = read_model(source, model_.options());
+    for (size_t i = 0; i < model.tower->entries.size(); ++i) {
+      require_finite(model.weights.values[i], model.tower->entries[i].name, source);
+    }
 
     Result result{{{"architecture", model.tower->architecture},
                    {"parameters", count_parameters(model.tower->entries)},
                    {"dimensions", model.tower->dimensions},
                    {"input_size", model.tower->image.size}}};
-    if (!out_.empty()) write_model(model, head, trained_centre_crop(source), result);
-    if (!centres_.empty()) {
-      head->write_centres(names, alone, centres_);
+    if (model_file) write_model(model, head, trained_centre_crop(source), model_file->staged(), result);
+    if (centres_file) {
+      head->write_centres(names, centres_file->staged());
+      centres_file->commit();
       result.json.update({{"centres", centres_}, {"classes", names.size()}});
       result.text += fmt::format("Wrote {} class centres to {}\n", names.size(), centres_);
     }
+    if (model_file) model_file->commit();
     return result;
   }
 
-  void check_outputs() const {
+  void check_options() const {
     if (out_.empty() && centres_.empty()) throw InputError("there is nothing to write. Give --out, --centres or both.");
     const bool onnx = !out_.empty() && export_format(out_) == ExportFormat::kOnnx;
     if (logits_ && !onnx) throw InputError("--logits is for ONNX. Give --out F.onnx, or leave it out.");
-    if (!data_.empty() && centres_.empty())
+    if (!data_.empty() && centres_.empty()) {
       throw InputError("--data is for --centres. Give that too, or leave it out.");
+    }
     if (!centres_.empty() && !is_named_hdf5(centres_)) {
       throw InputError("--centres {} names no format that centres are written in. End it in .h5.", centres_);
     }
-    if (!centres_.empty() && is_checkpoint(centres_)) {
-      throw InputError("--centres {} is a checkpoint, which would be lost. Choose another name.", centres_);
-    }
-    for (const std::string& path : {out_, centres_}) {
-      if (!path.empty()) require_new_file(path, force_);
-    }
   }
 
-  void write_model(const Model& model, const std::optional<TrainedClasses>& head, double centre_crop,
+  void write_model(const Model& model, const std::optional<TrainedClasses>& head, double centre_crop, const Path& path,
                    Result& result) const {
     const bool onnx = export_format(out_) == ExportFormat::kOnnx;
     const bool completes_state_dict =
         head && head->kind() == ClassVectors::kClassifier && !model.tower->classifier_prefix.empty();
     const bool with_head = onnx ? logits_ : completes_state_dict;
-    export_model(model, with_head ? std::optional(head->classifier()) : std::nullopt, centre_crop, out_);
+    export_model(model, with_head ? std::optional(head->classifier()) : std::nullopt, centre_crop, path);
     const bool bgr = model.tower->image.bgr;
     result.json.update({{"out", out_}, {"colour_order", bgr && !onnx ? "BGR" : "RGB"}});
     result.text = fmt::format("Wrote {} to {}{}{}\n", model.tower->summary, out_,

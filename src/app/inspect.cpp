@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <fstream>
 
 #include "app/command.hpp"
 #include "app/home.hpp"
@@ -11,6 +12,7 @@
 #include "data/load/loader.hpp"
 #include "formats/images/image.hpp"
 #include "io/checkpoint_file.hpp"
+#include "io/output_file.hpp"
 
 namespace throng {
 namespace {
@@ -102,17 +104,19 @@ class Inspect final : public Command {
     Deck deck;
     context.world.agree(
         [&] { deck = deck_.empty() ? parse_deck("", "the defaults", keys) : load_deck(find_deck(deck_), keys); });
-    context.world.agree_on_root([&] { require_new_file(preview_, force_); });
-    if (!context.world.is_root()) return;
+    OutputFile output(preview_, {force_, {deck_}}, context.world);
     // An image's place decides what it meets, so the first of a short batch are those of the deck's own.
     deck.train.batch = std::min({deck.train.batch, dataset.images, kMostPreviewed});
-    const Communicator alone = Communicator::self();
-    Loader loader(deck, dataset, alone, context.io, context.device, {0, deck.train.batch}, 0);
-    write_file(preview_, encode_png(contact_sheet(loader.next()[kPixels], static_cast<int>(deck.data.size))));
+    if (context.world.is_root()) {
+      const Communicator alone = Communicator::self();
+      Loader loader(deck, dataset, alone, context.io, context.device, {0, deck.train.batch}, 0);
+      write_file(output.staged(), encode_png(contact_sheet(loader.next()[kPixels], static_cast<int>(deck.data.size))));
+    }
+    output.commit();
   }
 
   Result inspect_checkpoint(const Path& path) const {
-    if (!is_checkpoint(path) && checkpoint_step(path) < 0) {
+    if (!h5::File::is_hdf5(path) && checkpoint_step(path) < 0 && std::ifstream(path)) {
       throw InputError(
           "{} is neither a checkpoint nor a packed data set. `throng pack` reads images, and "
           "`throng export` weights files.",
@@ -128,8 +132,9 @@ class Inspect final : public Command {
                    {"arch", deck.backbone.arch},
                    {"bytes", bytes},
                    {"verified", verify_}}};
-    for (const char* key : {"step", "cursor", "loss", "best", "deck"})
+    for (const char* key : {"step", "cursor", "loss", "best", "deck"}) {
       result.json[key] = header.value(key, nlohmann::json());
+    }
     result.json.update(header.at("data"));
     result.text = fmt::format(
         "{}: step {}, loss {}, {}\n{} from {} pixels to {} dimensions, trained on {} images of {} classes (fingerprint "

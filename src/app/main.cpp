@@ -1,3 +1,4 @@
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
@@ -39,9 +40,9 @@ Result run_command(const RegisteredCommand& chosen, const Communicator& world) {
 
 void print(std::string text) {
   if (!text.empty() && !text.ends_with('\n')) text += '\n';
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    throw Error("cannot write the result to standard output. Check the space where it goes.");
-  }
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
+  if (errno == EPIPE) return;  // its reader has gone, which must not hide how the job ended
+  throw Error("cannot write the result to standard output. Check the space where it goes.");
 }
 
 }  // namespace

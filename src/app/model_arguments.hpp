@@ -14,8 +14,11 @@ struct ModelArguments {
   std::string precision = "fp32";
   std::string colour_order = "auto";
   int64_t input_size = 0;
+  int64_t last_stride = 0;
+  std::vector<double> mean;
+  std::vector<double> deviation;
 
-  /// --model, --colour-order and --input-size, and --precision for a command that `computes` with the model.
+  /// --model, what a weights file may not show, and --precision for a command that `computes` with the model.
   void declare(Arguments& arguments, bool computes = true) {
     arguments.add("--model", path, "A checkpoint, a run folder (its newest checkpoint) or a weights file")
         .required()
@@ -28,10 +31,21 @@ struct ModelArguments {
         .one_of({"auto", "rgb", "bgr"});
     arguments.add("--input-size", input_size, "The side of its images, where the file does not show it; 0 infers it")
         .between(0, 4096);
+    arguments.add("--mean", mean, "It takes (pixel / 255 - mean) / std: one number, or red's,green's,blue's")
+        .between(0, 1);
+    arguments.add("--std", deviation, "Likewise").between(1e-3, 1);
+    arguments.add("--last-stride", last_stride, "Of a ResNet's last stage; 0 infers it").between(0, 2);
   }
 
   ModelOptions options() const {
-    ModelOptions chosen{.precision = precision_named(precision), .input_size = input_size};
+    for (const std::vector<double>* values : {&mean, &deviation}) {
+      if (values->size() == 2 || values->size() > 3) throw InputError("--mean and --std take one number, or three.");
+    }
+    ModelOptions chosen{.precision = precision_named(precision),
+                        .input_size = input_size,
+                        .last_stride = last_stride,
+                        .mean = mean,
+                        .deviation = deviation};
     if (colour_order != "auto") chosen.bgr = colour_order == "bgr";
     return chosen;
   }

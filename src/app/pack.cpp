@@ -1,6 +1,7 @@
 #include "data/pack/pack.hpp"
 
 #include "app/command.hpp"
+#include "comm/signals.hpp"
 #include "core/host.hpp"
 #include "data/pack/output.hpp"
 
@@ -17,6 +18,13 @@ nlohmann::json json_of(const DatasetInfo& dataset) {
 
 nlohmann::json json_of(const pack::Saved& saved) { return {{"images", saved.images}, {"shards", saved.shards}}; }
 
+nlohmann::json json_of(const pack::Spread& spread, const std::vector<pack::Example>& examples) {
+  nlohmann::json json{
+      {"images_per_class", {{"least", spread.least}, {"median", spread.median}, {"most", spread.most}}}};
+  for (const auto& [name, class_name] : examples) json["examples"].push_back({{"name", name}, {"class", class_name}});
+  return json;
+}
+
 std::string text_of(const pack::Report& report) {
   std::string text;
   for (const DatasetInfo& dataset : report.datasets) {
@@ -31,7 +39,7 @@ std::string text_of(const pack::Report& report) {
     text += fmt::format("dropped by --min-images: {} classes with {} images\n", report.counts.dropped_classes,
                         report.counts.dropped_images);
   }
-  return text;
+  return text + pack::describe(report.spread, report.examples);
 }
 
 class Pack final : public Command {
@@ -40,9 +48,11 @@ class Pack final : public Command {
     arguments
         .add("sources", options_.sources,
              "Identity folders, loose or in tar or zip files; RecordIO; WebDataset shards, with {0..9}, :: or "
-             "pipe:COMMAND; lists or CSV of path and label")
+             "pipe:COMMAND; Parquet; lists or CSV of path and label")
         .required();
-    arguments.add("--out", options_.out, "The folder to write; all ranks must see it").path().required();
+    arguments.add("--out", options_.out, "The folder to write; all ranks must see it").path();
+    arguments.flag("--dry-run", dry_run_, "Show the classes that would be found, in seconds, and write nothing");
+    arguments.add("--label-from", options_.label_from, "Where a label is: folder, cls, json:KEY or name:REGEX");
     arguments.add("--password-file", options_.password_file, "A file or pipe that holds the password of encrypted zips")
         .path();
     arguments.add("--on-bad", on_bad_, "Whether bad samples fail the pack or are left out").one_of({"fail", "skip"});
@@ -50,10 +60,13 @@ class Pack final : public Command {
     arguments.add("--min-images", options_.classes.min_images, "Drop the classes that have fewer").at_least(0);
     arguments.add("--root", options_.lists.root, "Where a list's paths start, if not at the list").path();
     arguments.add("--label-column", options_.lists.label_column, "A list's label column, by name or from 1");
+    arguments.add("--columns", options_.lists.columns, "What a list's columns hold, as in path,label,-");
     arguments.add("--max-side", options_.max_side, "Shrink pictures with a longer side; 0 keeps all").between(0, 65500);
     arguments
         .add("--landmarks", options_.landmarks, "Align faces to 112 x 112 by this table of name, x1, y1 ... x5, y5")
         .path();
+    arguments.add("--landmark-columns", options_.landmark_columns,
+                  "What its columns hold, as in name,-,x1,y1, ... x5,y5");
     arguments.add("--quality", options_.quality, "Of a JPEG that is shrunk or aligned").between(1, 100);
     arguments.add("--holdout", options_.classes.holdout, "The share of classes that go to --holdout-out")
         .between(0, 0.99);
@@ -71,6 +84,8 @@ class Pack final : public Command {
     if (options_.shard_bytes < 16 * kKiB || options_.shard_bytes > kGiB) {
       throw InputError("--shard-size {} must lie between 16KiB and 1GiB. Give its unit, as in 256MiB.", shard_size_);
     }
+    if (dry_run_) return preview(context);
+    if (options_.out.empty()) throw InputError("--out is required, and must not be empty. Name a folder to write.");
     const pack::Report report = pack::run(options_, context.world, context.device.threads);
     nlohmann::json json{{"out", options_.out},
                         {"stopped", report.datasets.empty()},
@@ -88,10 +103,25 @@ class Pack final : public Command {
                  {"dropped_classes", report.counts.dropped_classes},
                  {"dropped_images", report.counts.dropped_images}});
     if (report.datasets.size() > 1) json["holdout"] = json_of(report.datasets[1]);
+    json.update(json_of(report.spread, report.examples));
+    pack::warn_of_shape(report.spread, report.examples);
     return {json, text_of(report)};
   }
 
  private:
+  Result preview(const Context& context) const {
+    release_stop_signals();  // there is no work to save
+    const auto [spread, examples, bad_samples, is_whole] = pack::preview(options_, context.world);
+    nlohmann::json json = json_of(spread, examples);
+    json.update({{"images", spread.images}, {"classes", spread.classes}, {"bad", bad_samples}, {"whole", is_whole}});
+    pack::warn_of_shape(spread, examples);
+    return {json, fmt::format("{} {} images of {} classes{}. No image was decoded, and nothing was written.\n{}",
+                              is_whole ? "The sources have" : "The start of the sources has", spread.images,
+                              spread.classes, bad_samples > 0 ? fmt::format(", and {} bad samples", bad_samples) : "",
+                              pack::describe(spread, examples))};
+  }
+
+  bool dry_run_ = false;
   pack::Options options_;
   std::string on_bad_ = "fail";
   std::string classes_ = "merge";

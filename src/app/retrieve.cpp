@@ -10,6 +10,7 @@
 #include "eval/retrieval/neighbour_file.hpp"
 #include "eval/retrieval/retrieval_metrics.hpp"
 #include "eval/retrieval/search_files.hpp"
+#include "io/output_file.hpp"
 
 namespace throng {
 namespace {
@@ -45,13 +46,23 @@ std::string preview(const NeighbourLists& lists) {
 class Retrieve final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.add("--queries", queries_, "Embeddings: .npy, .safetensors, .pt or HDF5; FILE:ARRAY picks an array")
+    arguments
+        .add("--queries", queries_,
+             "Embeddings: .npy, .npz, .fvecs, .safetensors, .pt or HDF5; FILE:ARRAY picks an array")
         .required()
         .path();
     arguments
         .add("--gallery", gallery_, "One or more such files; without it the queries are searched against each other")
         .path();
     search_.declare(arguments);
+    arguments.add("--labels", labels_.array, "The array beside the embeddings that holds their labels");
+    arguments
+        .add("--labels-by", labels_.compared_by,
+             "How labels of several files are compared; auto takes names if all have them")
+        .one_of({"auto", "names", "numbers"});
+    arguments.add("--unlabelled", labels_.unlabelled,
+                  "The label that means none: a number, none, or auto for the only negative one or -1");
+    arguments.flag("--no-map-at-r", no_map_at_r_, "Leave out MAP@R and R-precision, which are slow with large classes");
     arguments.flag("--all-pairs", all_pairs_, "Also give TAR at FAR over every pair, by the labels");
     arguments.add("--out", out_, "An .h5 file for the neighbours' ids and scores").path();
     arguments.flag("--force", force_, "Replace the output if it exists");
@@ -59,14 +70,14 @@ class Retrieve final : public Command {
 
   Result run(const Context& context) override {
     const SweepOptions sweep = search_.sweep();
-    SearchFiles files;
-    context.world.agree([&] { files = open_search_files(queries_, gallery_); });
+    const SearchFiles files = open_search_files(queries_, gallery_, labels_, context.world);
     const Search search{*files.queries, files.gallery ? *files.gallery : *files.queries, context.world, context.device};
     const Matching matching = matching_of(search);
-    if (!out_.empty()) context.world.agree_on_root([&] { check_output(); });
+    std::optional<OutputFile> output;
+    if (!out_.empty()) output.emplace(out_, output_rules(files), context.world);
 
     enter_phase("evaluation");
-    Result result = find_neighbours(search, {.sweep = sweep, .matching = matching});
+    Result result = find_neighbours(search, {.sweep = sweep, .matching = matching, .top_r = !no_map_at_r_}, output);
     if (all_pairs_) add_all_pairs(score_all_pairs(search, sweep), result);
     result.json["peak_bytes"] = context.world.all_gather(peak_bytes(context.device));
     return result;
@@ -75,8 +86,9 @@ class Retrieve final : public Command {
  private:
   Matching matching_of(const Search& search) const {
     const bool labelled = search.queries.is_labelled() && search.gallery.is_labelled();
-    if (all_pairs_ && search_.paired)
+    if (all_pairs_ && search_.paired) {
       throw InputError("--all-pairs goes by labels, and --paired by rows. Give one of them.");
+    }
     if (all_pairs_ && !labelled) {
       throw InputError("--all-pairs needs labels, and {} has none. Write it with `throng embed --out F.h5`.",
                        (search.queries.is_labelled() ? search.gallery : search.queries).name());
@@ -90,25 +102,22 @@ class Retrieve final : public Command {
     return Matching::kPaired;
   }
 
-  void check_output() const {
+  OutputRules output_rules(const SearchFiles& inputs) const {
     if (!is_named_hdf5(out_)) throw InputError("--out {} would be an HDF5 file. End its name in .h5.", out_);
-    for (const auto* side : {&queries_, &gallery_}) {
-      for (const std::string& source : *side) {
-        std::error_code ignored;
-        if (std::filesystem::equivalent(source, out_, ignored) ||
-            std::filesystem::equivalent(source.substr(0, source.rfind(':')), out_, ignored)) {
-          throw InputError("--out {} is one of the inputs. Choose another name.", out_);
-        }
-      }
-    }
-    require_new_file(out_, force_);
+    OutputRules rules{force_};
+    for (const auto& file : inputs.files) rules.inputs.push_back(file->path());
+    return rules;
   }
 
-  Result find_neighbours(const Search& search, RetrievalOptions options) const {
+  Result find_neighbours(const Search& search, RetrievalOptions options, std::optional<OutputFile>& output) const {
     Result result;
     std::optional<NeighbourFile> file;
-    if (!out_.empty()) {
-      file.emplace(out_, search, search_.k);
+    options.note_long_lists = [](int64_t length) {
+      log_info("MAP@R and R-precision need each query's {} nearest rows, which is slow. --no-map-at-r leaves them out.",
+               length);
+    };
+    if (output) {
+      file.emplace(output->staged(), search, search_.k);
       options.take = [&](const NeighbourLists& lists) { file->write(lists); };
     } else if (options.matching == Matching::kNone) {
       log_info("There are no labels and no --paired, so there are no metrics. --out F.h5 keeps the neighbours.");
@@ -118,7 +127,10 @@ class Retrieve final : public Command {
     }
     if (options.take) options.k = search_.k;
     const Retrieval retrieval = retrieve(search, options);
-    if (file) file->commit(retrieval);
+    if (file) {
+      file->finish(retrieval);
+      output->commit();
+    }
 
     const nlohmann::json metrics = query_metrics(retrieval, search_.k);
     result.json = {{"queries", search.queries.rows()},
@@ -128,6 +140,7 @@ class Retrieve final : public Command {
                    {"tiles", tiles_by_screen(retrieval)}};
     const int64_t matched = metrics["queries"];
     if (matched > 0) result.text += describe("Query to gallery", metrics, search_.k);
+    if (options.matching == Matching::kLabels && no_map_at_r_) result.text += "MAP@R and R-precision were left out.\n";
     if (options.matching == Matching::kLabels && matched < search.queries.rows()) {
       log_warning("{} of {} queries have no match in the gallery, and are left out of the metrics.{}",
                   search.queries.rows() - matched, search.queries.rows(),
@@ -157,6 +170,8 @@ class Retrieve final : public Command {
   std::vector<std::string> queries_;
   std::vector<std::string> gallery_;
   SearchArguments search_;
+  LabelOptions labels_;
+  bool no_map_at_r_ = false;
   bool all_pairs_ = false;
   std::string out_;
   bool force_ = false;

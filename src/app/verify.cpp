@@ -1,9 +1,12 @@
 #include "app/embedding_arguments.hpp"
+#include "core/log.hpp"
 #include "eval/pairs/pair_set.hpp"
 #include "eval/pairs/roc.hpp"
 
 namespace throng {
 namespace {
+
+constexpr double kSuspectAuc = 0.35;
 
 std::string describe(const std::string& name, const nlohmann::json& metrics) {
   std::string text = fmt::format("{}: accuracy {:.4f} +- {:.4f} on {} pairs", name, metrics["accuracy"].get<double>(),
@@ -20,10 +23,14 @@ class Verify final : public Command {
  public:
   void declare(Arguments& arguments) override {
     model_.declare(arguments);
-    arguments.add("--pairs", pairs_, "One or more sets: insightface's .bin, or a pairs.txt").required().path();
+    arguments.add("--pairs", pairs_, "One or more sets: insightface's .bin, a pairs.txt, or CFP's folder Split/FP")
+        .required()
+        .path();
     arguments
         .add("--images", images_, "The folder, tar or zip that a pairs.txt refers to: one for all sets, or one each")
         .path();
+    arguments.add("--columns", columns_,
+                  "What a text's columns hold, as in first,second,same or different,-,first,second");
     arguments.flag("--no-flip", no_flip_, "Do not add the embedding of each mirrored image");
   }
 
@@ -35,7 +42,7 @@ class Verify final : public Command {
     std::vector<PairSet> sets;
     sets.reserve(pairs_.size());
     for (size_t i = 0; i < pairs_.size(); ++i) {
-      sets.emplace_back(pairs_[i], images_of_list(images_, i), "--images", context.world);
+      sets.emplace_back(pairs_[i], images_of_list(images_, i), "--images", context.world, columns_);
     }
     ImageEmbedder embedder = model_.load(context, !no_flip_);
 
@@ -48,6 +55,9 @@ class Verify final : public Command {
     for (size_t i = 0; i < sets.size(); ++i) {
       const nlohmann::json& metrics = by_name[names[i]] = sets[i].score(embedder);
       if (metrics.is_null()) model_.refuse_not_finite();
+      if (metrics["auc"].is_number() && metrics["auc"] < kSuspectAuc) {
+        log_warning("{} has an AUC far below chance. If its flag marks mismatches, say so with --columns.", names[i]);
+      }
       accuracy += metrics["accuracy"].get<double>() / static_cast<double>(sets.size());
       deviation += metrics["std"].get<double>() / static_cast<double>(sets.size());
       pairs += metrics["pairs"].get<int64_t>();
@@ -67,6 +77,7 @@ class Verify final : public Command {
   EmbeddingArguments model_;
   std::vector<std::string> pairs_;
   std::vector<std::string> images_;
+  std::string columns_;
   bool no_flip_ = false;
 };
 

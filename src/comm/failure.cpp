@@ -111,7 +111,7 @@ void catch_crashes() {
     const bool plain = shared && current_activity().step == 0 && (failure.agreed || status == 2);
     log_from_any_rank("error: " + (plain ? "" : describe_location()) + failure.message);
   }
-  discard_pending_files();
+  remove_temporaries();
   std::fflush(nullptr);
   if (world_size > 1 && may_call_mpi) {
     if (!shared) MPI_Abort(MPI_COMM_WORLD, status);

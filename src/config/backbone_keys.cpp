@@ -104,6 +104,10 @@ std::vector<std::string> architecture_names() {
 
 Family family_of(const std::string& arch) { return architecture(arch).family; }
 
+bool is_resnet(const BackboneSettings& settings) {
+  return family_of(settings.arch) == Family::kResNet || family_of(settings.arch) == Family::kBottleneckResNet;
+}
+
 std::string family_name(Family family) {
   return std::ranges::find(architectures(), family, &Architecture::family)->name;
 }
@@ -130,6 +134,8 @@ void declare_backbone_keys(KeyTable& table, Deck& deck) {
   table.flag(
       "backbone.fc", backbone.fc,
       "A ResNet ends with its linear layer. Off by default under a softmax head, which takes that layer's place.");
+  table.integer("backbone.last_stride", backbone.last_stride, Bounds::between(1, 2),
+                "The stride of a ResNet's last stage. Person re-identification uses 1.");
   table.number("backbone.dropout", backbone.dropout, Bounds::below_one(),
                "The share of features dropped before the linear layer. 0.4 by default for AdaFace's networks.");
   table.number("backbone.drop_path", backbone.drop_path, Bounds::below_one(),
@@ -176,16 +182,19 @@ void resolve_backbone_keys(Deck& deck) {
   if (!deck.has("backbone.drop_path")) backbone.drop_path = usual.drop_path;
   if (!deck.has("backbone.mask_ratio")) backbone.mask_ratio = usual.mask_ratio;
 
+  // Otherwise backbone.init will yet say which network it is.
+  const bool is_settled = backbone.init.empty() || deck.has("backbone.arch");
   if (family == Family::kVit) {
     check_vit(deck);
-  } else if (const bool is_settled = backbone.init.empty() || deck.has("backbone.arch");
-             is_settled && (backbone.drop_path > 0 || backbone.mask_ratio > 0)) {
+  } else if (is_settled && (backbone.drop_path > 0 || backbone.mask_ratio > 0)) {
     deck.refuse(backbone.drop_path > 0 ? "backbone.drop_path" : "backbone.mask_ratio", "is for a ViT. Remove the key.");
   }
-  if (family == Family::kResNet || family == Family::kBottleneckResNet) {
+  if (is_resnet(backbone)) {
     settle_resnet_end(deck, family);
   } else if (!backbone.fc) {
     deck.refuse("backbone.fc", "is for a ResNet. Remove the key.");
+  } else if (backbone.last_stride != usual.last_stride && is_settled) {
+    deck.refuse("backbone.last_stride", "is for a ResNet. Remove the key.");
   }
   if (backbone.init.empty() && (backbone.freeze_steps > 0 || backbone.init_partial)) {
     deck.refuse(backbone.init_partial ? "backbone.init_partial" : "backbone.freeze_steps",

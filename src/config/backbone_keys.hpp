@@ -16,8 +16,12 @@ struct BackboneSettings {
   std::vector<int64_t> widths{64, 128, 256, 512};
   std::vector<int64_t> depths{2, 2, 2, 2};
   int64_t embedding = 512;
-  bool bgr = false;  ///< the colour order that the network takes
-  bool fc = true;    ///< false: a ResNet ends at its pooled features
+  bool bgr = false;         ///< the colour order that the network takes
+  bool fc = true;           ///< false: a ResNet ends at its pooled features
+  int64_t last_stride = 2;  ///< of a ResNet's last stage
+  /// The deck's data.mean and data.std: one number, or red's, green's and blue's. Empty for the family's own.
+  std::vector<double> mean;
+  std::vector<double> deviation;
   double dropout = 0;
   double drop_path = 0;
   double mask_ratio = 0;
@@ -36,6 +40,7 @@ constexpr int64_t kVitHeads = 8;
 /// What `backbone.arch` may be.
 std::vector<std::string> architecture_names();
 Family family_of(const std::string& arch);
+bool is_resnet(const BackboneSettings& settings);
 /// The family's name without a size, which takes any widths and depths. MobileFaceNet has only the one.
 std::string family_name(Family family);
 /// An architecture's published settings. One without a size in its name has those of its smallest member.

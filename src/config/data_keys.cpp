@@ -70,6 +70,10 @@ void declare_data_keys(KeyTable& table, Deck& deck) {
   table.number("data.centre_crop", data.centre_crop, Bounds::fraction(),
                "0 stretches a whole picture to the input. Otherwise the centre square of this share of its shorter "
                "side is taken, in evaluation too: 0.875 for ImageNet.");
+  table.numbers("data.mean", deck.backbone.mean, Bounds::fraction(),
+                "The network takes (pixel / 255 - mean) / std. One number, or red's, green's and blue's. By default "
+                "that of `backbone.init`, or else ImageNet's for a ResNet and 0.5 for the others.");
+  table.numbers("data.std", deck.backbone.deviation, {0, 1, true}, "Likewise.");
   table.size("data.window", data.window_bytes, kKiB,
              "How much encoded data is read and shuffled at a time, by all ranks together.");
   table
@@ -84,6 +88,12 @@ void declare_data_keys(KeyTable& table, Deck& deck) {
 
 void resolve_data_keys(Deck& deck) {
   if (deck.data.train.empty()) deck.refuse("data.train", "must name a folder written by `throng pack`.");
+  for (const auto& [key, values] :
+       {std::pair("data.mean", deck.backbone.mean), std::pair("data.std", deck.backbone.deviation)}) {
+    if (values.size() == 2 || values.size() > 3) {
+      deck.refuse(key, "must have one number, or one for each of three colours.");
+    }
+  }
   check_hints(deck, "data.hints", deck.data.hints);
 }
 

@@ -67,7 +67,7 @@ std::string deck_reference() {
   constexpr std::string_view kHeading = "| Key | Default | Must be | Meaning |\n|---|---|---|---|\n";
   std::string page = R"(# The deck's keys
 
-A deck is a TOML file; `inputs/` has examples. Any key can be overridden on the command line, as in
+A deck is a TOML file of at most 64 KiB; `inputs/` has examples. Any key can be overridden on the command line, as in
 `throng train DECK optimizer.lr=0.2 head.margin=arcface`, where a string needs no quotes. Paths expand `~` and `${VAR}`,
 and are relative to the working directory. A key marked * may change when a run is resumed; the others define the run.
 

@@ -16,6 +16,9 @@
 
 namespace throng {
 
+/// It also bounds how deeply a dotted key nests, which the TOML parser follows by recursion.
+constexpr int64_t kMaxDeckBytes = 64 * kKiB;
+
 struct Deck {
   int64_t seed = 1;
   std::string output;

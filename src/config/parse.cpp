@@ -15,6 +15,9 @@
 namespace throng {
 namespace {
 
+/// No key has more parts. Without a bound, a key of thousands would take long to refuse.
+constexpr int64_t kMostKeyParts = 8;
+
 std::optional<Scalar> scalar_of(const toml::node& node) {
   if (node.is_boolean()) return node.as_boolean()->get();
   if (node.is_integer()) return node.as_integer()->get();
@@ -86,6 +89,9 @@ class DeckReader {
   }
 
   void read_override(const std::string& assignment) {
+    if (std::ssize(assignment) > kMaxDeckBytes) {
+      throw InputError("an override is longer than the limit of {}. Check it.", format_bytes(kMaxDeckBytes));
+    }
     const size_t equals = assignment.find('=');
     if (equals == std::string::npos) {
       problems_.push_back(
@@ -114,7 +120,7 @@ class DeckReader {
   void read_table(const toml::table& table, const std::string& prefix) {
     for (const auto& [key, node] : table) {
       const std::string name = prefix + std::string(key.str());
-      if (node.is_table() && table_.find(name) == nullptr) {
+      if (node.is_table() && table_.find(name) == nullptr && std::ranges::count(name, '.') < kMostKeyParts) {
         read_table(*node.as_table(), name + ".");
       } else {
         assign(name, value_of(node), fmt::format("{}, line {}", deck_.file, key.source().begin.line));
@@ -173,7 +179,7 @@ Deck parse_deck(const std::string& text, const std::string& file, const std::vec
 }
 
 Deck load_deck(const Path& path, const std::vector<std::string>& overrides) {
-  return parse_deck(read_file(path, "the deck"), path.string(), overrides);
+  return parse_deck(read_file(path, "the deck", kMaxDeckBytes), path.string(), overrides);
 }
 
 }  // namespace throng

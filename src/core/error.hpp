@@ -29,6 +29,17 @@ class InputError : public Error {
   ExitStatus status() const override { return ExitStatus::kBadInput; }
 };
 
+/// The system refused to read or write a file, which says nothing against the file's contents.
+class FileError : public Error {
+ public:
+  /// `what` is as in "cannot write a.h5", and `cause` is an errno. message_of() adds the cure.
+  FileError(std::string_view what, int cause);
+  int cause() const { return cause_; }
+
+ private:
+  int cause_;
+};
+
 /// An error that every rank of a communicator throws at the same point, which makes it safe to catch.
 class AgreedError : public Error {
  public:

@@ -3,23 +3,24 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <mutex>
 #include <set>
-#include <sstream>
 
 #include "core/error.hpp"
+#include "core/units.hpp"
 
 namespace throng {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::mutex pending_mutex;
-std::set<Path> pending;
+std::mutex temporaries_mutex;
+std::set<Path> temporaries;
 
 std::string variable(const std::string& name, std::string_view what) {
   const char* value = std::getenv(name.c_str());
@@ -46,8 +47,9 @@ std::string expand_path(std::string_view text, std::string_view what) {
   }
   for (size_t open = text.find("${"); open != std::string_view::npos; open = text.find("${")) {
     const size_t close = text.find('}', open);
-    if (close == std::string_view::npos)
+    if (close == std::string_view::npos) {
       throw InputError("{} opens \"${{\" and never closes it. Add the \"}}\".", what);
+    }
     path += text.substr(0, open);
     path += variable(std::string(text.substr(open + 2, close - open - 2)), what);
     text.remove_prefix(close + 1);
@@ -59,14 +61,20 @@ std::string real_path(const Path& path) {
   return path.empty() ? "" : (fs::weakly_canonical(fs::absolute(path)) / "").string();
 }
 
-std::string read_file(const Path& path, std::string_view what) {
+std::string read_file(const Path& path, std::string_view what, int64_t most_bytes) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) throw InputError("{} {} is a folder. Name a file.", what, path.string());
   std::ifstream file(path, std::ios::binary);
   if (!file) throw InputError("cannot read {} {}: {}. Check the path.", what, path.string(), std::strerror(errno));
-  std::ostringstream bytes;
-  bytes << file.rdbuf();
-  return std::move(bytes).str();
+  std::string bytes;
+  for (std::array<char, 1 << 14> chunk{}; file.read(chunk.data(), chunk.size()).gcount() > 0;) {
+    bytes.append(chunk.data(), file.gcount());
+    if (std::ssize(bytes) <= most_bytes) continue;
+    throw InputError("{} {} is longer than the limit of {}. Check that it is the right file.", what, path.string(),
+                     format_bytes(most_bytes));
+  }
+  if (file.bad()) throw FileError(fmt::format("cannot read {} {}", what, path.string()), errno);
+  return bytes;
 }
 
 void write_file(const Path& path, std::string_view bytes) {
@@ -74,9 +82,7 @@ void write_file(const Path& path, std::string_view bytes) {
   std::ofstream file(pending_file.path(), std::ios::binary);
   file.write(bytes.data(), static_cast<std::streamsize>(bytes.size()));
   file.close();
-  if (!file) {
-    throw Error("cannot write {}: {}. Check the space and the permissions.", path.string(), std::strerror(errno));
-  }
+  if (!file) throw FileError("cannot write " + path.string(), errno);
   pending_file.commit();
 }
 
@@ -98,13 +104,13 @@ void require_writable_folder(const Path& folder, std::string_view what) {
   }
 }
 
-void require_new_file(const Path& path, bool force) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) throw InputError("{} is a folder. Name a file to write.", path.string());
-  if (!force && fs::exists(path, ignored)) {
-    throw InputError("{} exists. Choose another name, or pass --force to replace it.", path.string());
-  }
-  require_writable_folder(folder_of(path), "the output folder");
+void require_space(const Path& path, int64_t bytes) {
+  std::error_code unknown;
+  const fs::space_info space = fs::space(folder_of(path), unknown);
+  if (unknown || space.capacity == 0 || space.free >= static_cast<uintmax_t>(bytes)) return;
+  throw FileError(fmt::format("cannot write {} ({}, with {} free)", path.string(), format_bytes(bytes),
+                              format_bytes(static_cast<int64_t>(space.free))),
+                  ENOSPC);
 }
 
 void sync_to_disk(const Path& path) {
@@ -112,42 +118,54 @@ void sync_to_disk(const Path& path) {
   // Some file systems cannot sync a folder, and say so with EINVAL.
   const int error = descriptor < 0 || (fsync(descriptor) != 0 && errno != EINVAL) ? errno : 0;
   if (descriptor >= 0) close(descriptor);
-  if (error != 0) throw Error("cannot sync {}: {}. Check the disk's space.", path.string(), std::strerror(error));
+  if (error != 0) throw FileError("cannot sync " + path.string(), error);
 }
 
 Path partial_path(const Path& path) { return (path.has_filename() ? path : path.parent_path()).string() + ".partial"; }
 
-PendingFile::PendingFile(Path destination)
-    : destination_(std::move(destination)), partial_(partial_path(destination_)) {
-  remove_quietly(partial_);
-  const std::scoped_lock lock(pending_mutex);
-  pending.insert(partial_);
+Temporary::Temporary(Path path) : path_(std::move(path)) {
+  const std::scoped_lock lock(temporaries_mutex);
+  temporaries.insert(path_);
 }
 
-PendingFile::~PendingFile() {
-  const std::scoped_lock lock(pending_mutex);
-  if (pending.erase(partial_) > 0) remove_quietly(partial_);
+Temporary::~Temporary() {
+  const std::scoped_lock lock(temporaries_mutex);
+  if (temporaries.erase(path_) > 0) remove_quietly(path_);
+}
+
+void Temporary::keep() {
+  const std::scoped_lock lock(temporaries_mutex);
+  temporaries.erase(path_);
+}
+
+void remove_temporaries() {
+  const std::scoped_lock lock(temporaries_mutex);
+  for (const Path& path : temporaries) remove_quietly(path);
+  temporaries.clear();
+}
+
+PendingFile::PendingFile(Path destination)
+    : destination_(std::move(destination)), partial_(partial_path(destination_)) {
+  if (unlink(path().c_str()) == 0 || errno == ENOENT) return;
+  const int cause = errno;
+  partial_.keep();  // such as a folder of that name, which is not ours
+  throw FileError("cannot write " + path().string(), cause);
 }
 
 void PendingFile::commit() {
-  sync_to_disk(partial_);
-  {
-    const std::scoped_lock lock(pending_mutex);
-    pending.erase(partial_);
-  }
-  std::error_code error;
-  fs::rename(partial_, destination_, error);
-  if (error) {
-    throw Error("cannot rename {} to {}: {}. It is whole: move it by hand.", partial_.string(), destination_.string(),
-                error.message());
-  }
-  sync_to_disk(folder_of(partial_));
+  sync_to_disk(path());
+  partial_.keep();
+  move_into_place(path(), destination_);
 }
 
-void discard_pending_files() {
-  const std::scoped_lock lock(pending_mutex);
-  for (const Path& path : pending) remove_quietly(path);
-  pending.clear();
+void move_into_place(const Path& whole, const Path& destination) {
+  std::error_code error;
+  fs::rename(whole, destination, error);
+  if (error) {
+    throw Error("cannot rename {} to {}: {}. It is whole: move it by hand.", whole.string(), destination.string(),
+                error.message());
+  }
+  sync_to_disk(folder_of(destination));
 }
 
 }  // namespace throng

@@ -43,7 +43,7 @@ bool read_rows(const Communicator& ranks, const Path& path, Range rows, const Bu
 }  // namespace
 
 IoFindings check_collective_io(const Communicator& ranks, const Path& folder, int64_t bytes) {
-  std::optional<PendingFile> scratch;  // never committed, so it goes whichever way this ends
+  std::optional<Temporary> scratch;
   ranks.agree_on_root([&] {
     require_writable_folder(folder, "the folder for the I/O check (--folder)");
     scratch.emplace(folder / fmt::format("throng-selftest-{}-{}.h5", host_name(), getpid()));

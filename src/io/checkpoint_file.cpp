@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
-#include <cstdlib>
 #include <cstring>
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
+#include "io/own_files.hpp"
 
 namespace throng {
 namespace {
@@ -40,13 +40,22 @@ class ReadFailure : public Error {
   int cause_;
 };
 
-/// Throws a ReadFailure if a failed system call caused `error`. HDF5's message then quotes errno.
+/// Throws a ReadFailure if a failed system call caused `error`.
 void rethrow_read_failure(const Path& path, const Error& error) {
   if (const auto* failure = dynamic_cast<const ReadFailure*>(&error)) throw *failure;
-  constexpr std::string_view kQuote = "errno = ";
-  const std::string_view message = error.what();
-  if (const size_t at = message.find(kQuote); at != std::string_view::npos) {
-    throw ReadFailure(path, static_cast<int>(std::strtol(error.what() + at + kQuote.size(), nullptr, 10)));
+  if (const auto* failure = dynamic_cast<const FileError*>(&error)) throw ReadFailure(path, failure->cause());
+}
+
+/// Runs `read`, and says of what HDF5 complains whether the system failed or the file is damaged.
+template <class Read>
+auto explaining(const Path& path, Read read) {
+  try {
+    return read();
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error& error) {
+    rethrow_read_failure(path, error);
+    throw InputError("{} is damaged, or no checkpoint. Use an earlier one. ({})", path.string(), error.what());
   }
 }
 
@@ -67,12 +76,7 @@ void require_readable(const Path& path) {
 }
 
 h5::File open_checkpoint(const Path& path) {
-  try {
-    return h5::File::open(path);
-  } catch (const Error& error) {
-    rethrow_read_failure(path, error);
-    throw InputError("{}. It is damaged, or no checkpoint: use another.", error.what());
-  }
+  return explaining(path, [&] { return h5::File::open(path); });
 }
 
 bool has_checkpoint_format(const h5::File& file) {
@@ -132,6 +136,15 @@ void write_header(const h5::File& file, const nlohmann::json& header) {
 }
 
 CheckpointReader::CheckpointReader(const Path& path) : file_(open_checkpoint(path)) {
+  explaining(path, [this] { read_header(); });
+}
+
+h5::Dataset CheckpointReader::array(const std::string& name) const {
+  return explaining(path(), [&] { return file_.dataset(name); });
+}
+
+void CheckpointReader::read_header() {
+  const Path& path = file_.path();
   if (!has_checkpoint_format(file_)) {
     throw InputError("{} is not a checkpoint. Name one that `throng train` wrote, or its run folder.", path.string());
   }
@@ -153,17 +166,17 @@ std::vector<std::string> CheckpointReader::names() const {
 
 DType CheckpointReader::type(const std::string& name) const {
   if (!has(name)) throw InputError("{} holds no array \"{}\". It belongs to another recipe.", path().string(), name);
-  return header_.at("checksums").at(name).at("bf16") ? DType::kBFloat16 : file_.dataset(name).type();
+  return header_.at("checksums").at(name).at("bf16") ? DType::kBFloat16 : array(name).type();
 }
 
 uint64_t CheckpointReader::read(const std::string& name, Range rows, const RowVisitor& take) const {
   const DType stored = type(name);
-  const h5::Dataset dataset = file_.dataset(name);
+  const h5::Dataset dataset = array(name);
   SlabMemory memory;
   uint64_t sum = 0;
   for (const Range piece : slabs_of(rows, dataset.columns() * size_of(stored), kReadSlabBytes)) {
     const Buffer slab = memory.slab(stored, piece.size(), dataset.columns());
-    dataset.read(piece, slab);
+    explaining(path(), [&] { dataset.read(piece, slab); });
     sum += checksum_of(piece, slab);
     take(piece, slab);
     beat();
@@ -179,7 +192,7 @@ void CheckpointReader::verify(const std::string& name, uint64_t sum) const {
 
 void CheckpointReader::read_whole(const std::string& name, Buffer to) const {
   const DType stored = type(name);
-  const h5::Dataset dataset = file_.dataset(name);
+  const h5::Dataset dataset = array(name);
   if (stored != to.type || dataset.rows() * dataset.columns() != to.size()) {
     throw InputError("\"{}\" in {} has another size or type than this network's. It belongs to another recipe.", name,
                      path().string());
@@ -191,7 +204,7 @@ void CheckpointReader::read_whole(const std::string& name, Buffer to) const {
 
 void CheckpointReader::verify_all() const {
   for (const std::string& name : names()) {
-    verify(name, read(name, {0, file_.dataset(name).rows()}, [](Range /*rows*/, Buffer /*slab*/) {}));
+    verify(name, read(name, {0, array(name).rows()}, [](Range /*rows*/, Buffer /*slab*/) {}));
   }
 }
 
@@ -220,7 +233,7 @@ std::vector<Path> list_checkpoints(const Path& run_folder) {
   return paths;
 }
 
-bool is_checkpoint(const Path& path) { return h5::File::is_hdf5(path) && has_checkpoint_format(open_checkpoint(path)); }
+bool is_checkpoint(const Path& path) { return own_format(path) == kFormat; }
 
 std::optional<std::string> find_damage(const Path& path) {
   require_readable(path);

@@ -51,7 +51,7 @@ class CheckpointReader {
   const Path& path() const { return file_.path(); }
   bool has(const std::string& name) const { return header_.at("checksums").contains(name); }
   std::vector<std::string> names() const;
-  std::vector<int64_t> shape(const std::string& name) const { return file_.dataset(name).shape(); }
+  std::vector<int64_t> shape(const std::string& name) const { return array(name).shape(); }
   DType type(const std::string& name) const;
 
   /// Hands `rows` to `take` in slabs of the stored type, and returns their part of the checksum.
@@ -64,6 +64,9 @@ class CheckpointReader {
   void verify_all() const;
 
  private:
+  void read_header();
+  h5::Dataset array(const std::string& name) const;
+
   h5::File file_;
   nlohmann::json header_;
 };

@@ -14,8 +14,7 @@
 namespace throng {
 namespace {
 
-constexpr std::string_view kCure =
-    "Check the disk's space and your quota. Earlier checkpoints are whole, and the same command resumes from the last.";
+constexpr std::string_view kCure = "Earlier checkpoints are untouched, and the same command resumes from the last.";
 
 /// Runs `work` on every rank with `count` zeros to fill in, and returns their wrapping sums over the ranks. If it
 /// throws on any rank, all throw an AgreedError. Otherwise this is one collective.
@@ -47,14 +46,6 @@ std::vector<uint64_t> work_and_sum(const Communicator& ranks, size_t count,
   // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker,mpi-type-mismatch)
   values.pop_back();
   return values;
-}
-
-void require_space(const Path& file, int64_t bytes) {
-  std::error_code unknown;
-  const std::filesystem::space_info space = std::filesystem::space(file, unknown);
-  if (unknown || space.capacity == 0 || space.free >= static_cast<uintmax_t>(bytes)) return;
-  throw Error("cannot write {}: no space left on its disk ({} free, and it needs {})", file.string(),
-              format_bytes(static_cast<int64_t>(space.free)), format_bytes(bytes));
 }
 
 /// The bytes of this rank's rows, rounded up so that the next array in a copy is aligned for any type.
@@ -200,7 +191,8 @@ void CheckpointWriter::write_my_rows(std::span<const uint64_t> offsets, std::spa
       sum += checksum_of(rows, slab);
       beat();
     }
-    if (sum != sums[i]) throw Error("{} does not read back as it was written", partial.string());
+    if (sum == sums[i]) continue;
+    throw Error("{} does not read back as it was written. Check the disk's space and your quota.", partial.string());
   }
   syncer.wait();
   on_io_thread([&] { file->close(); });

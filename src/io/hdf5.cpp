@@ -2,6 +2,9 @@
 
 #include <hdf5.h>
 
+#include <array>
+#include <cerrno>
+#include <cstdlib>
 #include <exception>
 #include <functional>
 #include <numeric>
@@ -44,8 +47,9 @@ Handle file_access(const Communicator* ranks, const ParallelAccess& access, std:
   if (ranks == nullptr) return list;
   MPI_Info hints = MPI_INFO_NULL;
   check_mpi(MPI_Info_create(&hints), "MPI_Info_create");
-  for (const auto& [key, value] : access.hints)
+  for (const auto& [key, value] : access.hints) {
     check_mpi(MPI_Info_set(hints, key.c_str(), value.c_str()), "MPI_Info_set");
+  }
   check(H5Pset_fapl_mpio(list, mpi_handle(*ranks), hints), what);
   MPI_Info_free(&hints);
   return list;
@@ -55,12 +59,19 @@ Handle file_access(const Communicator* ranks, const ParallelAccess& access, std:
 
 void check(int64_t status, std::string_view what) {
   if (status >= 0) return;
+  const int last_cause = errno;
   std::string reason = "HDF5 gave no reason";
   const H5E_walk2_t keep_innermost = [](unsigned /*depth*/, const H5E_error2_t* error, void* text) -> herr_t {
     if (error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
     return 0;
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_DOWNWARD, keep_innermost, &reason);
+  // HDF5 quotes the errno of its own system calls, but not that of MPI-IO's.
+  constexpr std::string_view kQuote = "errno = ";
+  if (const size_t at = reason.find(kQuote); at != std::string::npos) {
+    throw FileError(what, static_cast<int>(std::strtol(&reason[at + kQuote.size()], nullptr, 10)));
+  }
+  if (last_cause == ENOSPC || last_cause == EDQUOT || last_cause == EFBIG) throw FileError(what, last_cause);
   std::erase(reason, '\n');
   throw Error("{}: {}", what, reason);
 }
@@ -111,6 +122,23 @@ DType Dataset::type() const {
   }
 }
 
+bool Dataset::is_uint64() const {
+  const Handle stored(H5Dget_type(id_), description_);
+  return H5Tget_class(stored) == H5T_INTEGER && H5Tget_size(stored) == 8 && H5Tget_sign(stored) == H5T_SGN_NONE;
+}
+
+void Dataset::require_known_filters() const {
+  const Handle creation(H5Dget_create_plist(id_), description_);
+  for (int index = 0; index < H5Pget_nfilters(creation); ++index) {
+    std::array<char, 32> name{};
+    const H5Z_filter_t filter =
+        H5Pget_filter2(creation, index, nullptr, nullptr, nullptr, name.size(), name.data(), nullptr);
+    if (H5Zfilter_avail(filter) > 0) continue;
+    throw InputError("{} is compressed with \"{}\", which this HDF5 lacks. Save it uncompressed, or with gzip.",
+                     description_, name.data());
+  }
+}
+
 Handle Dataset::select(std::span<const Range> rows) const {
   Handle space(H5Dget_space(id_), description_);
   check(H5Sselect_none(space), description_);
@@ -150,6 +178,13 @@ void Dataset::read(std::span<const Range> rows, Buffer to) const {
   char nothing = 0;
   check(H5Dread(id_, native_type(to.type), memory_space(rows, to), select(rows), transfer_,
                 to.data != nullptr ? to.data : &nothing),
+        "cannot read " + description_);
+}
+
+void Dataset::read_bits(Range rows, std::span<int64_t> to) const {
+  if (to.empty()) return;
+  check(H5Dread(id_, H5T_NATIVE_UINT64, memory_space({&rows, 1}, host_buffer(to)), select({&rows, 1}), transfer_,
+                to.data()),
         "cannot read " + description_);
 }
 
@@ -275,8 +310,9 @@ bool File::has_attribute(const std::string& name) const { return H5Aexists(id_, 
 int64_t File::integer_attribute(const std::string& name) const {
   const std::string what = "cannot read " + describe("attribute", name);
   const Handle attribute(H5Aopen(id_, name.c_str(), H5P_DEFAULT), what);
-  if (H5Sget_simple_extent_npoints(Handle(H5Aget_space(attribute), what)) != 1)
+  if (H5Sget_simple_extent_npoints(Handle(H5Aget_space(attribute), what)) != 1) {
     throw Error("{}: it is not one number", what);
+  }
   int64_t value = 0;
   check(H5Aread(attribute, H5T_NATIVE_INT64, &value), what);
   return value;

@@ -32,7 +32,7 @@ class Handle {
   bool collective_ = false;  ///< closing needs all ranks, so it is skipped while an exception unwinds
 };
 
-/// Throws "`what`: HDF5's innermost reason" if `status` is negative.
+/// If `status` is negative, throws a FileError where the system failed, and else "`what`: HDF5's innermost reason".
 void check(int64_t status, std::string_view what);
 
 /// An array whose first dimension is its rows. A scalar has one row.
@@ -43,11 +43,17 @@ class Dataset {
   int64_t columns() const;
   /// The DType nearest to the stored one. Throws if the elements are not numbers.
   DType type() const;
+  /// Whether the elements are uint64, which read() clips as int64 and read_bits() does not.
+  bool is_uint64() const;
+  /// Refuses an array that is compressed in a way that this HDF5 cannot undo.
+  void require_known_filters() const;
 
   /// Reads `rows` into host memory, converting to its type. Several ranges, in ascending order, land one after another.
   /// In a collective file every rank calls, with an empty range if need be. A transfer is under 2 GiB.
   void read(Range rows, Buffer to) const { read(std::span(&rows, 1), to); }
   void read(std::span<const Range> rows, Buffer to) const;
+  /// Reads uint64 elements into int64 memory, bit for bit.
+  void read_bits(Range rows, std::span<int64_t> to) const;
   void write(Range rows, Buffer from) const;
 
   /// Whether HDF5 says that the last transfer really was collective.

@@ -3,7 +3,6 @@
 #include <hdf5.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "core/error.hpp"
@@ -12,35 +11,47 @@ namespace throng::h5 {
 namespace {
 
 constexpr int64_t kStringsInWrite = 1 << 16;
+/// What HDF5 stores for a string of variable length, besides its characters.
+constexpr int64_t kBytesPerReference = 40;
+
+/// The one length to which all are padded, or 0 if that would take over twice the room of variable lengths.
+int64_t padded_width(const std::vector<std::string>& strings) {
+  int64_t width = 1;
+  int64_t variable_bytes = 0;
+  for (const std::string& text : strings) {
+    width = std::max(width, std::ssize(text));
+    variable_bytes += std::ssize(text) + kBytesPerReference;
+  }
+  return width * std::ssize(strings) > 2 * variable_bytes ? 0 : width;
+}
 
 }  // namespace
 
-void write_strings(const File& file, const Communicator& ranks, const std::string& name,
-                   const std::vector<std::string>& strings) {
+void write_strings(const File& file, const std::string& name, const std::vector<std::string>& strings) {
   const std::string what = fmt::format("cannot write \"{}\" of {}", name, file.path().string());
-  std::array<int64_t, 2> shape{std::ssize(strings), 1};
-  for (const std::string& text : strings) shape[1] = std::max(shape[1], std::ssize(text));
-  ranks.broadcast(host_buffer(std::span<int64_t>(shape)));
-  const auto [count, width] = shape;
-
+  const int64_t width = padded_width(strings);
   const Handle type(H5Tcopy(H5T_C_S1), what);
-  check(H5Tset_size(type, width), what);
+  check(H5Tset_size(type, width > 0 ? width : H5T_VARIABLE), what);
   check(H5Tset_strpad(type, H5T_STR_NULLPAD), what);
   check(H5Tset_cset(type, H5T_CSET_UTF8), what);
-  const hsize_t extent = count;
+  const hsize_t extent = strings.size();
   const Handle space(H5Screate_simple(1, &extent, nullptr), what);
   const Handle creation(H5Pcreate(H5P_DATASET_CREATE), what);
   check(H5Pset_obj_track_times(creation, false), what);
-  const Handle dataset(H5Dcreate2(file.id(), name.c_str(), type, space, H5P_DEFAULT, creation, H5P_DEFAULT), what,
-                       true);
-  for (const Range part : chunks({0, ranks.is_root() ? count : 0}, kStringsInWrite)) {
+  const Handle dataset(H5Dcreate2(file.id(), name.c_str(), type, space, H5P_DEFAULT, creation, H5P_DEFAULT), what);
+  for (const Range part : chunks({0, std::ssize(strings)}, kStringsInWrite)) {
     std::string padded(part.size() * width, '\0');
-    for (int64_t i = 0; i < part.size(); ++i) strings[part.begin + i].copy(padded.data() + i * width, width);
+    std::vector<const char*> pointers(part.size());
+    for (int64_t i = 0; i < part.size(); ++i) {
+      strings[part.begin + i].copy(padded.data() + i * width, width);
+      pointers[i] = strings[part.begin + i].c_str();
+    }
     const hsize_t start = part.begin;
     const hsize_t size = part.size();
     check(H5Sselect_hyperslab(space, H5S_SELECT_SET, &start, nullptr, &size, nullptr), what);
     const Handle memory(H5Screate_simple(1, &size, nullptr), what);
-    check(H5Dwrite(dataset, type, memory, space, H5P_DEFAULT, padded.data()), what);
+    const void* values = width > 0 ? padded.data() : static_cast<const void*>(pointers.data());
+    check(H5Dwrite(dataset, type, memory, space, H5P_DEFAULT, values), what);
   }
 }
 

@@ -8,9 +8,9 @@
 
 namespace throng::h5 {
 
-/// Writes rank 0's `strings` as UTF-8 of one fixed length. Collective over `ranks`, on which `file` was created.
-void write_strings(const File& file, const Communicator& ranks, const std::string& name,
-                   const std::vector<std::string>& strings);
+/// Writes UTF-8 of one fixed length, or of variable lengths where padding would waste room. Parallel HDF5 cannot write
+/// those, so `file` must be open on this rank alone.
+void write_strings(const File& file, const std::string& name, const std::vector<std::string>& strings);
 
 bool holds_strings(const Dataset& dataset);
 

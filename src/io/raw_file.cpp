@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cerrno>
-#include <cstring>
 #include <utility>
 
 #include "comm/mpi.hpp"
@@ -80,16 +79,15 @@ void RawFile::close() {
 // MPI's own texts rarely name the cause, but the system call that failed has left it in errno.
 void RawFile::check(const char* verb, int code, bool is_whole) const {
   if (code == MPI_SUCCESS && is_whole) return;
+  if (const int cause = errno; cause != 0) throw FileError(fmt::format("cannot {} {}", verb, path_.string()), cause);
   std::string reason = "only a part was transferred";
-  if (errno != 0) {
-    reason = std::strerror(errno);
-  } else if (code != MPI_SUCCESS) {
+  if (code != MPI_SUCCESS) {
     std::array<char, MPI_MAX_ERROR_STRING> text{};
     int length = 0;
     MPI_Error_string(code, text.data(), &length);
     reason = text.data();
   }
-  throw Error("cannot {} {}: {}", verb, path_.string(), reason);
+  throw Error("cannot {} {}: {}. Check the disk's space and your quota.", verb, path_.string(), reason);
 }
 
 }  // namespace throng

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/error.hpp"
 #include "io/string_parts.hpp"
@@ -241,8 +242,13 @@ std::string describe_shard_fault(const DatasetInfo& dataset, int64_t shard, cons
   const Range images = dataset.blocks.images_of(dataset.blocks.blocks_of(shard));
   std::error_code unknown;
   const bool is_missing = !std::filesystem::exists(path, unknown) && !unknown;
+  std::string reason = is_missing ? "it is missing" : error.what();
+  if (const auto* failure = dynamic_cast<const FileError*>(&error); failure != nullptr && !is_missing) {
+    reason = fmt::format("{}. It may well be whole, so check its permissions and its file system first",
+                         std::strerror(failure->cause()));
+  }
   return fmt::format("{}, with images {} to {}, cannot be read: {}", path.string(), images.begin, images.end - 1,
-                     is_missing ? "it is missing" : error.what());
+                     reason);
 }
 
 std::string ImageNamer::operator()(int64_t image) {

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <functional>
 
 #include "core/error.hpp"
@@ -54,6 +55,9 @@ auto with_index(const Path& folder, Read read) {
     return read(file);
   } catch (const InputError&) {
     throw;
+  } catch (const FileError& error) {
+    if (error.cause() != EACCES) throw;
+    throw InputError("{}", message_of(error));
   } catch (const Error& error) {
     throw InputError("{} is damaged: {}. Copy or pack the data again.", path.string(), error.what());
   }

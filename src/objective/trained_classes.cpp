@@ -7,6 +7,14 @@
 #include "io/hdf5_strings.hpp"
 
 namespace throng {
+namespace {
+
+void check_vectors(const Classifier& part, const Path& checkpoint) {
+  require_finite(part.weights, "the class centres", checkpoint);
+  require_finite(part.biases, "the class biases", checkpoint);
+}
+
+}  // namespace
 
 TrainedClasses::TrainedClasses(const Path& checkpoint)
     : checkpoint_(checkpoint), deck_(stored_deck(checkpoint_)), objective_(objective_spec(deck_)) {}
@@ -14,6 +22,7 @@ TrainedClasses::TrainedClasses(const Path& checkpoint)
 Classifier TrainedClasses::classifier() const {
   Classifier whole;
   objective_->read_class_vectors(checkpoint_, [&](Range /*rows*/, const Classifier& part) {
+    check_vectors(part, checkpoint_.path());
     whole.weights.insert(whole.weights.end(), part.weights.begin(), part.weights.end());
     whole.biases.insert(whole.biases.end(), part.biases.begin(), part.biases.end());
   });
@@ -35,27 +44,26 @@ std::vector<std::string> TrainedClasses::class_names(const std::string& moved_to
   return throng::class_names(dataset);
 }
 
-void TrainedClasses::write_centres(const std::vector<std::string>& names, const Communicator& alone,
-                                   const Path& path) const {
-  PendingFile pending(path);
-  h5::File file = h5::File::create(pending.path(), alone);
+void TrainedClasses::write_centres(const std::vector<std::string>& names, const Path& path) const {
+  h5::File file = h5::File::create(path);
   {
     const int64_t dimensions = deck_.backbone.embedding;
     const h5::Dataset centres = file.create_dataset("embeddings", DType::kFloat32, {classes(), dimensions});
     std::vector<float> biases;
     objective_->read_class_vectors(checkpoint_, [&](Range rows, const Classifier& part) {
+      check_vectors(part, checkpoint_.path());
       centres.write(rows, host_buffer(part.weights, dimensions));
       biases.insert(biases.end(), part.biases.begin(), part.biases.end());
     });
-    if (kind() == ClassVectors::kClassifier)
+    if (kind() == ClassVectors::kClassifier) {
       file.create_dataset("biases", DType::kFloat32, {classes()}).write({0, classes()}, host_buffer(biases));
+    }
   }
   std::vector<int64_t> labels(classes());
   std::iota(labels.begin(), labels.end(), 0);
   file.create_dataset("labels", DType::kInt64, {classes()}).write({0, classes()}, host_buffer(labels));
-  for (const char* name : {"class_names", "names"}) h5::write_strings(file, alone, name, names);
+  for (const char* name : {"class_names", "names"}) h5::write_strings(file, name, names);
   file.close();
-  pending.commit();
 }
 
 }  // namespace throng

@@ -20,8 +20,8 @@ class TrainedClasses {
   std::vector<std::string> class_names(const std::string& moved_to) const;
 
   /// In the layout of `throng embed`'s HDF5 files, so that the centres can be a gallery; they keep their lengths. Holds
-  /// one slab of them at a time, and replaces `path` in one step.
-  void write_centres(const std::vector<std::string>& names, const Communicator& alone, const Path& path) const;
+  /// one slab of them at a time.
+  void write_centres(const std::vector<std::string>& names, const Path& path) const;
 
  private:
   int64_t classes() const { return checkpoint_.header().at("data").at("classes"); }

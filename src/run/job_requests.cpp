@@ -45,13 +45,18 @@ bool JobRequests::time_is_short() {
   return end_by_s_ && age_.seconds() + 2 * longest_step_s_ + (is_writing_ ? 3 : 2) * checkpoint_s >= *end_by_s_;
 }
 
-Requests JobRequests::poll(int64_t step) {
+bool JobRequests::must_stop() {
   if (const char* signal = take_stop_signal(); signal != nullptr && !std::exchange(stopping_, true)) {
     log_from_any_rank(fmt::format("rank {} ({}) received {}: stopping with a checkpoint", rank_, host_name(), signal));
   }
   if (rank_ == 0 && time_is_short() && !std::exchange(stopping_, true)) {
     log_info("the time limit is near: stopping with a checkpoint");
   }
+  return stopping_;
+}
+
+Requests JobRequests::poll(int64_t step) {
+  must_stop();
   const bool by_steps = settings_.every_steps > 0 && step % settings_.every_steps == 0;
   const bool by_clock =
       rank_ == 0 && settings_.every_minutes > 0 && since_checkpoint_.seconds() >= 60 * settings_.every_minutes;

@@ -14,12 +14,14 @@ namespace throng {
 /// A signal may reach any rank, and clocks are read by rank 0 alone. The trainer joins all ranks' requests.
 class JobRequests {
  public:
-  /// Catches SIGUSR1 and SIGTERM from here on. The time limit is the earlier of checkpoint.wall_minutes and
+  /// Catches the stop signals from here on. The time limit is the earlier of checkpoint.wall_minutes and
   /// $SLURM_JOB_END_TIME.
   JobRequests(const Deck& deck, const Communicator& world);
 
   /// This rank's requests for the end of `step`. Call it once a step. It does not communicate.
   Requests poll(int64_t step);
+  /// The same between the parts of other long work. The longest time between two calls counts as a step.
+  bool must_stop();
   /// Training goes on, and the checkpoint that it stopped for may still be on its way to the disk.
   void checkpoint_started();
   /// That checkpoint is on the disk, and took `seconds` in all.

@@ -1,5 +1,6 @@
 #include "run/training_run.hpp"
 
+#include <fstream>
 #include <utility>
 
 #include "comm/cores.hpp"
@@ -71,6 +72,8 @@ class TrainingRun {
       trainer_.restore(checkpoint);
       checkpoint_ = checkpoint.path();
       loss_ = checkpoint.header().value("loss", nlohmann::json());
+      last_good_step_ = checkpoint.header().value("last_good_step", checkpoint.header().at("step").get<int64_t>());
+      is_validation_owed_ = checkpoint.header().value("validation_owed", false);
     });
     if (step_ == 0 && !deck_.backbone.init.empty()) load_initial_weights();
     log_info("{} images of {} classes, {} steps. {} Planned peak: {} a rank.", dataset_.images, dataset_.classes,
@@ -78,19 +81,18 @@ class TrainingRun {
     if (step_ < last_step_) {
       log_transport(trainer_.group(), trainer_.collectives(), device_, plan_.costs.summed_bytes);
       run_steps();
+    } else if (is_validation_owed_) {
+      make_up_validation();
     }
     const nlohmann::json summary = summarise();
     log_info("{}", describe_summary(summary));
-    if (step_ > resumed_from_) {
-      world_.agree_on_root([&] {
-        write_file(folder_.path() / "summary.json",
-                   summary.dump(1, ' ', false, nlohmann::json::error_handler_t::replace));
-      });
-    }
-    return {summary, step_ < last_step_};
+    if (step_ > resumed_from_) world_.agree_on_root([&] { write_summary(summary); });
+    return {summary, step_ < last_step_ || is_validation_owed_};
   }
 
  private:
+  enum class Verdict { kNotBest, kBest, kBrokenOff };
+
   void load_initial_weights() {
     world_.agree([&] {
       if (trainer_.tower() == nullptr) return;
@@ -111,13 +113,17 @@ class TrainingRun {
       collect_checkpoint(/*wait=*/false);
       const double lr = learning_rate(deck_, steps_per_epoch_, step_);
       const auto [status, times] = timed_step(lr);
-      ends = step_ == last_step_ || status.requests.stop;
+      const bool is_failing = trainer_.failed_steps() > 0;
+      if (!is_failing && !has_validation_overflowed_) last_good_step_ = step_;
       nlohmann::json extra;
-      const bool best = is_time_to_validate(status) && validate(extra);
+      const Verdict verdict = !is_failing && is_time_to_validate(status) ? validate(extra) : Verdict::kNotBest;
+      const bool best = verdict == Verdict::kBest;
+      ends = step_ == last_step_ || status.requests.stop || verdict == Verdict::kBrokenOff;
+      is_validation_owed_ = step_ == last_step_ && verdict == Verdict::kBrokenOff;
       log.record(step_, lr, status, times, extra, ends);
-      if (status.skipped) note_skipped_step(status);
+      if (is_failing) note_failed_step(status);
       // While steps fail, a new checkpoint would only push a good one out.
-      if (ends || best || (status.requests.checkpoint && trainer_.failed_steps() == 0)) save_checkpoint(best, ends);
+      if (ends || best || (status.requests.checkpoint && !is_failing)) save_checkpoint(best, ends);
     }
     collect_checkpoint(/*wait=*/true);
     loader_.reset();
@@ -137,19 +143,21 @@ class TrainingRun {
     return {status, times};
   }
 
-  void note_skipped_step(const StepStatus& status) {
-    if (trainer_.failed_steps() == 0) return;  // a lower loss scale may mend it
+  void note_failed_step(const StepStatus& status) {
     const char* what = std::isfinite(status.loss) ? "gradient" : "loss";
     log_warning("step {} was skipped on all ranks, because its {} is not finite.", step_, what);
-    if (trainer_.failed_steps() < deck_.train.max_skipped) return;
-    collect_checkpoint(/*wait=*/true);
-    throw AgreedError(
-        fmt::format(
-            "{} steps in a row had a {} that is not finite. {} Lower optimizer.lr, or add a warm-up or clipping.",
-            trainer_.failed_steps(), what,
-            checkpoint_.empty() ? "There is no checkpoint yet."
-                                : fmt::format("The last good checkpoint is {}.", checkpoint_.string())),
-        ExitStatus::kFailure);
+    if (trainer_.failed_steps() >= deck_.train.max_skipped) {
+      fail_as_diverged(fmt::format("{} steps in a row had a {} that is not finite", trainer_.failed_steps(), what));
+    }
+    if (step_ == last_step_) fail_as_diverged(fmt::format("the last step had a {} that is not finite", what));
+  }
+
+  /// The last good step started from a good state and may have left a bad one, so its own checkpoint is not trusted.
+  [[noreturn]] void fail_as_diverged(const std::string& sign) {
+    throw AgreedError(fmt::format("the run has diverged: {}. {} Lower optimizer.lr, or add a warm-up or clipping, and "
+                                  "pass --accept-changes.",
+                                  sign, folder_.set_aside_diverged(last_good_step_)),
+                      ExitStatus::kFailure);
   }
 
   /// A job that has been told to stop has no time to validate.
@@ -158,20 +166,51 @@ class TrainingRun {
     return deck_.validation.any() && (step_ == last_step_ || (step_ % every == 0 && !status.requests.stop));
   }
 
-  /// Adds the scores to the step's `line`, and returns whether they are the run's best.
-  bool validate(nlohmann::json& line) {
+  /// Adds the scores to the step's `line`.
+  Verdict validate(nlohmann::json& line) {
     trainer_.synchronise();
     trainer_.clock().enter("evaluation");
-    const ValidationScores scores = validation_.score();
+    const std::optional<ValidationScores> scores = validation_.score([this] { return requests_.must_stop(); });
     statistics_.add_phases(trainer_.clock().lap());
-    line["validation"] = scores_ = scores.sets;
-    return folder_.record_score(scores.mean);
+    if (!scores) return Verdict::kBrokenOff;
+    line["validation"] = scores_ = scores->sets;
+    has_validation_overflowed_ = !scores->is_finite;
+    if (has_validation_overflowed_)
+      log_warning("the validation's embeddings are not finite, so the run may be diverging.");
+    return folder_.record_score(scores->mean) ? Verdict::kBest : Verdict::kNotBest;
+  }
+
+  /// The run's last validation, which the job before had to break off.
+  void make_up_validation() {
+    enter_step(step_);
+    nlohmann::json line{{"step", step_}};
+    const Verdict verdict = deck_.validation.any() ? validate(line) : Verdict::kNotBest;
+    if (verdict == Verdict::kBrokenOff) return;
+    is_validation_owed_ = false;
+    world_.agree_on_root([&] { MetricsLog(folder_.path(), step_).extend_last(line); });
+    save_checkpoint(verdict == Verdict::kBest, /*is_last=*/true);
+    collect_checkpoint(/*wait=*/true);
+    world_.agree_on_root([&] { add_scores_to_summary(); });
+  }
+
+  /// The job that trained has written the summary, whose speeds stay.
+  void add_scores_to_summary() const {
+    const Path path = folder_.path() / kSummaryFile;
+    nlohmann::json summary = nlohmann::json::parse(std::ifstream(path), nullptr, /*allow_exceptions=*/false);
+    if (!summary.is_object() || scores_.is_null()) return;
+    summary["validation"] = scores_;
+    write_summary(summary);
+  }
+
+  void write_summary(const nlohmann::json& summary) const {
+    write_file(folder_.path() / kSummaryFile, summary.dump(1, ' ', false, nlohmann::json::error_handler_t::replace));
   }
 
   bool writes_in_background() const { return choice_.job.deck.checkpoint.write == CheckpointWriting::kBackground; }
 
   void save_checkpoint(bool best, bool is_last) {
     trainer_.synchronise();
+    if (!trainer_.has_finite_weights()) fail_as_diverged(fmt::format("step {} has blown the weights up", step_));
     trainer_.clock().enter("checkpoint");
     Stopwatch clock;
     collect_checkpoint(/*wait=*/true);
@@ -180,9 +219,10 @@ class TrainingRun {
         step_,
         [&](CheckpointWriter& writer, nlohmann::json& header) {
           trainer_.save(writer, header);
-          header["loss"] = loss_;
+          header.update(
+              {{"loss", loss_}, {"last_good_step", last_good_step_}, {"validation_owed", is_validation_owed_}});
         },
-        best);
+        best, /*is_last=*/step_ == last_step_);
     if (!is_last || stall_s_ == 0) stall_s_ = clock.seconds();
     requests_.checkpoint_started();
     statistics_.add_phases(trainer_.clock().lap());
@@ -247,6 +287,9 @@ class TrainingRun {
   int64_t last_step_;
   int64_t resumed_from_ = 0;
   int64_t step_ = 0;
+  int64_t last_good_step_ = 0;  ///< the last one that did not fail, nor follow a validation that overflowed
+  bool has_validation_overflowed_ = false;
+  bool is_validation_owed_ = false;  ///< that of the last step was broken off
   int64_t bytes_read_ = 0;
   nlohmann::json loss_;
   nlohmann::json scores_;

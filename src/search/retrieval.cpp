@@ -13,6 +13,7 @@ namespace {
 using kernels::Neighbour;
 
 constexpr int64_t kLabelsInRead = 1 << 16;
+constexpr int64_t kLongList = 100;
 /// An entry is held four times: where it is collected, where it is merged, and twice on the host.
 constexpr int64_t kBytesPerEntry = 4 * sizeof(Neighbour);
 /// The memory for each query of the whole search: its count of matches, and its results in both directions.
@@ -70,9 +71,11 @@ class Retriever {
         ahead_(search.device, DType::kInt64, sweep_.plan().block_rows) {}
 
   Retrieval run() {
+    if (options_.note_long_lists && length_ > std::max(options_.k, kLongList)) options_.note_long_lists(length_);
     if (options_.matching == Matching::kPaired) score_pairs();
     Progress progress("Searching", search_.queries.rows());
     for (const Range block : sweep_.blocks()) {
+      options_.may_break();
       const kernels::Rows& queries = sweep_.load_block(block);
       if (options_.matching != Matching::kNone) find_matches(queries);
       collect(block);
@@ -124,8 +127,9 @@ class Retriever {
     fill(ahead_, 0);
     sweep_.for_each_tile([&](const kernels::Tile& tile, Range rows) {
       if (length_ > 0) kernels::collect_neighbours(tile, lists_.slice(rows));
-      if (options_.matching != Matching::kNone)
+      if (options_.matching != Matching::kNone) {
         kernels::count_ahead_in_rows(tile, matches_.slice(rows), ahead_.slice(rows));
+      }
       if (options_.matching == Matching::kPaired) {
         const Range columns = tile.gallery.range().shifted(-search_.shard().begin);
         kernels::count_ahead_in_columns(tile, gallery_matches_.slice(columns), ahead_of_gallery_.slice(columns));
@@ -143,8 +147,9 @@ class Retriever {
     for (int peer = 0; peer < search_.ranks.size(); ++peer) {
       const Range theirs = sweep_.share_of(block, peer);
       if (peer != me && !theirs.empty()) transfers.push_back({Transfer::Direction::kSend, peer, lists.slice(theirs)});
-      if (peer != me && mine.rows > 0)
+      if (peer != me && mine.rows > 0) {
         transfers.push_back({Transfer::Direction::kReceive, peer, arrivals.slice(senders[peer])});
+      }
     }
     sweep_.complete(sweep_.collectives().exchange(transfers));
     for (int peer = 0; peer < search_.ranks.size(); ++peer) {

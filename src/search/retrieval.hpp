@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "core/break_point.hpp"
 #include "search/sweep.hpp"
 
 namespace throng {
@@ -32,6 +33,9 @@ struct RetrievalOptions {
   /// Receives the lists. Each query's list goes to one rank, and all ranks are called equally often.
   std::function<void(const NeighbourLists&)> take;
   bool top_r = true;  ///< with labels, whether to find R-precision and average precision
+  /// Told before the search if those need lists of a length that makes it several times slower.
+  std::function<void(int64_t length)> note_long_lists;
+  BreakPoint may_break = never_break;
 };
 
 /// The results of a search, which are the same on every rank.

@@ -1,5 +1,7 @@
 #include "train/replica.hpp"
 
+#include <cmath>
+
 #include "core/activity.hpp"
 #include "kernels/network/flat_update.hpp"
 #include "tower/tower_checkpoint.hpp"
@@ -21,8 +23,9 @@ Replica::Replica(const Deck& deck, const TowerSpec& spec, Range samples, int64_t
       norm_scratch_(device, DType::kFloat32, parameters_.gradients.rows) {
   parameters_.initialise(deck.seed);
   if (device.space == Space::kHost) return;
-  for (const Field& field : spec.fields)
+  for (const Field& field : spec.fields) {
     device_fields_[field.name] = Array(device, field.type, samples.size(), field.columns);
+  }
 }
 
 void Replica::begin_step(const Batch& batch) {
@@ -63,6 +66,12 @@ void Replica::update() {
   gradients_are_zero_ = true;
   kernels::move_statistics(parameters_.statistics, parameters_.batch_statistics, kStatisticsRate);
   ++parameters_.batches_tracked;
+}
+
+bool Replica::is_finite() {
+  const Array squared_norm(device_, DType::kFloat32, 1);
+  kernels::guarded_squared_norm(parameters_.weights, parameters_.statistics, norm_scratch_, squared_norm);
+  return std::isfinite(to_vector<float>(squared_norm)[0]);
 }
 
 void Replica::broadcast_state() {

@@ -31,6 +31,9 @@ class Replica {
   /// Moves the weights and the running statistics.
   void update();
 
+  /// Whether the weights' squared norm and the running statistics are finite. It waits for the device.
+  bool is_finite();
+
   /// Collective: every rank takes the weights, statistics and optimiser's state of the first.
   void broadcast_state();
 

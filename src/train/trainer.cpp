@@ -114,6 +114,10 @@ double Trainer::gradient_factor(const StepStatus& status) const {
   return clipping / status.loss_scale;
 }
 
+bool Trainer::has_finite_weights() {
+  return world_.all_reduce(!replica_ || replica_->is_finite() ? 1 : 0, Reduction::kMin) > 0;
+}
+
 void Trainer::synchronise() {
   objective_->finish_transfers();
   collectives_->synchronise();
@@ -129,8 +133,9 @@ void Trainer::save(CheckpointWriter& writer, nlohmann::json& header) {
 void Trainer::restore(const CheckpointReader& checkpoint) {
   world_.agree([&] {
     // One rank reads the tower's many arrays. Sending them on costs far less than every rank finding them.
-    if (world_.is_root())
+    if (world_.is_root()) {
       restore_tower(checkpoint, deck_.optimizer.kind, replica_->tower().parameters, replica_->optimiser());
+    }
     if (!loss_scale_.is_dynamic) return;
     loss_scale_.value = checkpoint.header().at("loss_scale").at("value");
     loss_scale_.good_steps = checkpoint.header().at("loss_scale").at("good_steps");

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "core/error.hpp"
@@ -68,6 +69,12 @@ ExportFormat export_format(const Path& path) {
   if (ending == ".onnx") return ExportFormat::kOnnx;
   throw InputError("{} names no format that a model is written in. End it in .pt, .safetensors or .onnx.",
                    path.string());
+}
+
+void require_finite(const std::vector<float>& values, std::string_view what, const Path& source) {
+  if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
+  throw InputError("{} is from a run that diverged: there are values in {} that are not finite. Use an earlier one.",
+                   source.string(), what);
 }
 
 void export_model(const Model& model, const std::optional<Classifier>& classifier, double centre_crop,

@@ -13,6 +13,9 @@ enum class ExportFormat { kTorch, kSafetensors, kOnnx };
 /// By the name's ending. Throws an InputError that lists the known ones.
 ExportFormat export_format(const Path& path);
 
+/// Refuses to let `values` leave the file `source` unless all are finite. `what` names them.
+void require_finite(const std::vector<float>& values, std::string_view what, const Path& source);
+
 /// A linear layer from embeddings to class scores.
 struct Classifier {
   std::vector<float> weights;  ///< [classes, dimensions]

@@ -47,14 +47,13 @@ Network initial_network(const Deck& deck) {
   return network;
 }
 
-bool is_resnet(const BackboneSettings& settings) {
-  return family_of(settings.arch) == Family::kResNet || family_of(settings.arch) == Family::kBottleneckResNet;
-}
-
 std::map<std::string, std::string> keys_to_adopt(const Deck& deck, const Network& network) {
   const BackboneSettings& settings = network.settings;
   std::map<std::string, std::string> keys{{"backbone.bgr", fmt::format("{}", settings.bgr)},
                                           {"data.size", std::to_string(network.input_size)}};
+  if (!settings.mean.empty()) keys["data.mean"] = fmt::format("{}", settings.mean);
+  if (!settings.deviation.empty()) keys["data.std"] = fmt::format("{}", settings.deviation);
+  if (is_resnet(settings)) keys["backbone.last_stride"] = std::to_string(settings.last_stride);
   const std::string family = family_name(family_of(settings.arch));
   const bool sized = deck.has("backbone.widths") || deck.has("backbone.depths");
   keys["backbone.arch"] = sized ? family : settings.arch;
@@ -104,8 +103,9 @@ Weights with_initial_weights(const Deck& deck, const TowerSpec& tower, Weights f
   size_t taken = 0;
   for (size_t i = 0; i < tower.entries.size(); ++i) {
     const Entry& entry = tower.entries[i];
-    if (entry.role == Entry::Role::kCounter || !shapes.contains(entry.name) || shapes[entry.name] != entry.shape)
+    if (entry.role == Entry::Role::kCounter || !shapes.contains(entry.name) || shapes[entry.name] != entry.shape) {
       continue;
+    }
     fresh.values[i] = std::move(values[entry.name]);
     ++taken;
   }

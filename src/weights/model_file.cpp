@@ -16,6 +16,9 @@ void check_options(const Path& path, const ImageInput& image, const ModelOptions
   if (options.input_size != 0 && options.input_size != image.size) {
     throw InputError("{} was trained on images of {} pixels. Leave out --input-size.", path.string(), image.size);
   }
+  if (options.last_stride != 0 || !options.mean.empty() || !options.deviation.empty()) {
+    throw InputError("{} says how it was trained. Leave out --mean, --std and --last-stride.", path.string());
+  }
 }
 
 }  // namespace

@@ -20,6 +20,10 @@ struct ModelOptions {
   Precision precision = Precision::kFloat32;
   std::optional<bool> bgr;  ///< the colour order, for a weights file that does not show it
   int64_t input_size = 0;   ///< likewise; 0 infers it
+  int64_t last_stride = 0;  ///< likewise, of a ResNet
+  /// Likewise, as the deck's data.mean and data.std; empty infers them.
+  std::vector<double> mean;
+  std::vector<double> deviation;
 };
 
 /// The checkpoint that `path` is, or a run folder's newest. Nothing for any other file; an InputError for no file.

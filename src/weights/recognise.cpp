@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "core/error.hpp"
+#include "weights/conventions.hpp"
 
 namespace throng {
 namespace {
@@ -39,11 +40,36 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {"layer1.0.conv2.weight", "resnet"},
 });
 
-std::vector<std::string> prefixes_of(const TensorFile& file, std::string_view entry) {
-  std::vector<std::string> prefixes;
+/// What DataParallel, torch.compile, FSDP and activation checkpointing put into a name, at any depth.
+constexpr auto kWrappers =
+    std::to_array<std::string_view>({"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"});
+/// The buffers that profilers (thop) and averaged models add, which are no weights.
+constexpr auto kCounters = std::to_array<std::string_view>({"total_ops", "total_params", "n_averaged"});
+
+/// A tensor of the file under its name without wrappers.
+struct Unwrapped {
+  std::string name;
+  const StoredTensor* tensor;
+};
+
+std::vector<Unwrapped> unwrap(const TensorFile& file) {
+  std::vector<Unwrapped> all;
   for (const StoredTensor& tensor : file.tensors) {
-    if (!tensor.name.ends_with(entry)) continue;
-    std::string prefix = tensor.name.substr(0, tensor.name.size() - entry.size());
+    std::string name;
+    std::string_view rest = tensor.name;
+    for (size_t dot = 0; (dot = rest.find('.')) != std::string_view::npos; rest.remove_prefix(dot + 1)) {
+      if (std::ranges::count(kWrappers, rest.substr(0, dot)) == 0) name += rest.substr(0, dot + 1);
+    }
+    if (std::ranges::count(kCounters, rest) == 0) all.push_back({name.append(rest), &tensor});
+  }
+  return all;
+}
+
+std::vector<std::string> prefixes_of(const std::vector<Unwrapped>& tensors, std::string_view entry) {
+  std::vector<std::string> prefixes;
+  for (const auto& [name, tensor] : tensors) {
+    if (!name.ends_with(entry)) continue;
+    std::string prefix = name.substr(0, name.size() - entry.size());
     if (prefix.empty() || prefix.ends_with('.')) prefixes.push_back(std::move(prefix));
   }
   return prefixes;
@@ -198,13 +224,12 @@ bool same_shapes(const BackboneSettings& settings, int64_t size, int64_t other_s
 int64_t choose_size(const Path& path, const BackboneSettings& settings, int64_t inferred, const Sizes& sizes,
                     const ModelOptions& options) {
   const Family family = family_of(settings.arch);
-  const bool any_size = family == Family::kResNet || family == Family::kBottleneckResNet;
   inferred = std::min(inferred, kLargestSize);
   const auto fits = [&](int64_t size) {
     return (family != Family::kVit || size >= kVitPatch) && same_shapes(settings, size, inferred);
   };
   const std::vector<int64_t> stated = sizes.stated_numbers("input_size");
-  int64_t usual = !any_size && fits(kFaceSize) ? kFaceSize : inferred;
+  int64_t usual = !is_resnet(settings) && fits(kFaceSize) ? kFaceSize : inferred;
   if (!stated.empty() && fits(stated.front())) usual = stated.front();
   if (options.input_size == 0) return usual;
   if (fits(options.input_size)) return options.input_size;
@@ -212,33 +237,15 @@ int64_t choose_size(const Path& path, const BackboneSettings& settings, int64_t 
                    path.string(), usual, options.input_size);
 }
 
-bool choose_bgr(const Path& path, const std::string& prefix, Family family, const Sizes& sizes,
-                const ModelOptions& options, std::vector<std::string>& warnings) {
-  if (const std::string stated = sizes.stated("colour_order"); stated == "RGB" || stated == "BGR") {
-    if (options.bgr.value_or(stated == "BGR") == (stated == "BGR")) return stated == "BGR";
-    throw InputError("{} says that it takes {} images. Leave out --colour-order, or backbone.bgr in a deck.",
-                     path.string(), stated);
-  }
-  if (options.bgr || family != Family::kAdaFaceIr) return options.bgr.value_or(false);
-  const auto under = [&](const char* module) { return ("." + prefix).find(module) != std::string::npos; };
-  if (under(".net.")) return false;  // CVLface
-  if (!under(".model.")) {
-    warnings.push_back(fmt::format(
-        "{} does not show its colour order, so it is taken to be AdaFace's BGR. CVLface's is RGB: for that, "
-        "pass --colour-order rgb, or set backbone.bgr = false.",
-        path.string()));
-  }
-  return true;
-}
-
 }  // namespace
 
 Recognised recognise(const TensorFile& file, const ModelOptions& options) {
   const Path& path = file.file.path();
-  const auto* signature =
-      std::ranges::find_if(kSignatures, [&](const Signature& each) { return !prefixes_of(file, each.entry).empty(); });
+  const std::vector<Unwrapped> tensors = unwrap(file);
+  const auto* signature = std::ranges::find_if(
+      kSignatures, [&](const Signature& each) { return !prefixes_of(tensors, each.entry).empty(); });
   if (signature == kSignatures.end()) refuse_unknown(file);
-  const std::vector<std::string> prefixes = prefixes_of(file, signature->entry);
+  const std::vector<std::string> prefixes = prefixes_of(tensors, signature->entry);
   const std::string& prefix = prefixes.front();
 
   Recognised found;
@@ -247,13 +254,12 @@ Recognised recognise(const TensorFile& file, const ModelOptions& options) {
         "{} holds networks under {}, and the first is used. For another, save it alone.", path.string(), prefixes));
   }
   std::vector<std::string> others;
-  for (const StoredTensor& tensor : file.tensors) {
-    const auto under = [&](const std::string& start) { return tensor.name.starts_with(start); };
+  for (const Unwrapped& each : tensors) {
+    const auto under = [&](const std::string& start) { return each.name.starts_with(start); };
     const auto under_other = [&](const std::string& other) { return other.size() > prefix.size() && under(other); };
-    if (under(prefix) && std::ranges::none_of(prefixes, under_other)) {
-      found.entries[tensor.name.substr(prefix.size())] = &tensor;
-    } else {
-      others.push_back(tensor.name);
+    const bool is_own = under(prefix) && std::ranges::none_of(prefixes, under_other);
+    if (!is_own || !found.entries.emplace(each.name.substr(prefix.size()), each.tensor).second) {
+      others.push_back(each.tensor->name);
     }
   }
   if (!others.empty()) {
@@ -261,13 +267,24 @@ Recognised recognise(const TensorFile& file, const ModelOptions& options) {
                                       others.size() > 1 ? fmt::format(" and {} more", others.size() - 1) : ""));
   }
 
+  const std::string& full_name = found.entries.at(std::string(signature->entry))->name;
   const Sizes sizes(found.entries, file.metadata);
   BackboneSettings settings = architecture_defaults(signature->arch);
   const int64_t largest_size = sizes.infer(settings);
   if (!settings.fc) std::erase_if(found.entries, [](const auto& entry) { return entry.first.starts_with("fc."); });
-  settings.bgr = choose_bgr(path, prefix, family_of(settings.arch), sizes, options, found.warnings);
+  const std::string_view first_module = signature->entry.substr(0, signature->entry.find('.') + 1);
+  const std::string origin =
+      apply_conventions(file, full_name.substr(0, full_name.rfind(first_module)), options, settings, found);
   name_architecture(settings);
   found.network = describe_network(settings, choose_size(path, settings, largest_size, sizes, options));
+  const std::string stride =
+      is_resnet(settings) ? fmt::format(" and has a last stride of {}", settings.last_stride) : "";
+  const auto red_first = [&](std::array<float, 3> values) {
+    if (settings.bgr) std::ranges::reverse(values);
+    return values;
+  };
+  found.notes.push_back(fmt::format("It takes (pixel / 255 - {}) / {}{}, {}", red_first(found.network.mean),
+                                    red_first(found.network.deviation), stride, origin));
   return found;
 }
 

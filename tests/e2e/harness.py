@@ -28,6 +28,12 @@ def built(name):
     return path
 
 
+def faults(**settings):
+    """The environment for tests/support/faulty_disk.cpp."""
+    library = built("libfaulty_disk.so")
+    return {"LD_PRELOAD": str(library), **{f"FAULT_{name.upper()}": str(value) for name, value in settings.items()}}
+
+
 def command(*args, ranks=1):
     launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
     return [*launcher, "throng", *map(str, args)]

@@ -1,6 +1,7 @@
 """Small pictures for sources, and a packed data set read back with h5py as docs/formats.md describes it."""
 
 import io
+import tarfile
 from collections import namedtuple
 from pathlib import Path
 
@@ -31,6 +32,16 @@ def write_files(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     return folder
+
+
+def write_tar(path, files):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w") as archive:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    return path
 
 
 def pieces(file, name_of_bytes, name_of_offsets):

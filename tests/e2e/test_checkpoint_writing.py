@@ -10,7 +10,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import built, command, refused, run, throng
+from harness import command, faults, refused, run, throng
 from jobs import DECK, Job, arrays, checkpoints, losses, metrics, newest_step, small_data, survive_kills, training
 
 BACKGROUND = "checkpoint.write=background"
@@ -26,12 +26,6 @@ def saved_twice(data):
     output = data.parent / "twice"
     throng(*training(data, output, "train.max_steps=4", "checkpoint.every_steps=2"))
     return output
-
-
-def faults(**settings):
-    """The environment for tests/support/faulty_disk.cpp."""
-    library = built("libfaulty_disk.so")
-    return {"LD_PRELOAD": str(library), **{f"FAULT_{name.upper()}": str(value) for name, value in settings.items()}}
 
 
 @pytest.fixture
@@ -151,7 +145,7 @@ def test_a_checkpoint_takes_a_handful_of_collectives_for_any_number_of_arrays(da
             counts.append(messages(training(data, output, *keys, BACKGROUND), tmp_path))
         cost[depth], stored[depth] = (counts[1] - counts[0]) / 2, len(arrays(checkpoints(output)[-1]))
     assert stored[20] > 10 * stored[1] > 1000
-    assert cost == {1: 4, 20: 4}
+    assert cost == {1: 5, 20: 5}
 
 
 @pytest.mark.parametrize(

@@ -124,3 +124,10 @@ def test_a_set_that_does_not_hold_together_is_refused(made, file, change, compla
     else:
         (root / file).unlink()
     assert complaint in refused("ijb", "--model", root / "model.pt", "--root", root, ranks=2)
+
+
+def test_image_lists_in_two_orders_are_refused(made, tmp_path):
+    root = shutil.copytree(made[0], tmp_path / "set")
+    media = root / "meta/ijbc_face_tid_mid.txt"
+    media.write_text("".join(sorted(media.read_text().splitlines(keepends=True))))
+    assert "put them in one order" in refused("ijb", "--model", root / "model.pt", "--root", root)

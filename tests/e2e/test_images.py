@@ -61,17 +61,23 @@ def test_every_format_and_kind_whatever_its_name(tmp_path):
             "PPM": ["1", "L", "RGB"],
             "BMP": ["1", "L", "P", "RGB", "RGBA"],
             "WEBP": ["RGB", "RGBA"],
+            "GIF": ["L", "P"],
+            "TIFF": ["1", "L", "P", "RGB", "RGBA"],
         }.items()
         for mode in modes
     }
     files["progressive"] = encoded(base, "JPEG", progressive=True)
     files["lossless"] = encoded(base, "WEBP", lossless=True)
     files["deep"] = encoded(Image.fromarray(np.asarray(base)[:, :, 0].astype(np.uint16) * 257), "PNG")
+    files["interlaced"] = encoded(base.resize((20, 30)), "GIF", interlace=True)
+    files["animated"] = encoded(base, "GIF", save_all=True, append_images=[ImageOps.invert(base)])
+    files["compressed"] = encoded(base, "TIFF", compression="tiff_lzw")
+    files["without-end"] = encoded(base, "PNG")[:-12]
     files["plain"] = b"P3\n# a comment\n2 1\n15\n15 0 0  0 7 15\n"
     for turn in range(1, 9):
         exif = Image.Exif()
         exif[0x0112] = turn
-        for kind in "JPEG", "PNG", "WEBP":
+        for kind in "JPEG", "PNG", "WEBP", "TIFF":
             files[f"turned-{turn}-{kind}"] = encoded(base, kind, exif=exif)
     assert assert_as_pillow(write_files(tmp_path, files)) == len(files)
 

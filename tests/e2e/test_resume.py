@@ -55,13 +55,19 @@ def test_a_run_saved_on_four_ranks_goes_on_with_others(data, saved_on_four, copy
 
 
 def test_the_state_is_restored_identically_on_other_ranks(data, tmp_path):
-    """After one step at this rate every other is skipped, so a job writes back exactly what it read."""
-    job = training(data, tmp_path, "optimizer.lr=1e30", "optimizer.clip=0")
-    saved = arrays(throng(*job, "train.max_steps=1", ranks=4)["checkpoint"])
-    for step, (ranks, head_ranks) in enumerate([(3, 0), (1, 0), (3, 1)], 2):
-        result = throng(*job, f"train.max_steps={step}", f"layout.head_ranks={head_ranks}", ranks=ranks)
-        assert (result["resumed_from"], result["step"]) == (step - 1, step)
-        assert arrays(result["checkpoint"]) == saved
+    """A job that only makes up for a validation writes back exactly what it read."""
+    first = tmp_path / "first"
+    throng(*training(data, first, "train.max_steps=3"), ranks=4)
+    keys = ["train.max_steps=4", f"validation.classification=['{data}']"]
+    run(*training(data, first, *keys, "checkpoint.wall_minutes=0.001"), ranks=4, status=75)
+    saved = checkpoints(first)[-1]
+    assert header(saved)["validation_owed"]
+    for ranks, head_ranks in (3, 0), (1, 0), (3, 1):
+        output = shutil.copytree(first, tmp_path / f"{ranks}-{head_ranks}")
+        result = throng(*training(data, output, *keys, f"layout.head_ranks={head_ranks}"), ranks=ranks)
+        assert (result["resumed_from"], result["step"]) == (4, 4)
+        assert not header(result["checkpoint"])["validation_owed"]
+        assert arrays(result["checkpoint"]) == arrays(saved)
 
 
 def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(data, copy_of_run):

@@ -83,17 +83,16 @@ def test_fp16_finds_its_loss_scale_and_follows_fp32(data, tmp_path):
     assert np.mean([line["loss"] for line in narrow[-20:]]) - end < (start - end) / 4
 
 
-def test_a_run_that_diverges_skips_its_steps_and_keeps_the_last_good_checkpoint(data, tmp_path):
-    keys = ["optimizer.lr=1e30", "optimizer.clip=0", "checkpoint.every_steps=1", "train.max_skipped=3"]
-    said = refused(*training(data, tmp_path / "run", *keys), ranks=2, status=1)
-    good = checkpoints(tmp_path / "run")[-1]
-    assert f"The last good checkpoint is {good}" in said
-    assert [line["skipped"] for line in metrics(tmp_path / "run")] == [False, True, True, True]
+def test_a_run_that_diverges_skips_its_steps_and_then_fails(data, tmp_path):
+    args = training(data, tmp_path, "optimizer.lr=1e15", "optimizer.clip=0", "train.max_skipped=3")
+    for _ in range(2):
+        refused(*args, "checkpoint.wall_minutes=0.001", ranks=2, status=75)  # one step each
+    before, after = map(arrays, checkpoints(tmp_path))
+    assert after == before, "skipped steps leave weights and statistics alone"
 
-    before = arrays(good)
-    after = throng(*training(data, tmp_path / "run", *keys, "train.max_steps=3"), ranks=2)
-    assert after["step"] == 3
-    assert arrays(after["checkpoint"]) == before, "skipped steps leave weights and statistics alone"
+    assert "There is no good checkpoint" in refused(*args, ranks=2, status=1)
+    assert [line["skipped"] for line in metrics(tmp_path)] == [False] + [True] * 4
+    assert len(list(tmp_path.glob("*.diverged"))) == 2
 
 
 def test_a_wrong_deck_is_refused_once_with_its_lines(tmp_path):
@@ -103,6 +102,14 @@ def test_a_wrong_deck_is_refused_once_with_its_lines(tmp_path):
     assert len(re.findall(r"head.sample_rate = 20 \(.*deck.toml, line 4\) must be .*in \(0, 1\]", said)) == 1
     assert re.search(r"margn.*line 5.*head\.margin", said)
     assert list(tmp_path.iterdir()) == [deck]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"), [("# a\n" * 20000, "limit of 64"), ("a." * 30000 + "b = 1", "a.a")], ids=["long", "deep"]
+)
+def test_a_deck_past_its_limits_is_refused(text, complaint, tmp_path):
+    (tmp_path / "deck.toml").write_text(text)
+    assert complaint in refused("train", tmp_path / "deck.toml")
 
 
 def test_what_cannot_work_is_refused_before_any_step(data, tmp_path):

@@ -37,11 +37,12 @@ write_configuration() {
       "${CC:-$(echo "$prefix"/bin/*-conda-linux-gnu-gcc)}" "${CXX:-$(echo "$prefix"/bin/*-conda-linux-gnu-g++)}"
     printf '        flags:\n          ldflags: -Wl,-rpath-link,%s\n        extra_rpaths: [%s]\n' "$prefix/lib" "$prefix/lib"
     for name in cmake ninja pkg-config python openmpi cli11 fmt tomlplusplus xxhash libarchive libjpeg-turbo \
-      libpng zlib; do
+      libpng giflib libtiff zlib; do
       external $name $name
     done
     external nlohmann-json nlohmann_json
     external icu4c icu
+    external arrow libparquet "+parquet +snappy +zlib +zstd"
     external hdf5 hdf5 +mpi
     external libwebp libwebp-base +libwebpdemux
     external py-matplotlib matplotlib-base ^python

@@ -3,13 +3,42 @@
 
 #include <fstream>
 
+#include "data/pack/sources/landmark_rows.hpp"
+#include "data/pack/sources/source.hpp"
 #include "formats/archives/archive.hpp"
 #include "formats/archives/record_io.hpp"
 #include "formats/tables/pair_list.hpp"
 #include "formats/tables/table.hpp"
+#include "formats/tensors/npy.hpp"
 #include "formats/tensors/tensor_file.hpp"
+#include "formats/tensors/torch_file.hpp"
+#include "formats/tensors/vecs.hpp"
 
 namespace throng::test {
+
+inline void read_all(const TensorFile& file) {
+  for (const StoredTensor& tensor : file.tensors) {
+    if (tensor.type == StoredType::kOther || tensor.type == StoredType::kText) continue;
+    std::vector<float> values(tensor.elements());
+    file.read(tensor, {0, tensor.rows()}, values);
+  }
+}
+
+/// Reads a list's names and labels, and opens none of the files that it names.
+inline void read_as_list(const Path& path) {
+  const std::string password;
+  const pack::ListOptions options;
+  const pack::LabelRule rule("auto");
+  pack::UnusedLabelFiles unused;
+  const pack::ReadRequest request{.takes = [](int64_t /*piece*/) { return true; },
+                                  .names_only = true,
+                                  .password = password,
+                                  .lists = options,
+                                  .labels = rule,
+                                  .unused_label_files = unused,
+                                  .say = [](const std::string& /*how*/) {}};
+  pack::read_list({pack::SourceKind::kList, path}, request, [](pack::RawSample&& /*sample*/) {});
+}
 
 /// How many of the parsers took `bytes`, which are written to `scratch`.
 inline int parse_as_everything(std::string_view bytes, const Path& scratch) {
@@ -38,14 +67,14 @@ inline int parse_as_everything(std::string_view bytes, const Path& scratch) {
     for (TableReader table(scratch, "the table"); table.next();) table.joined(0, table.fields().size());
   });
   attempt([&] { read_pair_list(scratch); });
-  attempt([&] {
-    const TensorFile file = open_tensor_file(scratch, "the weights");
-    for (const StoredTensor& tensor : file.tensors) {
-      if (tensor.type == StoredType::kOther) continue;
-      std::vector<float> values(tensor.elements());
-      file.read(tensor, {0, tensor.rows()}, values);
-    }
-  });
+  attempt([&] { read_as_list(scratch); });
+  attempt([&] { pack::LandmarkRows(scratch, "").for_each([](const auto&... /*row*/) {}); });
+  attempt([&] { read_all(open_tensor_file(scratch, "the weights")); });
+  const MappedFile file(scratch, "the embeddings");
+  if (is_torch_file(bytes)) attempt([&] { read_all(read_torch_file(file, TorchContents::kTensorsArraysAndLists)); });
+  if (is_npy(bytes)) attempt([&] { read_all(read_npy(file)); });
+  if (is_npz(bytes)) attempt([&] { read_all(read_npz(file)); });
+  attempt([&] { read_all(read_vecs(file, StoredType::kFloat32)); });
   attempt([&] {
     std::string member;
     for (ArchiveReader archive(scratch); archive.next(); member.clear()) archive.read(member, kMiB);

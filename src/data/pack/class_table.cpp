@@ -3,12 +3,15 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <map>
 #include <optional>
 #include <tuple>
+#include <utility>
 
+#include "comm/gather.hpp"
 #include "core/error.hpp"
 #include "core/random.hpp"
 #include "data/pack/messages.hpp"
@@ -152,6 +155,7 @@ class SortedClasses {
   /// Collective. Fills in `result`, and returns each message's destination.
   std::vector<Destination> number(const ClassOptions& options, const Communicator& ranks, Classes& result) {
     drop_rare(options.min_images, ranks, result);
+    result.spread = measure_spread(ranks);
     const std::vector<int32_t> outputs = draw_outputs(options, ranks);
     std::vector<int64_t> first_labels;
     for (int output = 0; output < (options.holdout > 0 ? 2 : 1); ++output) {
@@ -203,14 +207,25 @@ class SortedClasses {
     });
   }
 
+  /// There are few different sizes: fewer than the square root of twice the images.
+  Spread measure_spread(const Communicator& ranks) const {
+    std::map<int64_t, int64_t> classes_by_size;
+    for (const Class& one : classes_) ++classes_by_size[one.images];
+    std::vector<std::array<int64_t, 2>> mine;
+    for (const auto& [size, classes] : std::exchange(classes_by_size, {})) mine.push_back({size, classes});
+    for (const auto& [size, classes] : gather_rows(ranks, mine)) classes_by_size[size] += classes;
+    return spread_of(classes_by_size);
+  }
+
   /// [classes] 1 for a class that is held out.
   std::vector<int32_t> draw_outputs(const ClassOptions& options, const Communicator& ranks) const {
     std::vector<int32_t> outputs(classes_.size());
     if (options.holdout == 0) return outputs;
     const int64_t total = ranks.all_reduce(std::ssize(classes_), Reduction::kSum);
     ranks.agree_on_root([&] {
-      if (total < 2)
+      if (total < 2) {
         throw InputError("--holdout needs two classes, and there is one. Give a folder for each identity.");
+      }
     });
     const auto held_out = std::clamp<int64_t>(std::llround(options.holdout * static_cast<double>(total)), 1, total - 1);
     const Permutation draw(total, Random(options.seed, "holdout"));
@@ -232,9 +247,10 @@ std::string class_key(const ClassOptions& options, int arguments, int argument, 
   return Key{options.apart || arguments <= kMostDistinctSources ? argument : 0, label_is_folder, label}.packed();
 }
 
-ClassTable::ClassTable(SpoolShare& spool, const ClassOptions& options, int arguments, const Communicator& ranks)
+ClassTable::ClassTable(const Manifests& manifests, const ClassOptions& options, int arguments,
+                       const Communicator& ranks)
     : ranks_(ranks) {
-  spool.for_each_manifest([this](int64_t /*place*/, const Manifest& manifest) { count(manifest); });
+  manifests([this](const Manifest& manifest) { count(manifest); });
   std::vector<Key> keys;
   std::vector<int64_t> images;
   for (const auto& [key, entry] : entries_) {

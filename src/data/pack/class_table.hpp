@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "data/pack/overview.hpp"
 #include "data/pack/shuffle.hpp"
 
 namespace throng::pack {
@@ -29,15 +31,19 @@ struct Classes {
   int64_t dropped_classes = 0;
   int64_t dropped_images = 0;
   int64_t merged = 0;  ///< classes that several sources share
+  Spread spread;       ///< of the classes that are kept
 };
 
 /// A class key's hash picks the rank that owns it. That rank counts the key's images, and later tells others their
 /// destination. The keys are numbered by sorting them across the ranks.
 class ClassTable {
  public:
+  /// Calls its argument with each of this rank's manifests, equally often on all ranks.
+  using Manifests = std::function<void(const std::function<void(const Manifest&)>&)>;
+
   /// Collective. Classes are numbered in the order of their names: whole numbers by value, then text by its bytes.
   /// Parent folders that all classes have in common are left out of the names.
-  ClassTable(SpoolShare& spool, const ClassOptions& options, int arguments, const Communicator& ranks);
+  ClassTable(const Manifests& manifests, const ClassOptions& options, int arguments, const Communicator& ranks);
 
   const Classes& classes() const { return classes_; }
   /// Collective.

@@ -29,14 +29,6 @@ uint64_t shuffle_key(const RawSample& sample, uint64_t seed) {
   return key;
 }
 
-/// The image's name in the data set. A command may hold a password, so only its number is used.
-std::string stored_name(const std::vector<Source>& sources, int64_t index, const std::string& name) {
-  const Source& source = sources[index];
-  if (sources.size() == 1 || source.kind == SourceKind::kRecordIo) return name;
-  if (source.kind == SourceKind::kCommand) return fmt::format("pipe-{}/{}", index + 1, name);
-  return fmt::format("{}/{}", source_stem(source.location), name);
-}
-
 std::string reported_name(const Source& source, const std::string& name) {
   const Path path = source.location;
   if (source.kind == SourceKind::kFolder) return (path / name).string();
@@ -46,10 +38,17 @@ std::string reported_name(const Source& source, const std::string& name) {
 
 }  // namespace
 
+std::string stored_name(const std::vector<Source>& sources, int64_t index, const std::string& name) {
+  const Source& source = sources[index];
+  if (sources.size() == 1 || source.kind == SourceKind::kRecordIo) return name;
+  if (source.kind == SourceKind::kCommand) return fmt::format("pipe-{}/{}", index + 1, name);
+  return fmt::format("{}/{}", source_stem(source.location), name);
+}
+
 Intake::Intake(const Options& options, const std::vector<Source>& sources, RunWriter& spool, const Path& scratch,
                const Communicator& ranks, int threads)
     : options_(options), sources_(sources), spool_(spool), pictures_(threads), workers_(threads, "packing") {
-  if (!options.landmarks.empty()) landmarks_.emplace(options.landmarks, scratch, ranks);
+  if (!options.landmarks.empty()) landmarks_.emplace(options.landmarks, options.landmark_columns, scratch, ranks);
 }
 
 void Intake::add(Position position, RawSample&& sample) {
@@ -62,6 +61,10 @@ void Intake::drain() {
   start_next_batch();
   start_next_batch();
   workers_.wait();
+}
+
+void Intake::finish(const Communicator& ranks) const {
+  if (landmarks_) landmarks_->warn_of_shared_rows(ranks);
 }
 
 /// Stores the batch that was being decoded, and starts on the one that has arrived.
@@ -96,7 +99,8 @@ void Intake::transform(Item& item, const Image& picture) const {
   if (landmarks_) {
     const std::optional<Landmarks> points =
         landmarks_->find(stored_name(sources_, item.position.source, item.sample.name));
-    if (!points) throw InputError("the landmarks file has no row with its name");
+    if (!points) throw InputError("the landmarks file has no points for its name");
+    require_face_within(picture, *points);
     changed = align_face(picture, *points);
   }
   const Image& whole = changed ? *changed : picture;

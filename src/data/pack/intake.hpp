@@ -12,6 +12,10 @@
 
 namespace throng::pack {
 
+/// The name in the data set of an image of source number `index`. A command may hold a password, so only its number is
+/// used.
+std::string stored_name(const std::vector<Source>& sources, int64_t index, const std::string& name);
+
 class Intake {
  public:
   /// Collective.
@@ -23,6 +27,8 @@ class Intake {
   int64_t pending_bytes() const { return arriving_bytes_ + decoding_bytes_; }
   /// Waits until every sample is in the spool.
   void drain();
+  /// Collective, once all samples are in.
+  void finish(const Communicator& ranks) const;
 
  private:
   struct Item {

@@ -1,9 +1,15 @@
 #include "data/pack/output.hpp"
 
+#include <algorithm>
+#include <fstream>
+#include <ranges>
 #include <vector>
 
+#include "core/activity.hpp"
 #include "core/error.hpp"
 #include "formats/archives/names.hpp"
+#include "io/checkpoint_file.hpp"
+#include "io/own_files.hpp"
 #include "io/shard_index.hpp"
 
 namespace throng::pack {
@@ -16,10 +22,6 @@ constexpr std::string_view kInnerName = "dataset.partial";
 /// A file of this name in the scratch folder records that the old data set has been removed.
 constexpr std::string_view kMovingName = "moving-in";
 
-bool is_dataset_file(const std::string& name) {
-  return name == kIndexName || name == kSkippedName || (name.starts_with("shard-") && name.ends_with(".h5"));
-}
-
 std::vector<Path> entries_of(const Path& folder) {
   std::error_code missing;
   return {fs::directory_iterator(folder, missing), fs::directory_iterator()};
@@ -28,6 +30,35 @@ std::vector<Path> entries_of(const Path& folder) {
 bool is_there(const Path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
+}
+
+/// Whether a list of skipped samples is one that `pack` wrote: it starts with a name, a tab and a reason.
+bool is_own_list(const Path& path) {
+  std::string line;
+  return std::getline(std::ifstream(path), line) && std::ranges::count(line, '\t') == 1;
+}
+
+/// The files of the data set in `folder`. One that is too damaged to say whose it is counts if another one does say.
+std::vector<Path> old_dataset_files(const Path& folder) {
+  std::vector<Path> files;
+  bool has_own_file = false;
+  for (const Path& entry : entries_of(folder)) {
+    if (!is_named_like_dataset_file(entry) || fs::is_directory(entry)) continue;
+    const std::string format = own_format(entry);
+    has_own_file = has_own_file || !format.empty();
+    if (!is_checkpoint(entry) && (!format.empty() || !opens_as_hdf5(entry))) files.push_back(entry);
+    beat();
+  }
+  if (!has_own_file) return {};
+  if (is_own_list(folder / kSkippedName)) files.push_back(folder / kSkippedName);
+  std::ranges::sort(files);
+  return files;
+}
+
+void refuse_foreign(const Path& path, const std::vector<Path>& old_files) {
+  if (!is_there(path) || std::ranges::binary_search(old_files, path)) return;
+  throw InputError("{} is no part of a packed data set, and would be lost. Move it, or choose another folder.",
+                   path.string());
 }
 
 }  // namespace
@@ -51,11 +82,9 @@ void OutputFolder::lock() {
   }
   staging_ = partial_path(folder_);
   if (is_there(folder_) && !is_there(scratch())) staging_ = folder_ / kInnerName;
-  if (is_there(staging_) && !is_there(scratch())) {
-    if (!force_ && !fs::is_empty(staging_, ignored) && !is_there(scratch())) {
-      throw InputError("{} is in the way. Remove it, or pass --force.", staging_.string());
-    }
-    if (!fs::is_directory(fs::symlink_status(staging_, ignored))) fs::remove(staging_);
+  if (is_there(staging_) && !is_there(scratch()) && !(fs::is_directory(staging_) && fs::is_empty(staging_))) {
+    // Another job makes its scratch folder first and removes it last, so this is someone else's.
+    if (!is_there(scratch())) throw InputError("{} is in the way. Move it, or choose another name.", staging_.string());
   }
   require_writable_folder(staging_.has_parent_path() ? staging_.parent_path() : ".", "the output folder");
   fs::create_directories(scratch());
@@ -72,6 +101,10 @@ void OutputFolder::refuse_contents() const {
     if (force_ || entry == staging_ || is_clutter(entry.filename().string())) continue;
     throw InputError("{} exists and is not empty. Choose another name, or pass --force to {}.", folder_.string(),
                      is_there(folder_ / kIndexName) ? "replace the data set in it" : "write into it");
+  }
+  const std::vector<Path> old_files = old_dataset_files(folder_);
+  for (const Path& entry : entries_of(folder_)) {
+    if (is_named_like_dataset_file(entry)) refuse_foreign(entry, old_files);
   }
 }
 
@@ -93,10 +126,13 @@ void OutputFolder::publish() const {
   lock_->require_held();
   fs::create_directories(folder_);
   if (!has_removed_old_data()) {
-    fs::remove(folder_ / kIndexName);
-    for (const Path& entry : entries_of(folder_)) {
-      if (is_dataset_file(entry.filename().string())) fs::remove(entry);
+    const std::vector<Path> old_files = old_dataset_files(folder_);
+    for (const Path& entry : entries_of(staging_)) {
+      if (entry != scratch()) refuse_foreign(folder_ / entry.filename(), old_files);
     }
+    fs::remove(folder_ / kIndexName);
+    // Backwards, so that skipped.txt goes while a shard still shows whose it is.
+    for (const Path& file : std::views::reverse(old_files)) fs::remove(file);
     sync_to_disk(folder_);
     write_file(scratch() / kMovingName, "");
   }

@@ -12,6 +12,7 @@
 #include "data/pack/messages.hpp"
 #include "data/pack/reading.hpp"
 #include "data/pack/sources/password.hpp"
+#include "data/pack/survey.hpp"
 
 namespace throng::pack {
 namespace {
@@ -19,6 +20,14 @@ namespace {
 namespace fs = std::filesystem;
 
 void check_options(const Options& options) {
+  const bool is_labelled_otherwise = LabelRule(options.label_from).kind() != LabelRule::Kind::kAuto;
+  if (!options.lists.label_column.empty() && (is_labelled_otherwise || !options.lists.columns.empty())) {
+    throw InputError("--label-column and {} both say where the labels are. Give one of them.",
+                     is_labelled_otherwise ? "--label-from" : "--columns");
+  }
+  if (!options.landmark_columns.empty() && options.landmarks.empty()) {
+    throw InputError("--landmark-columns describes the file of --landmarks. Give that too.");
+  }
   if ((options.classes.holdout > 0) != !options.holdout_out.empty()) {
     throw InputError("--holdout and --holdout-out go together. Give a share above 0, and a folder for those classes.");
   }
@@ -66,17 +75,11 @@ std::string agree_on_password(const Options& options, const std::vector<Source>&
   return password;
 }
 
-void describe_classes(const Options& options, const Classes& classes) {
-  if (classes.merged > 0) {
-    log_info(
-        "{} classes have one name in several sources, and are merged. If they are not the same, pass --classes apart.",
-        classes.merged);
-  }
-  if (classes.counts[0] == 1 && options.classes.holdout == 0 && classes.own_names[0].size() == 1) {
-    log_from_any_rank(fmt::format(
-        "warning: all images are of one class, \"{}\". To train, give each identity its own folder or label.",
-        classes.own_names[0][0]));
-  }
+void note_merged(const Classes& classes) {
+  if (classes.merged == 0) return;
+  log_info(
+      "{} classes have one name in several sources, and are merged. If they are not the same, pass --classes apart.",
+      classes.merged);
 }
 
 /// Collective. Each rank writes its part of the class names to `folder`, so that rank 0 can read one part at a time.
@@ -103,7 +106,9 @@ class Phases {
     if (!read() || (!work_.written() && !write())) return report_;
     stop_.reset();  // what is left is too quick to be worth stopping
     report_.counts = work_.written()->counts;
+    report_.spread = work_.written()->spread;
     report_.datasets = publish(outputs_, job_.ranks);
+    job_.ranks.agree_on_root([&] { report_.examples = read_examples(report_.datasets[0]); });
     return report_;
   }
 
@@ -145,9 +150,12 @@ class Phases {
     std::optional<SpoolShare> spool(std::in_place, work_.scratch(), work_.runs(), job_.ranks);
     is_checking_input_ = true;
     report_bad_samples(*spool, options, job_.sources, outputs_[0]->staging() / kSkippedName, job_.ranks);
-    const ClassTable table(*spool, options.classes, static_cast<int>(options.sources.size()), job_.ranks);
+    const auto manifests = [&](const auto& visit) {
+      spool->for_each_manifest([&](int64_t /*place*/, const Manifest& manifest) { visit(manifest); });
+    };
+    const ClassTable table(manifests, options.classes, static_cast<int>(options.sources.size()), job_.ranks);
     is_checking_input_ = false;
-    describe_classes(options, table.classes());
+    note_merged(table.classes());
     if (!write_shards(*spool, table)) return false;
     spool.reset();  // which closes its files before they are removed
     write_indexes(table.classes());
@@ -182,7 +190,7 @@ class Phases {
       fingerprints.push_back(writer_->write_index(output, classes.counts[output], names, most_pixels));
     }
     const Counts counts{sum_of(work_.runs(), &RunHeader::bad_samples), classes.dropped_classes, classes.dropped_images};
-    work_.record_written({counts, report_.at_end, fingerprints});
+    work_.record_written({counts, classes.spread, report_.at_end, fingerprints});
   }
 
   bool must_stop() { return job_.ranks.all_reduce<int64_t>(stop_->is_raised() ? 1 : 0, Reduction::kMax) > 0; }
@@ -198,11 +206,25 @@ class Phases {
 
 }  // namespace
 
+Preview preview(const Options& options, const Communicator& ranks) {
+  ranks.agree_on_root([&] { check_options(options); });
+  const std::vector<Source> sources = agree_on_sources(options, ranks);
+  const std::string password = agree_on_password(options, sources, ranks);
+  UnusedLabelFiles unused;
+  Preview found;
+  ranks.agree_on_root(
+      [&] { found = preview_sources({options, sources, password, LabelRule(options.label_from), unused, ranks, 1}); });
+  return found;
+}
+
 Report run(const Options& options, const Communicator& ranks, int threads) {
   ranks.agree_on_root([&] { check_options(options); });
   const std::vector<Source> sources = agree_on_sources(options, ranks);
   const std::string password = agree_on_password(options, sources, ranks);
-  const Job job{options, sources, password, ranks, threads};
+  UnusedLabelFiles unused;
+  const Job job{options, sources, password, LabelRule(options.label_from), unused, ranks, threads};
+  ranks.agree_on_root([&] { introduce_sources(job); });
+  unused.has_warned = ranks.all_reduce(unused.has_warned ? 1 : 0, Reduction::kMax) > 0;
 
   OutputFolder out(options.out, options.force, ranks);
   std::optional<OutputFolder> held_out;

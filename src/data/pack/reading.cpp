@@ -52,7 +52,20 @@ void visit_samples(const Job& job, const Task& task, const Bookmarks& bookmarks,
     if (std::exchange(last_piece, piece) != piece) wanted = is_wanted(piece);
     return wanted;
   };
-  const ReadRequest request{takes, !visit_new, [&] { return stop.is_raised(); }, job.password, job.options.lists};
+  // introduce_sources() has spoken of the others, but could not run a command.
+  const auto say = [&](const std::string& how) {
+    if (source.kind == SourceKind::kCommand && task.source == 0) {
+      log_from_any_rank(fmt::format("In {}, {}.", source.shown, how));
+    }
+  };
+  const ReadRequest request{takes,
+                            !visit_new,
+                            [&] { return stop.is_raised(); },
+                            job.password,
+                            job.options.lists,
+                            job.labels,
+                            job.unused_label_files,
+                            say};
 
   Position position{task.source, -1, 0};
   int64_t samples_read = 0;
@@ -122,6 +135,7 @@ class TaskReader {
   const Bookmarks& saved_bookmarks() const { return saved_; }
   /// The number of a `pipe:` source whose output differs from what an earlier attempt read, or -1.
   int64_t changed_source() const { return changed_source_; }
+  const Intake& intake() const { return intake_; }
 
  private:
   void read(const Task& task, const std::function<void(double)>& show_progress) {
@@ -189,8 +203,9 @@ ReadingResult check_files(const Job& job, const Bookmarks& bookmarks, StopFlag& 
   std::vector<int64_t> checked;
   for (int64_t source = 0; source < std::ssize(job.sources); ++source) {
     const SourceKind kind = job.sources[source].kind;
-    if ((kind == SourceKind::kFolder || kind == SourceKind::kList) && bookmarks.is_begun(source))
+    if ((kind == SourceKind::kFolder || kind == SourceKind::kList) && bookmarks.is_begun(source)) {
       checked.push_back(source);
+    }
   }
   if (checked.empty()) return {};
   std::vector<int64_t> stamp_sums(checked.size());
@@ -213,6 +228,7 @@ ReadingResult read_sources(const Job& job, SavedWork& work, StopFlag& stop) {
   TaskReader reader(job, work, stop);
   const bool stopped = run_interruptibly(
       ranks, stop, [&] { reader.read(deal_tasks(job.sources, work.bookmarks(), ranks.rank(), ranks.size())); });
+  if (!stopped) reader.intake().finish(ranks);
   work.add_runs(reader.runs(), reader.saved_bookmarks().all());
   const int64_t changed = ranks.all_reduce(reader.changed_source(), Reduction::kMax);
   return {stopped, changed >= 0 ? job.sources[changed].shown : ""};

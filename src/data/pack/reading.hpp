@@ -15,6 +15,8 @@ struct Job {
   const Options& options;
   const std::vector<Source>& sources;
   const std::string& password;
+  LabelRule labels;
+  UnusedLabelFiles& unused_label_files;
   const Communicator& ranks;
   int threads;
 };

@@ -19,8 +19,9 @@
 namespace throng::pack {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counts, skipped, dropped_classes, dropped_images)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Spread, classes, images, least, median, most, single_image_classes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Saved, images, shards)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Written, counts, saved, fingerprints, stamp_sums)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Written, counts, spread, saved, fingerprints, stamp_sums)
 
 namespace {
 
@@ -29,7 +30,7 @@ using nlohmann::json;
 
 constexpr std::string_view kStateName = "pack.json";
 /// Raise it whenever a scratch file's layout or meaning changes.
-constexpr int kScratchVersion = 1;
+constexpr int kScratchVersion = 2;
 
 std::string program_digest() { return fmt::format("{}/{}", program_version(), kScratchVersion); }
 
@@ -44,8 +45,8 @@ uint64_t digest_of(const Options& options) {
   const ClassOptions& classes = options.classes;
   return digest(0, options.skip_bad, classes.apart, classes.min_images, classes.holdout, classes.seed,
                 real_path(options.holdout_out), real_path(options.lists.root), options.lists.label_column,
-                options.max_side, options.quality, options.shard_bytes,
-                options.landmarks.empty() ? 0 : file_stamp(options.landmarks));
+                options.lists.columns, options.label_from, options.landmark_columns, options.max_side, options.quality,
+                options.shard_bytes, options.landmarks.empty() ? 0 : file_stamp(options.landmarks));
 }
 
 /// A command's text is left out, since guesses at a token in it could be tried against the digest. Its output, and the

@@ -19,6 +19,7 @@ constexpr std::string_view kProgressName = ".pack-progress";
 /// The state of a pack that has written everything and only has to publish it, so that its spool is no longer needed.
 struct Written {
   Counts counts;
+  Spread spread;
   Saved saved;
   std::vector<std::string> fingerprints;  ///< [outputs]
   std::vector<int64_t> stamp_sums;        ///< [sources] see Bookmark::stamp_sum

@@ -1,4 +1,4 @@
-// Tells all ranks to save their place and stop, once one of them has had SIGUSR1 or SIGTERM, or cannot go on.
+// Tells all ranks to save their place and stop, once one of them has had a stop signal, or cannot go on.
 #pragma once
 
 #include <atomic>

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
-#include <cstring>
 #include <fstream>
 #include <numeric>
 #include <optional>
@@ -73,7 +73,7 @@ void write_npy(const DatasetInfo& dataset, ImageEmbedder& embedder, const Commun
                const Path& path) {
   const std::string header = npy_header(dataset.images, embedder.dimensions());
   const auto check = [&](const std::ostream& stream) {
-    if (!stream) throw Error("cannot write {}: {}. Check the disk's space.", path.string(), std::strerror(errno));
+    if (!stream) throw FileError("cannot write " + path.string(), errno);
   };
   ranks.agree_on_root([&] { check(std::ofstream(path, std::ios::binary) << header << std::flush); });
   std::fstream file(path, std::ios::binary | std::ios::in | std::ios::out);
@@ -107,25 +107,27 @@ void write_hdf5(const DatasetInfo& dataset, ImageEmbedder& embedder, const Commu
   io.run("evaluation", [&] {
     embeddings.reset();
     labels.reset();
-    const std::vector<std::string> none;
-    h5::write_strings(*file, writers, "class_names", writers.is_root() ? class_names(dataset) : none);
-    if (dataset.images <= kMostNamedImages) {
-      h5::write_strings(*file, writers, "names", writers.is_root() ? source_names(dataset) : none);
-    }
     file->close();
+    writers.agree_on_root([&] {
+      h5::File alone = h5::File::open_to_extend(path);
+      h5::write_strings(alone, "class_names", class_names(dataset));
+      if (dataset.images <= kMostNamedImages) h5::write_strings(alone, "names", source_names(dataset));
+      alone.close();
+    });
   });
 }
 
 }  // namespace
 
 void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks, IoQueue& io,
-                   const std::function<void(std::span<const EmbeddedImage>)>& take) {
+                   const std::function<void(std::span<const EmbeddedImage>)>& take, const BreakPoint& may_break) {
   EvaluationReader reader(dataset, ranks, io, embedder.device(), embedder.framing(), embedder.batch());
   const Partition owners(dataset.images, ranks.size());
   const int64_t record_bytes = EmbeddedImage::record_bytes(embedder.dimensions());
   Progress progress("Embedding", dataset.images);
   std::vector<EmbeddedImage> images;
   for (int64_t done = 0; done < dataset.images;) {
+    may_break();
     const Batch batch = reader.next();
     const std::vector<std::byte> incoming = send_to_owners(batch, embedder.embed(batch[kPixels]), owners, ranks);
     images.clear();
@@ -151,11 +153,8 @@ DatasetInfo open_whole_dataset(const Path& folder, const Communicator& ranks, Io
 
 void write_dataset_embeddings(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks,
                               IoQueue& io, const Path& out) {
-  std::optional<PendingFile> pending;
-  ranks.agree_on_root([&] { pending.emplace(out); });
-  (is_named_hdf5(out) ? write_hdf5 : write_npy)(dataset, embedder, ranks, io, partial_path(out));
-  ranks.barrier();
-  ranks.agree_on_root([&] { pending->commit(); });
+  ranks.agree_on_root([&] { require_space(out, dataset.images * embedder.dimensions() * size_of(DType::kFloat32)); });
+  (is_named_hdf5(out) ? write_hdf5 : write_npy)(dataset, embedder, ranks, io, out);
 }
 
 bool is_named_hdf5(const Path& path) {

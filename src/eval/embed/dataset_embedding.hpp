@@ -5,6 +5,7 @@
 #include <span>
 
 #include "comm/communicator.hpp"
+#include "core/break_point.hpp"
 #include "data/dataset.hpp"
 #include "eval/embed/image_embedder.hpp"
 #include "eval/embed/row_sorter.hpp"
@@ -15,13 +16,14 @@ namespace throng {
 /// Shards are shuffled, so each embedding is sent to the rank whose part of Partition(dataset.images, ranks) holds its
 /// row. `take` gets a rank's part a few images at a time, and is called equally often on every rank. Collective.
 void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks, IoQueue& io,
-                   const std::function<void(std::span<const EmbeddedImage>)>& take);
+                   const std::function<void(std::span<const EmbeddedImage>)>& take,
+                   const BreakPoint& may_break = never_break);
 
 /// Opens a packed data set, and checks that all its shards are there. Collective.
 DatasetInfo open_whole_dataset(const Path& folder, const Communicator& ranks, IoQueue& io);
 
 /// Writes the embeddings in the order of the source. A .npy file gets only them; an HDF5 file gets `embeddings`,
-/// `labels`, `class_names` and `names`. The file appears only when it is complete. Collective.
+/// `labels`, `class_names` and `names`. Collective.
 void write_dataset_embeddings(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks,
                               IoQueue& io, const Path& out);
 

@@ -1,11 +1,13 @@
 #include "eval/ijb/ijb_set.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <unordered_map>
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
+#include "core/log.hpp"
 #include "formats/archives/image_store.hpp"
 #include "formats/archives/names.hpp"
 #include "formats/tables/table.hpp"
@@ -83,8 +85,9 @@ class SetReader {
     std::vector<std::string> prefixes;
     for (const auto& entry : fs::directory_iterator(meta_)) {
       const std::string name = entry.path().filename().string();
-      if (name.ends_with(kLandmarkList) && !is_clutter(name))
+      if (name.ends_with(kLandmarkList) && !is_clutter(name)) {
         prefixes.push_back(name.substr(0, name.size() - kLandmarkList.size()));
+      }
     }
     if (prefixes.size() != 1) {
       throw InputError("{} has {} files named like ijbc{}, and must have one. Keep each set in a folder of its own.",
@@ -128,11 +131,17 @@ class SetReader {
             .refuse("the set's other list of images ends before this row. They go by row: copy both again.");
       }
       if (!more) break;
+      if (Path(normal_name(faces.name())).stem() != Path(normal_name(media.name())).stem()) {
+        media.refuse(fmt::format(
+            "this row is of {}, and the same row of {} is of {}. The two lists go by row: put them in one order.",
+            media.name(), list(kLandmarkList).string(), faces.name()));
+      }
       const int32_t row = rows_.emplace(media.id(0), static_cast<int32_t>(rows_.size())).first->second;
       IjbImage& image = all.emplace_back(IjbImage{faces.name(), {}, static_cast<float>(faces.number(10)), row, 0});
       for (size_t i = 0; i < image.landmarks.size(); ++i) image.landmarks[i] = static_cast<float>(faces.number(i));
       ++media_sizes[media_of.emplace_back(row, media.id(1))];
     }
+    warn_of_misfits(all);
     set_.all_images = std::ssize(all);
     set_.templates = std::ssize(rows_);
     const Range mine = Partition(set_.all_images, ranks_.size())[ranks_.rank()];
@@ -145,6 +154,16 @@ class SetReader {
       set_.images.push_back(std::move(all[i]));
       beat();
     }
+  }
+
+  void warn_of_misfits(const std::vector<IjbImage>& images) const {
+    const int64_t misfits = std::ranges::count_if(
+        images, [](const IjbImage& image) { return fit_to_template(image.landmarks).misfit > kMostMisfit; });
+    if (2 * misfits <= std::ssize(images)) return;
+    log_warning(
+        "in {} of the {} rows of {}, the landmarks do not make a face. A row must have x and y of the eyes, the nose "
+        "and the mouth's corners, with the image's left first.",
+        misfits, images.size(), list(kLandmarkList).string());
   }
 
   int32_t template_row(const List& rows, size_t column) const {
@@ -160,8 +179,9 @@ class SetReader {
     List pairs(list("_template_pair_label.txt"), "two templates, and 1 for one person or 0 for two");
     pairs.keep_share(3, ranks_);
     while (pairs.next(3, /*is_named=*/false)) {
-      if (pairs.number(2) != 0 && pairs.number(2) != 1)
+      if (pairs.number(2) != 0 && pairs.number(2) != 1) {
         pairs.refuse("the label must be 1 for one person, or 0 for two.");
+      }
       std::vector<int32_t>& kind = pairs.number(2) == 1 ? set_.genuine_pairs : set_.impostor_pairs;
       for (const size_t column : {0, 1}) kind.push_back(template_row(pairs, column));
     }

@@ -12,14 +12,21 @@
 #include "formats/archives/image_store.hpp"
 
 namespace throng {
+namespace {
 
-PairSet::PairSet(const Path& pairs, const Path& images, std::string_view images_setting, const Communicator& ranks)
+constexpr double kMostlyOneKind = 0.9;
+
+}  // namespace
+
+PairSet::PairSet(const Path& pairs, const Path& images, std::string_view images_setting, const Communicator& ranks,
+                 const std::string& columns)
     : path_(pairs), ranks_(ranks) {
   ranks.agree([&] {
-    list_ = read_pair_list(pairs);
+    list_ = read_pair_list(pairs, columns);
+    describe();
     mine_ = Partition(std::ssize(list_.names), ranks.size())[ranks.rank()];
     if (list_.images.empty()) {
-      read_images(images, images_setting);
+      read_images(images.empty() ? list_.images_folder : images, images_setting);
     } else {
       std::vector<std::string> all = std::move(list_.images);
       images_.assign(std::move_iterator(all.begin() + mine_.begin), std::move_iterator(all.begin() + mine_.end));
@@ -29,6 +36,18 @@ PairSet::PairSet(const Path& pairs, const Path& images, std::string_view images_
       beat();
     }
   });
+}
+
+void PairSet::describe() const {
+  const int64_t matches = std::ranges::count(list_.same, true);
+  const int64_t mismatches = std::ssize(list_.same) - matches;
+  log_info("{} has {} matches and {} mismatches, read as {}.", path_.string(), matches, mismatches, list_.reading);
+  const double larger_share =
+      static_cast<double>(std::max(matches, mismatches)) / static_cast<double>(list_.same.size());
+  if (larger_share < kMostlyOneKind) return;
+  log_warning("{} of the pairs in {} are {}, so any model gets an accuracy near {:.2f}. Give a list with both kinds.",
+              matches * mismatches == 0 ? "all" : "nearly all", path_.string(),
+              matches > mismatches ? "matches" : "mismatches", larger_share);
 }
 
 void PairSet::read_images(const Path& images, std::string_view images_setting) {
@@ -56,7 +75,7 @@ Image PairSet::decode(int64_t image, Bytes bytes) const {
   }
 }
 
-nlohmann::json PairSet::score(ImageEmbedder& embedder) const {
+nlohmann::json PairSet::score(ImageEmbedder& embedder, const BreakPoint& may_break) const {
   const int64_t dimensions = embedder.dimensions();
   std::vector<float> mine(mine_.size() * dimensions);
   {
@@ -67,7 +86,10 @@ nlohmann::json PairSet::score(ImageEmbedder& embedder) const {
           std::ranges::copy(embedding, mine.begin() + index * dimensions);
           progress.update(index + 1);
         });
-    for (int64_t i = 0; i < mine_.size(); ++i) queue.push(i, as_bytes(images_[i]));
+    for (int64_t i = 0; i < ceil_div(std::ssize(list_.names), ranks_.size()); ++i) {
+      if (i % embedder.batch() == 0) may_break();
+      if (i < mine_.size()) queue.push(i, as_bytes(images_[i]));
+    }
     queue.flush();
   }
   const std::vector<float> all = gather_rows(ranks_, mine, dimensions);
@@ -76,8 +98,9 @@ nlohmann::json PairSet::score(ImageEmbedder& embedder) const {
   const auto embedding = [&](int64_t image) { return std::span(all).subspan(image * dimensions, dimensions); };
   std::vector<double> distances;
   distances.reserve(list_.pairs.size());
-  for (const auto& [first, second] : list_.pairs)
+  for (const auto& [first, second] : list_.pairs) {
     distances.push_back(squared_distance(embedding(first), embedding(second)));
+  }
   return verification_metrics(distances, list_.same);
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "comm/communicator.hpp"
+#include "core/break_point.hpp"
 #include "eval/embed/image_embedder.hpp"
 #include "formats/tables/pair_list.hpp"
 
@@ -15,14 +16,16 @@ namespace throng {
 class PairSet {
  public:
   /// `images` is the folder or archive that a text list refers to. Checks that every image is there and can be decoded;
-  /// `images_setting` is the option or key that gives it, for errors. Collective.
-  PairSet(const Path& pairs, const Path& images, std::string_view images_setting, const Communicator& ranks);
+  /// `images_setting` is the option or key that gives it, for errors. `columns` is as for read_pair_list(). Collective.
+  PairSet(const Path& pairs, const Path& images, std::string_view images_setting, const Communicator& ranks,
+          const std::string& columns = {});
 
   /// Returns verification_metrics(), or null if the model gave a value that is not finite. Collective.
-  nlohmann::json score(ImageEmbedder& embedder) const;
+  nlohmann::json score(ImageEmbedder& embedder, const BreakPoint& may_break = never_break) const;
 
  private:
   void read_images(const Path& images, std::string_view images_setting);
+  void describe() const;
   Image decode(int64_t image, Bytes bytes) const;
 
   Path path_;

@@ -4,21 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <numeric>
-#include <optional>
 
 #include "core/error.hpp"
-#include "formats/tensors/npy.hpp"
-#include "formats/tensors/safetensors.hpp"
-#include "formats/tensors/torch_file.hpp"
-#include "io/hdf5_strings.hpp"
+#include "core/text.hpp"
 
 namespace throng {
 namespace {
 
 using Shape = std::vector<int64_t>;
-using Shapes = std::map<std::string, Shape>;
+using Shapes = ArrayFile::Shapes;
 
 constexpr int64_t kMostDimensions = 1 << 20;
 constexpr size_t kMostNamesShown = 12;
@@ -47,17 +42,25 @@ Source parse_source(const std::string& text) {
                    fmt::join(listed, ", "));
 }
 
+/// Whether `name` is as in "features.3", and so a part of another array.
+bool is_list_item(const Shapes& shapes, const std::string& name) {
+  const size_t dot = name.rfind('.');
+  return !name.empty() && shapes.contains(dot == std::string::npos ? "" : name.substr(0, dot));
+}
+
 /// Returns the name of the array that holds the embeddings, having checked that it is a matrix and not empty.
-std::string choose_array(const Source& source, const Shapes& shapes) {
+std::string choose_array(const Source& source, const Shapes& shapes, const std::string& labels_name) {
   std::string chosen = source.array.empty() ? "embeddings" : source.array;
   if (!shapes.contains(chosen)) {
     if (!source.array.empty()) refuse_choice(source, shapes, fmt::format("has no array \"{}\"", chosen));
     std::vector<std::string> candidates;
     for (const auto& [name, shape] : shapes) {
-      if (shapes.size() == 1 || (shape.size() == 2 && name != "labels")) candidates.push_back(name);
+      if (shapes.size() == 1 || (shape.size() == 2 && name != labels_name && !is_list_item(shapes, name)))
+        candidates.push_back(name);
     }
-    if (candidates.size() != 1)
+    if (candidates.size() != 1) {
       refuse_choice(source, shapes, "has neither an array \"embeddings\" nor just one matrix");
+    }
     chosen = candidates.front();
   }
   const Shape& shape = shapes.at(chosen);
@@ -72,122 +75,96 @@ std::string choose_array(const Source& source, const Shapes& shapes) {
   return chosen;
 }
 
-/// The full name of the array `wanted` in the same HDF5 group or state dict as `chosen`.
-std::string beside(const std::string& chosen, char separator, const char* wanted) {
-  return chosen.substr(0, chosen.rfind(separator) + 1) + wanted;
-}
+bool has_one_value_a_row(const Shape& shape, int64_t rows) { return shape == Shape{rows} || shape == Shape{rows, 1}; }
 
-void check_labels(const Source& source, const Shape& shape, int64_t rows) {
-  if (shape == Shape{rows} || shape == Shape{rows, 1}) return;
-  throw InputError("{} has {} rows, but labels of the shape ({}). Store one label a row, or none.", source.text, rows,
-                   fmt::join(shape, ", "));
-}
+}  // namespace
 
-/// Converts labels that a tool stored as floating point, and refuses any that is not a whole number.
-void convert_labels(const Embeddings& file, Range rows, const std::vector<double>& stored, std::span<int64_t> to) {
-  for (int64_t i = 0; i < rows.size(); ++i) {
-    if (!(std::abs(stored[i]) < 0x1p53) || stored[i] != std::floor(stored[i])) {
-      throw InputError("{}: the label {} is no whole number. Store integers, with -1 for none.",
-                       file.locate(rows.begin + i), stored[i]);
-    }
-    to[i] = static_cast<int64_t>(stored[i]);
-  }
-}
-
-class TensorEmbeddings final : public EmbeddingFile {
- public:
-  TensorEmbeddings(const Source& source, TensorFile file) : file_(std::move(file)) {
-    Shapes shapes;
-    for (const StoredTensor& tensor : file_.tensors) shapes[tensor.name] = tensor.shape;
-    values_ = file_.find(choose_array(source, shapes));
-    labels_ = file_.find(beside(values_->name, '.', "labels"));
-    if (labels_ != nullptr) check_labels(source, labels_->shape, values_->rows());
-    const bool needs_fp64 = size_of(values_->type) > (is_floating(values_->type) ? 4 : 2);
-    describe({source.text, values_->rows(), values_->shape[1], needs_fp64, labels_ != nullptr});
-  }
-
-  void read(Range rows, Buffer to) const override {
-    if (to.type == DType::kFloat64) return file_.read(*values_, rows, std::span(to.as<double>(), to.size()));
-    file_.read(*values_, rows, std::span(to.as<float>(), to.size()));
-  }
-  void read_labels(Range rows, std::span<int64_t> to) const override {
-    if (labels_ == nullptr) return std::fill(to.begin(), to.end(), -1);
-    if (!is_floating(labels_->type)) return file_.read(*labels_, rows, to);
-    std::vector<double> stored(to.size());
-    file_.read(*labels_, rows, std::span(stored));
-    convert_labels(*this, rows, stored, to);
-  }
-
- private:
-  TensorFile file_;
-  const StoredTensor* values_;
-  const StoredTensor* labels_;
-};
-
-class Hdf5Embeddings final : public EmbeddingFile {
- public:
-  explicit Hdf5Embeddings(const Source& source) : file_(h5::File::open(source.path)) {
-    Shapes shapes;
-    for (const std::string& name : file_.dataset_names()) shapes[name] = file_.dataset(name).shape();
-    chosen_ = choose_array(source, shapes);
-    values_ = file_.dataset(chosen_);
-    if (shapes.contains(beside(chosen_, '/', "labels"))) labels_ = file_.dataset(beside(chosen_, '/', "labels"));
-    if (labels_) check_labels(source, labels_->shape(), values_->rows());
-    const bool needs_fp64 = values_->type() != DType::kFloat32 && values_->type() != DType::kUInt8;
-    describe({source.text, values_->rows(), values_->columns(), needs_fp64, labels_.has_value()});
-  }
-
-  bool has_text_labels() const override { return labels_ && h5::holds_strings(*labels_); }
-
-  void read(Range rows, Buffer to) const override { values_->read(rows, to); }
-  /// With text labels, each row gets its own number as a label, and class_names() maps that to the text.
-  void read_labels(Range rows, std::span<int64_t> to) const override {
-    if (!labels_) return std::fill(to.begin(), to.end(), -1);
-    if (has_text_labels()) return std::iota(to.begin(), to.end(), rows.begin);
-    if (labels_->type() != DType::kFloat32 && labels_->type() != DType::kFloat64) {
-      return labels_->read(rows, host_buffer(to));
-    }
-    std::vector<double> stored(to.size());
-    labels_->read(rows, host_buffer(stored));
-    convert_labels(*this, rows, stored, to);
-  }
-  std::vector<std::string> class_names() const override {
-    const std::string array = beside(chosen_, '/', has_text_labels() ? "labels" : "class_names");
-    if (!file_.has_dataset(array) || !h5::holds_strings(file_.dataset(array))) return {};
-    return h5::read_strings(file_.dataset(array), fmt::format("cannot read \"{}\" of {}", array, name()));
-  }
-
- private:
-  h5::File file_;
-  std::string chosen_;
-  std::optional<h5::Dataset> values_;
-  std::optional<h5::Dataset> labels_;
-};
-
-std::unique_ptr<EmbeddingFile> open_hdf5(const Source& source) {
+EmbeddingFile::EmbeddingFile(const std::string& source, const std::string& labels_name) {
   try {
-    return std::make_unique<Hdf5Embeddings>(source);
+    open(source, labels_name);
   } catch (const InputError&) {
+    throw;
+  } catch (const FileError&) {
     throw;
   } catch (const Error& damage) {
     throw InputError("{}. Write or copy the file again.", damage.what());
   }
 }
 
-}  // namespace
-
-std::unique_ptr<EmbeddingFile> open_embedding_file(const std::string& source) {
+void EmbeddingFile::open(const std::string& source, const std::string& labels_name) {
   const Source parsed = parse_source(source);
-  const MappedFile file(parsed.path, "the embeddings");
-  const std::string_view bytes = file.bytes();
-  if (bytes.empty()) throw InputError("{} is empty. Write the embeddings again.", parsed.path.string());
-  if (is_npy(bytes)) return std::make_unique<TensorEmbeddings>(parsed, read_npy(file));
-  if (h5::File::is_hdf5(parsed.path) || bytes.starts_with("\x89HDF")) return open_hdf5(parsed);
-  if (parsed.path.extension() != ".npz" && (is_torch_file(bytes) || is_safetensors(bytes))) {
-    return std::make_unique<TensorEmbeddings>(parsed, open_tensor_file(parsed.path, "the embeddings"));
+  file_ = open_array_file(path_ = parsed.path);
+  const Shapes shapes = file_->shapes();
+  array_ = choose_array(parsed, shapes, labels_name);
+  const Shape& shape = shapes.at(array_);
+  values_ = file_->open(array_);
+  const ElementKind kind = values_->kind();
+  if (kind == ElementKind::kText) throw InputError("{} holds text. Store the embeddings as floats.", source);
+  reading_ = fmt::format("{} x {}{}", shape[0], shape[1], array_.empty() ? "" : fmt::format(" in \"{}\"", array_));
+  open_labels(source, shapes, labels_name);
+  const bool needs_fp64 = kind != ElementKind::kNarrowFloat && kind != ElementKind::kNarrowInteger;
+  describe({source, shape[0], shape[1], needs_fp64, labels_ != nullptr});
+}
+
+void EmbeddingFile::open_labels(const std::string& source, const Shapes& shapes, const std::string& wanted) {
+  const int64_t rows = shapes.at(array_)[0];
+  const std::string group = array_.substr(0, array_.rfind(file_->separator()) + 1);
+  const std::string own_name = array_.substr(group.size());
+  const std::string side = own_name.substr(0, own_name.rfind('_')) + '_';  // "query_" for "query" or "query_features"
+  for (const std::string& name : {side + wanted, wanted, side + "labels", std::string("labels")}) {
+    if (labels_name_.empty() && shapes.contains(group + name)) labels_name_ = name;
   }
-  throw InputError("{} is not a .npy, safetensors, PyTorch or HDF5 file. Save the embeddings as one of these.",
-                   parsed.path.string());
+  for (const auto& [name, shape] : shapes) {
+    const bool is_other = name != array_ && name != group + labels_name_ && !is_list_item(shapes, name);
+    if (is_other && name.starts_with(group) && has_one_value_a_row(shape, rows)) {
+      possible_labels_.push_back(name.substr(group.size()));
+    }
+  }
+  if (labels_name_.empty() && shapes.contains(group + wanted + ".0")) {
+    throw InputError("{} has labels in batches of unlike types or shapes. Join them into one tensor.", source);
+  }
+  if (labels_name_.empty()) {
+    reading_ += ", without labels";
+    return;
+  }
+  if (const Shape& labels = shapes.at(group + labels_name_); !has_one_value_a_row(labels, rows)) {
+    throw InputError("{} has {} rows, but labels of the shape ({}). Store one label a row, or none.", source, rows,
+                     fmt::join(labels, ", "));
+  }
+  labels_ = file_->open(group + labels_name_);
+  label_kind_ = labels_->kind();
+  if (labels_name_ == "labels" && shapes.contains(group + "class_names")) {
+    class_names_ = file_->open(group + "class_names");
+    if (class_names_->kind() != ElementKind::kText) class_names_.reset();
+  }
+  reading_ +=
+      fmt::format(", labelled by the {} in \"{}\"", has_text_labels() ? "text" : "numbers", group + labels_name_);
+}
+
+void EmbeddingFile::read_labels(Range rows, std::span<int64_t> to) const {
+  if (!labels_) return std::fill(to.begin(), to.end(), -1);
+  if (has_text_labels()) return std::iota(to.begin(), to.end(), rows.begin);
+  if (label_kind_ != ElementKind::kNarrowFloat && label_kind_ != ElementKind::kWideFloat) {
+    return labels_->read(rows, host_buffer(to));
+  }
+  // Beyond this, neighbouring whole numbers share a float, so that classes may have merged when they were stored.
+  const double most = label_kind_ == ElementKind::kNarrowFloat ? 0x1p24 : 0x1p53;
+  std::vector<double> stored(to.size());
+  labels_->read(rows, host_buffer(stored));
+  for (int64_t i = 0; i < rows.size(); ++i) {
+    if (!(std::abs(stored[i]) <= most) || stored[i] != std::floor(stored[i])) {
+      throw InputError(
+          "{}: the label {} is no whole number that its type holds exactly. Store integers, with -1 for none.",
+          locate(rows.begin + i), stored[i]);
+    }
+    to[i] = static_cast<int64_t>(stored[i]);
+  }
+}
+
+std::vector<std::string> EmbeddingFile::class_names() const {
+  std::vector<std::string> names = (has_text_labels() ? labels_ : class_names_)->texts();
+  for (std::string& name : names) name = composed(name);
+  return names;
 }
 
 }  // namespace throng

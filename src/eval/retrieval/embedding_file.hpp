@@ -1,24 +1,56 @@
-// Reads embeddings from any tool's file: .npy, safetensors, PyTorch or HDF5, told apart by their content.
+// Finds the embeddings and their labels among a file's arrays.
 #pragma once
 
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "eval/retrieval/array_file.hpp"
 #include "search/embeddings.hpp"
 
 namespace throng {
 
-class EmbeddingFile : public Embeddings {
+class EmbeddingFile final : public Embeddings {
  public:
-  /// The name of each label. Empty if the file has none.
-  virtual std::vector<std::string> class_names() const { return {}; }
-  /// Whether the file stores its labels as text, so that the numbers from read_labels() mean nothing outside it.
-  virtual bool has_text_labels() const { return false; }
-};
+  /// `source` is FILE or FILE:ARRAY. Without a name it takes the array `embeddings`, or else the only matrix. Labels
+  /// are the array `labels_name` beside it, or failing that `labels`; for "query_features", one that starts with
+  /// "query_" comes first. Reads no rows. Throws an InputError.
+  EmbeddingFile(const std::string& source, const std::string& labels_name);
 
-/// `source` is FILE or FILE:ARRAY. Without a name it takes the array `embeddings`, or else the only matrix. Labels are
-/// the array `labels` beside it. Reads no rows, and calls HDF5 on this thread. Throws an InputError.
-std::unique_ptr<EmbeddingFile> open_embedding_file(const std::string& source);
+  void read(Range rows, Buffer to) const override { values_->read(rows, to); }
+  /// The labels as they are stored, which for uint64 means bit for bit. With text labels each row gets its own number,
+  /// and class_names() maps that to the text.
+  void read_labels(Range rows, std::span<int64_t> to) const override;
+
+  bool has_text_labels() const { return labels_ && label_kind_ == ElementKind::kText; }
+  bool has_uint64_labels() const { return labels_ && label_kind_ == ElementKind::kUInt64; }
+  bool has_class_names() const { return has_text_labels() || class_names_ != nullptr; }
+  /// The name of each label, in Unicode's NFC.
+  std::vector<std::string> class_names() const;
+
+  const Path& path() const { return path_; }
+  const std::string& array() const { return array_; }
+  /// The labels' array without its group, or empty.
+  const std::string& labels_name() const { return labels_name_; }
+  /// What was taken from the file, for the log.
+  const std::string& reading() const { return reading_; }
+  /// The other arrays that have one value a row.
+  const std::vector<std::string>& possible_labels() const { return possible_labels_; }
+
+ private:
+  void open(const std::string& source, const std::string& labels_name);
+  void open_labels(const std::string& source, const ArrayFile::Shapes& shapes, const std::string& wanted);
+
+  Path path_;
+  std::string array_;
+  std::unique_ptr<ArrayFile> file_;
+  std::unique_ptr<StoredArrayReader> values_;
+  std::unique_ptr<StoredArrayReader> labels_;
+  std::unique_ptr<StoredArrayReader> class_names_;
+  ElementKind label_kind_ = ElementKind::kWideInteger;
+  std::string labels_name_;
+  std::string reading_;
+  std::vector<std::string> possible_labels_;
+};
 
 }  // namespace throng

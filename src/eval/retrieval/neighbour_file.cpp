@@ -3,9 +3,10 @@
 namespace throng {
 
 NeighbourFile::NeighbourFile(const Path& path, const Search& search, int64_t k) : ranks_(search.ranks) {
-  ranks_.agree_on_root([&] { pending_.emplace(path); });
-  file_ = h5::File::create(partial_path(path), ranks_);
   const std::vector<int64_t> shape{search.queries.rows(), list_length(search, k)};
+  const int64_t entry_bytes = size_of(DType::kInt64) + size_of(DType::kFloat64);
+  ranks_.agree_on_root([&] { require_space(path, shape[0] * shape[1] * entry_bytes); });
+  file_ = h5::File::create(path, ranks_);
   ids_ = file_->create_dataset("ids", DType::kInt64, shape);
   scores_ = file_->create_dataset("scores", DType::kFloat64, shape);
 }
@@ -15,7 +16,7 @@ void NeighbourFile::write(const NeighbourLists& lists) {
   scores_->write(lists.queries, host_buffer(lists.scores));
 }
 
-void NeighbourFile::commit(const Retrieval& retrieval) {
+void NeighbourFile::finish(const Retrieval& retrieval) {
   ids_.reset();
   scores_.reset();
   const auto add = [&](const char* name, const std::vector<int64_t>& values) {
@@ -26,7 +27,6 @@ void NeighbourFile::commit(const Retrieval& retrieval) {
   add("ranks", retrieval.ranks);
   add("gallery_ranks", retrieval.gallery_ranks);
   file_->close();
-  ranks_.agree_on_root([&] { pending_->commit(); });
 }
 
 }  // namespace throng

@@ -1,4 +1,4 @@
-// The HDF5 file of a search's results, which all ranks write together and which appears only when it is whole.
+// The HDF5 file of a search's results, which all ranks write together.
 #pragma once
 
 #include <optional>
@@ -15,12 +15,11 @@ class NeighbourFile {
 
   /// Writes these queries' rows of `ids` and `scores`, which are [queries, k] int64 and fp64.
   void write(const NeighbourLists& lists);
-  /// Adds `ranks` and `gallery_ranks`, if the search computed them, and gives the file its final name.
-  void commit(const Retrieval& retrieval);
+  /// Adds `ranks` and `gallery_ranks`, if the search computed them, and closes the file.
+  void finish(const Retrieval& retrieval);
 
  private:
   const Communicator& ranks_;
-  std::optional<PendingFile> pending_;  ///< on rank 0
   std::optional<h5::File> file_;
   std::optional<h5::Dataset> ids_;
   std::optional<h5::Dataset> scores_;

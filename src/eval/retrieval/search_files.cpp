@@ -1,31 +1,28 @@
 #include "eval/retrieval/search_files.hpp"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "core/error.hpp"
-#include "eval/retrieval/embedding_file.hpp"
+#include "core/log.hpp"
 
 namespace throng {
 namespace {
 
-struct Part {
-  std::unique_ptr<EmbeddingFile> file;
-  std::vector<int64_t> common_labels;  ///< maps the file's labels to those of the search; empty if they are the same
-  Range rows;                          ///< its rows among all queries, or in the whole gallery
-};
+constexpr size_t kMostFilesDescribed = 8;
 
 class JoinedFiles final : public Embeddings {
  public:
-  explicit JoinedFiles(std::span<Part> parts) {
-    Description all{.name = parts[0].file->name(), .dimensions = parts[0].file->dimensions()};
-    if (parts.size() > 1) all.name += fmt::format(" and {} more", parts.size() - 1);
-    for (Part& part : parts) {
-      part.rows = {all.rows, all.rows + part.file->rows()};
-      all.rows = part.rows.end;
-      all.needs_fp64 = all.needs_fp64 || part.file->needs_fp64();
-      all.is_labelled = all.is_labelled || part.file->is_labelled();
-      parts_.push_back(std::move(part));
+  /// Joins the files whose numbers are in `numbers`.
+  JoinedFiles(const SearchFiles& opened, Range numbers) : labels_(*opened.labels) {
+    const EmbeddingFile& first = *opened.files[numbers.begin];
+    Description all{.name = first.name(), .dimensions = first.dimensions()};
+    if (numbers.size() > 1) all.name += fmt::format(" and {} more", numbers.size() - 1);
+    for (int64_t number = numbers.begin; number < numbers.end; ++number) {
+      const EmbeddingFile& file = *opened.files[number];
+      parts_.push_back({&file, static_cast<size_t>(number), {all.rows, all.rows + file.rows()}});
+      all.rows += file.rows();
+      all.needs_fp64 = all.needs_fp64 || file.needs_fp64();
+      all.is_labelled = all.is_labelled || file.is_labelled();
     }
     describe(std::move(all));
   }
@@ -41,15 +38,7 @@ class JoinedFiles final : public Embeddings {
     for (const Part& part : parts_) {
       const Range common = part.rows.intersect(rows);
       if (common.empty()) continue;
-      const std::span<int64_t> labels = to.subspan(common.begin - rows.begin, common.size());
-      part.file->read_labels(common.shifted(-part.rows.begin), labels);
-      for (int64_t i = 0; i < common.size() && !part.common_labels.empty(); ++i) {
-        if (labels[i] >= std::ssize(part.common_labels)) {
-          throw InputError("{} has the label {}, but the file has {} class_names. Mend them, or remove the names.",
-                           locate(common.begin + i), labels[i], part.common_labels.size());
-        }
-        if (labels[i] >= 0) labels[i] = part.common_labels[labels[i]];
-      }
+      labels_.read(part.number, common.shifted(-part.rows.begin), to.subspan(common.begin - rows.begin, common.size()));
     }
   }
 
@@ -59,48 +48,68 @@ class JoinedFiles final : public Embeddings {
   }
 
  private:
+  struct Part {
+    const EmbeddingFile* file;
+    size_t number;  ///< among the files of both sides
+    Range rows;     ///< its rows in this side
+  };
+
+  const CommonLabels& labels_;
   std::vector<Part> parts_;
 };
 
-/// Gives classes of the same name the same label in all files. An empty name means that a row has no label.
-void unite_labels(std::vector<Part>& parts) {
-  const auto text = std::ranges::find_if(parts, [](const Part& part) { return part.file->has_text_labels(); });
-  if (parts.size() == 1 && text == parts.end()) return;
-  std::unordered_map<std::string, int64_t> numbers{{"", -1}};
-  for (Part& part : parts) {
-    if (!part.file->is_labelled()) continue;
-    for (std::string& name : part.file->class_names()) {
-      part.common_labels.push_back(numbers.emplace(std::move(name), std::ssize(numbers)).first->second);
+void warn_of_other_labels(const EmbeddingFile& file, const EmbeddingFile& first, const std::string& wanted) {
+  if (file.possible_labels().empty()) return;
+  const std::string& other = file.possible_labels()[0];
+  if (!file.is_labelled()) {
+    log_warning("{} has no array \"{}\", but {} has a value for each row. If those are labels, pass --labels {}.",
+                file.name(), wanted, other, other);
+  } else if (file.path() == first.path() && file.array() != first.array() &&
+             file.labels_name() == first.labels_name()) {
+    log_warning(
+        "{} and {} both take the labels \"{}\", and neither takes \"{}\". Name each one's own after it, as in "
+        "query_labels.",
+        first.name(), file.name(), file.labels_name(), other);
+  }
+}
+
+void check_and_describe(const std::vector<const EmbeddingFile*>& files, const LabelOptions& options) {
+  const EmbeddingFile& first = *files.front();
+  for (size_t number = 0; number < files.size(); ++number) {
+    const EmbeddingFile& file = *files[number];
+    if (file.dimensions() != first.dimensions()) {
+      throw InputError("{} has {} dimensions, but {} has {}. Embed both with one model.", file.name(),
+                       file.dimensions(), first.name(), first.dimensions());
     }
-    if (!part.common_labels.empty()) continue;
-    if (text != parts.end()) {
-      throw InputError("{} has labels of text, and {} has numbers without class_names. Store one kind in both.",
-                       text->file->name(), part.file->name());
-    }
-    for (Part& each : parts) each.common_labels.clear();
-    return;
+    if (number < kMostFilesDescribed) log_info("{} is {}.", file.path().string(), file.reading());
+    warn_of_other_labels(file, first, options.array);
+  }
+  const auto has_it = [&](const EmbeddingFile* file) { return file->labels_name().ends_with(options.array); };
+  if (options.array != LabelOptions().array && std::ranges::none_of(files, has_it)) {
+    throw InputError("no file has an array \"{}\" beside its embeddings. Check --labels.", options.array);
   }
 }
 
 }  // namespace
 
-SearchFiles open_search_files(const std::vector<std::string>& queries, const std::vector<std::string>& gallery) {
-  std::vector<Part> parts;
-  for (const auto* side : {&queries, &gallery}) {
-    for (const std::string& source : *side) {
-      parts.push_back({open_embedding_file(source)});
-      const Embeddings& first = *parts.front().file;
-      const Embeddings& last = *parts.back().file;
-      if (last.dimensions() != first.dimensions()) {
-        throw InputError("{} has {} dimensions, but {} has {}. Embed both with one model.", last.name(),
-                         last.dimensions(), first.name(), first.dimensions());
+SearchFiles open_search_files(const std::vector<std::string>& queries, const std::vector<std::string>& gallery,
+                              const LabelOptions& options, const Communicator& ranks) {
+  SearchFiles opened;
+  std::vector<const EmbeddingFile*> files;
+  ranks.agree([&] {
+    for (const auto* side : {&queries, &gallery}) {
+      for (const std::string& source : *side) {
+        files.push_back(opened.files.emplace_back(std::make_unique<EmbeddingFile>(source, options.array)).get());
       }
     }
+    check_and_describe(files, options);
+  });
+  opened.labels = std::make_unique<CommonLabels>(files, options, ranks);
+  opened.queries = std::make_unique<JoinedFiles>(opened, Range{0, std::ssize(queries)});
+  if (!gallery.empty()) {
+    opened.gallery = std::make_unique<JoinedFiles>(opened, Range{std::ssize(queries), std::ssize(files)});
   }
-  unite_labels(parts);
-  SearchFiles files{std::make_unique<JoinedFiles>(std::span(parts).first(queries.size()))};
-  if (!gallery.empty()) files.gallery = std::make_unique<JoinedFiles>(std::span(parts).last(gallery.size()));
-  return files;
+  return opened;
 }
 
 }  // namespace throng

@@ -1,21 +1,23 @@
-// Opens the files of one search, and makes their labels mean the same in all of them.
+// Opens the files of one search.
 #pragma once
 
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "search/embeddings.hpp"
+#include "eval/retrieval/common_labels.hpp"
 
 namespace throng {
 
 struct SearchFiles {
+  std::vector<std::unique_ptr<EmbeddingFile>> files;
+  std::unique_ptr<CommonLabels> labels;
   std::unique_ptr<Embeddings> queries;
   std::unique_ptr<Embeddings> gallery;  ///< null when the queries are searched against each other
 };
 
-/// Each side is the concatenation of its files' rows. Separately packed data sets number their classes separately, so
-/// labels are compared by name if every labelled file has names, and otherwise by number. Throws an InputError.
-SearchFiles open_search_files(const std::vector<std::string>& queries, const std::vector<std::string>& gallery);
+/// Each side is the concatenation of its files' rows. Logs what it takes from each file. Collective.
+SearchFiles open_search_files(const std::vector<std::string>& queries, const std::vector<std::string>& gallery,
+                              const LabelOptions& options, const Communicator& ranks);
 
 }  // namespace throng

@@ -79,6 +79,11 @@ uint32_t stated_crc(std::string_view zip, std::string_view name, std::string_vie
   return in.read<uint32_t>();
 }
 
+/// Of the zip member whose header was read last.
+bool is_compressed(archive* zip) {
+  return std::string_view(archive_format_name(zip)).find("uncompressed") == std::string::npos;
+}
+
 }  // namespace
 
 std::map<std::string, ZipMember> zip_members(std::string_view zip, const std::string& what) {
@@ -96,18 +101,49 @@ std::map<std::string, ZipMember> zip_members(std::string_view zip, const std::st
     const void* block = nullptr;
     size_t size = 0;
     la_int64_t offset = 0;
-    member.compressed = std::string_view(archive_format_name(reader.get())).find("uncompressed") == std::string::npos;
+    member.compressed = is_compressed(reader.get());
     if (member.compressed || archive_entry_size(entry) == 0) continue;
     // The first block of a stored member is all of it, in place.
     if (archive_read_data_block(reader.get(), &block, &size, &offset) != ARCHIVE_OK) break;
     member.bytes = {static_cast<const char*>(block), size};
-    if (block < zip.data() || block >= zip.data() + zip.size() || std::ssize(member.bytes) != archive_entry_size(entry))
+    if (block < zip.data() || block >= zip.data() + zip.size() ||
+        std::ssize(member.bytes) != archive_entry_size(entry)) {
       break;
+    }
     member.crc = stated_crc(zip, name, member.bytes, what);
   }
   if (status == ARCHIVE_EOF) return members;
   throw InputError("{} is damaged or of another kind: {}. Check the path, or copy it again.", what,
                    entry == nullptr ? "it ends before its zip directory" : "its zip directory is inconsistent");
+}
+
+std::map<std::string, std::string> inflated_zip_members(std::string_view zip, const std::string& what,
+                                                        int64_t most_bytes) {
+  const auto locale = use_utf8_locale();
+  const std::shared_ptr<archive> reader(archive_read_new(), archive_read_free);
+  archive_read_support_format_zip_seekable(reader.get());
+  archive_read_open_memory(reader.get(), zip.data(), zip.size());  // zip_members() reports a damaged directory
+  std::map<std::string, std::string> members;
+  int64_t bytes_left = most_bytes;
+  for (archive_entry* entry = nullptr; archive_read_next_header(reader.get(), &entry) == ARCHIVE_OK;) {
+    const char* name = archive_entry_pathname(entry);
+    if (name == nullptr || !is_compressed(reader.get())) continue;
+    const int64_t size = archive_entry_size(entry);
+    if (size < 0 || size > bytes_left) {
+      throw InputError("{} unpacks to more than the limit of {}. Save it uncompressed.", what,
+                       format_bytes(most_bytes));
+    }
+    bytes_left -= size;
+    std::string& bytes = members[name];
+    std::string chunk(kChunkBytes, '\0');
+    for (la_ssize_t count = 0; (count = archive_read_data(reader.get(), chunk.data(), chunk.size())) != 0;) {
+      if (count < 0 || std::ssize(bytes) + count > size) {
+        throw InputError("{} is damaged in {}. Copy it again.", what, name);
+      }
+      bytes.append(chunk, 0, count);
+    }
+  }
+  return members;
 }
 
 uint32_t zip_crc(std::string_view bytes) {
@@ -198,8 +234,9 @@ void ArchiveReader::fail_to_read() {
   // libarchive's own reason can hold a checksum of what the password decrypted, against which guesses could be tried.
   const std::string ours = password_.empty() ? "it is encrypted, and no password was given"
                                              : "it does not decrypt, so it is damaged or has another password";
-  if (!fatal_problem_.empty())
+  if (!fatal_problem_.empty()) {
     fatal_problem_ = end_problem_.empty() ? "an encrypted file in it is damaged" : end_problem_;
+  }
   throw Undecryptable("{}", ours);
 }
 

@@ -26,6 +26,9 @@ struct ZipMember {
 
 /// Locates the members of a zip in memory by their headers alone. Throws an InputError that names it as `what`.
 std::map<std::string, ZipMember> zip_members(std::string_view zip, const std::string& what);
+/// The contents of the members that are compressed. More than `most_bytes` of them are refused.
+std::map<std::string, std::string> inflated_zip_members(std::string_view zip, const std::string& what,
+                                                        int64_t most_bytes);
 uint32_t zip_crc(std::string_view bytes);
 
 /// An encrypted file in a zip did not open: the password is missing or wrong, or the file is damaged.

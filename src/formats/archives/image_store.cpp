@@ -18,21 +18,10 @@ std::string without_extension(const std::string& name) {
   return named_like_image(name) ? name.substr(0, name.rfind('.')) : name;
 }
 
-/// Empty if there is no such file under any picture's extension.
-Path find_file(const Path& folder, const std::string& name) {
-  std::error_code ignored;
-  if (Path path = locate(folder, name); fs::is_regular_file(path, ignored)) return path;
-  for (const char* extension : {".jpg", ".jpeg", ".png", ".JPG", ".JPEG", ".PNG", ".webp", ".bmp", ".ppm", ".pgm"}) {
-    if (Path path = locate(folder, without_extension(name) + extension); fs::is_regular_file(path, ignored))
-      return path;
-  }
-  return {};
-}
-
 std::vector<size_t> read_from_folder(const Path& folder, const std::vector<std::string>& names, const Visitor& visit) {
   std::vector<size_t> missing;
   for (size_t index = 0; index < names.size(); ++index) {
-    const Path path = find_file(folder, names[index]);
+    const Path path = find_image_file(folder, names[index]);
     if (path.empty()) {
       missing.push_back(index);
       continue;
@@ -85,6 +74,18 @@ std::vector<size_t> scan_archive(const Path& path, const std::vector<std::string
 
 }  // namespace
 
+Path find_image_file(const Path& folder, const std::string& name) {
+  std::error_code ignored;
+  if (Path path = locate(folder, name); fs::is_regular_file(path, ignored)) return path;
+  for (const char* extension :
+       {".jpg", ".jpeg", ".png", ".JPG", ".JPEG", ".PNG", ".webp", ".bmp", ".ppm", ".pgm", ".gif", ".tif", ".tiff"}) {
+    if (Path path = locate(folder, without_extension(name) + extension); fs::is_regular_file(path, ignored)) {
+      return path;
+    }
+  }
+  return {};
+}
+
 std::vector<size_t> read_named_images(const Path& store, const std::vector<std::string>& names, const Visitor& visit) {
   std::error_code ignored;
   if (fs::is_directory(store, ignored)) return read_from_folder(store, names, visit);
@@ -98,6 +99,6 @@ std::vector<size_t> read_named_images(const Path& store, const std::vector<std::
   return missing.empty() ? missing : scan_archive(store, names, missing, stem, visit);
 }
 
-bool has_named_image(const Path& folder, const std::string& name) { return !find_file(folder, name).empty(); }
+bool has_named_image(const Path& folder, const std::string& name) { return !find_image_file(folder, name).empty(); }
 
 }  // namespace throng

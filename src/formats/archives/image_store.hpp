@@ -11,6 +11,9 @@
 
 namespace throng {
 
+/// Empty if there is no such file under any picture's extension.
+Path find_image_file(const Path& folder, const std::string& name);
+
 /// Calls visit(i, bytes) once for each names[i] that `store` holds, in any order, and returns the other i, sorted.
 /// An archive is read in order, and may wrap its images in further folders. Names may repeat, and are compared as
 /// normal_name()s; where only the extension differs (.jpg, .PNG), that image is taken.

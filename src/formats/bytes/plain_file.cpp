@@ -26,7 +26,8 @@ class Unreadable : public InputError {
 };
 
 [[noreturn]] void fail_to_write(const Path& path) {
-  throw Error("cannot write {}: {}. Check the space and the permissions.", path.string(), std::strerror(errno));
+  const int cause = errno;
+  throw FileError("cannot write " + path.string(), cause);
 }
 
 }  // namespace
@@ -97,8 +98,9 @@ uint64_t file_stamp(const Path& path) {
 std::string read_image_file(const Path& path) {
   try {
     const PlainFile file(path);
-    if (file.size() > kMaxImageBytes)
+    if (file.size() > kMaxImageBytes) {
       throw InputError("it is longer than the limit of {}", format_bytes(kMaxImageBytes));
+    }
     return file.read(0, file.size());
   } catch (const Unreadable& error) {
     throw InputError("it cannot be read ({})", error.reason);

@@ -5,10 +5,12 @@
 
 namespace throng::codecs {
 
-/// These three return the EXIF orientation, from 1 to 8, and leave applying it to the caller.
+/// These four return the EXIF orientation, from 1 to 8, and leave applying it to the caller.
 int decode_jpeg(Bytes bytes, Image& image, int64_t most_pixels);
 int decode_png(Bytes bytes, Image& image, int64_t most_pixels);
 int decode_webp(Bytes bytes, Image& image, int64_t most_pixels);
+int decode_tiff(Bytes bytes, Image& image, int64_t most_pixels);
+void decode_gif(Bytes bytes, Image& image, int64_t most_pixels);
 void decode_pnm(Bytes bytes, Image& image, int64_t most_pixels);
 void decode_bmp(Bytes bytes, Image& image, int64_t most_pixels);
 

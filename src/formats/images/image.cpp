@@ -19,8 +19,7 @@ bool holds_at(std::string_view head, size_t offset, std::string_view signature) 
 
 /// The name of a picture format that Throng recognises but does not read, or null.
 const char* unsupported_format(std::string_view head) {
-  if (head.starts_with("GIF87a") || head.starts_with("GIF89a")) return "GIF";
-  if (head.starts_with("II*\0"sv) || head.starts_with("MM\0*"sv)) return "TIFF";
+  if (head.starts_with("II*\0"sv) && holds_at(head, 8, "CR")) return "Canon's raw";
   if (holds_at(head, 4, "ftypavif")) return "AVIF";
   if (holds_at(head, 4, "ftyphei") || holds_at(head, 4, "ftypmif1")) return "HEIC";
   if (holds_at(head, 4, "jP  \r\n")) return "JPEG 2000";
@@ -46,7 +45,7 @@ bool is_pnm(std::string_view head) {
   if (head.starts_with("<!doctype") || head.starts_with("<html") || head.starts_with("<?xml")) {
     throw InputError("it is a web page, as a failed download leaves");
   }
-  throw InputError("it is not a JPEG, PNG, PGM, PPM, BMP or WebP image");
+  throw InputError("it is not a JPEG, PNG, PGM, PPM, BMP, WebP, GIF or TIFF image");
 }
 
 void turn_upright(Image& image, int orientation) {
@@ -99,7 +98,12 @@ ImageFormat image_format(Bytes bytes) {
   if (head.starts_with("RIFF") && holds_at(head, 8, "WEBP")) return ImageFormat::kWebP;
   if (head.starts_with("BM") && holds_at(head, 15, "\0\0\0"sv)) return ImageFormat::kBmp;
   if (is_pnm(head)) return ImageFormat::kPnm;
-  return unsupported_format(head) != nullptr ? ImageFormat::kUnsupported : ImageFormat::kNone;
+  if (head.starts_with("GIF87a") || head.starts_with("GIF89a")) return ImageFormat::kGif;
+  if (unsupported_format(head) != nullptr) return ImageFormat::kUnsupported;
+  for (const std::string_view signature : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
+    if (head.starts_with(signature)) return ImageFormat::kTiff;
+  }
+  return ImageFormat::kNone;
 }
 
 bool named_like_image(std::string_view name) {
@@ -117,6 +121,10 @@ void decode_image(Bytes bytes, Image& image, int64_t most_pixels) {
       return turn_upright(image, codecs::decode_png(bytes, image, most_pixels));
     case ImageFormat::kWebP:
       return turn_upright(image, codecs::decode_webp(bytes, image, most_pixels));
+    case ImageFormat::kTiff:
+      return turn_upright(image, codecs::decode_tiff(bytes, image, most_pixels));
+    case ImageFormat::kGif:
+      return codecs::decode_gif(bytes, image, most_pixels);
     case ImageFormat::kPnm:
       return codecs::decode_pnm(bytes, image, most_pixels);
     case ImageFormat::kBmp:

@@ -1,4 +1,5 @@
-// Pictures in the formats that people have: JPEG, PNG, PBM, PGM, PPM, BMP and WebP, told apart by their content.
+// Pictures in the formats that people have: JPEG, PNG, PBM, PGM, PPM, BMP, WebP, GIF and TIFF, told apart by their
+// content.
 #pragma once
 
 #include <cstddef>
@@ -41,9 +42,9 @@ using Bytes = std::span<const std::byte>;
 inline Bytes as_bytes(std::string_view text) { return std::as_bytes(std::span(text)); }
 inline std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
-enum class ImageFormat { kNone, kJpeg, kPng, kPnm, kBmp, kWebP, kUnsupported };
+enum class ImageFormat { kNone, kJpeg, kPng, kPnm, kBmp, kWebP, kGif, kTiff, kUnsupported };
 
-/// kUnsupported is a picture that decode_image() refuses by name, such as a GIF.
+/// kUnsupported is a picture that decode_image() refuses by name, such as an AVIF.
 ImageFormat image_format(Bytes bytes);
 /// Whether the extension, in any case, is a picture's.
 bool named_like_image(std::string_view name);

@@ -22,7 +22,10 @@ class Decoder {
   ~Decoder() { png_destroy_read_struct(&codec_, &info_, nullptr); }
 
   int decode(Image& image, int64_t most_pixels) {
-    if (setjmp(png_jmpbuf(codec_)) != 0) throw InputError("the PNG {}", problem_);
+    if (setjmp(png_jmpbuf(codec_)) != 0) {
+      if (!has_all_rows_ || !is_truncated_) throw InputError("the PNG {}", problem_);
+      return orientation();  // it lacks only what follows its pixels
+    }
     png_set_read_fn(codec_, this, supply);
     // Text and colour profiles are of no use here, and a few bytes of them can inflate to gigabytes.
     png_set_keep_unknown_chunks(codec_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
@@ -43,19 +46,24 @@ class Decoder {
     for (int pass = 0; pass < passes; ++pass) {
       for (int y = 0; y < image.height; ++y) png_read_row(codec_, image.row(y), nullptr);
     }
+    has_all_rows_ = true;
     png_read_end(codec_, info_);
+    return orientation();
+  }
 
+ private:
+  int orientation() const {
     png_bytep exif = nullptr;
     png_uint_32 length = 0;
     png_get_eXIf_1(codec_, info_, &length, &exif);
     return codecs::exif_orientation(std::as_bytes(std::span(exif, length)));
   }
 
- private:
   static void supply(png_structp codec, png_bytep to, size_t count) {
     auto& self = *static_cast<Decoder*>(png_get_io_ptr(codec));
     if (count > self.rest_.size()) {
       self.problem_ = "is truncated";
+      self.is_truncated_ = true;
       png_longjmp(codec, 1);
     }
     std::memcpy(to, self.rest_.data(), count);
@@ -69,6 +77,8 @@ class Decoder {
 
   Bytes rest_;
   std::string problem_;
+  bool has_all_rows_ = false;
+  bool is_truncated_ = false;
   png_structp codec_;
   png_infop info_;
 };

@@ -15,6 +15,7 @@ namespace {
 
 constexpr size_t kChunkBytes = 1 << 18;
 constexpr int kRowsThatShowTheSeparator = 200;
+constexpr int kMostLinesInRow = 100;
 constexpr size_t kNone = std::string_view::npos;
 
 bool holds_unquoted(std::string_view row, char separator) {
@@ -60,6 +61,15 @@ std::optional<std::string> take_quoted(std::string_view& row, std::string_view s
     field += row[i];
   }
   return std::nullopt;
+}
+
+/// Whether `line` ends inside a field that began with a double quote.
+bool ends_inside_quotes(std::string_view line, char separator) {
+  bool is_inside = false;
+  for (size_t at = line.find('"'); at != kNone; at = line.find('"', at + 1)) {
+    is_inside = !is_inside && (at == 0 || line[at - 1] == separator || line[at - 1] == '"');
+  }
+  return is_inside;
 }
 
 /// How many of `bytes` make up whole lines.
@@ -150,14 +160,33 @@ bool TableReader::refill() {
   return true;
 }
 
+/// Where the row at the cursor ends: with its line, or with a later one that closes a quoted field.
+size_t TableReader::row_end() {
+  const auto line_end = [this](size_t from) { return std::min(text_.find('\n', from), text_.size()); };
+  const auto is_open = [this](size_t end) {
+    return ends_inside_quotes(std::string_view(text_).substr(cursor_, end - cursor_), separator_);
+  };
+  if (separator_ == ' ' || !is_open(line_end(cursor_))) return line_end(cursor_);
+  if (text_.size() - cursor_ < kMaxTableLineBytes) {
+    const std::string rest = text_.substr(cursor_);
+    if (refill()) text_.insert(0, rest);
+  }
+  size_t end = line_end(cursor_);
+  for (int lines = 1; lines < kMostLinesInRow && end < text_.size(); ++lines) {
+    end = line_end(end + 1);
+    if (!is_open(end)) return end;
+  }
+  return line_end(cursor_);  // the quote is never closed, so it is an ordinary character
+}
+
 bool TableReader::next() {
   fields_.clear();
   while (fields_.empty()) {
     if (cursor_ >= text_.size() && !refill()) return false;
-    const size_t end = std::min(text_.find('\n', cursor_), text_.size());
+    const size_t end = row_end();
     std::string_view row = std::string_view(text_).substr(cursor_, end - cursor_);
     cursor_ = end + 1;
-    ++line_;
+    line_ += 1 + std::ranges::count(row, '\n');
     if (row.size() > kMaxTableLineBytes) {
       refuse(fmt::format("the line is longer than the limit of {} bytes. Give a table with one row a line.",
                          kMaxTableLineBytes));

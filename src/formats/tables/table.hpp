@@ -1,5 +1,5 @@
 // Text tables as people save them: any common encoding and line end; tabs, semicolons, commas or spaces between the
-// fields; quotes; blank lines. Whether a row is a header or a title is for the caller to say.
+// fields; quotes, also round line breaks; blank lines. Whether a row is a header or a title is for the caller to say.
 #pragma once
 
 #include <cstdint>
@@ -48,6 +48,7 @@ class TableReader {
   int64_t line_start_before(int64_t offset);
   void keep_bytes(Range bytes);
   bool refill();
+  size_t row_end();
   void split(std::string_view row);
 
   Path path_;

@@ -172,10 +172,16 @@ class Pickle::Parser {
     if (digits.ends_with('L')) digits.remove_suffix(1);
     int64_t value = 0;
     const bool huge = std::from_chars(digits.begin(), digits.end(), value).ec == std::errc::result_out_of_range;
-    return huge ? push({.kind = Kind::kOpaque}) : push_integer(parse<int64_t>(digits));
+    if (!huge) return push_integer(parse<int64_t>(digits));
+    uint64_t bits = 0;
+    const bool is_unsigned = std::from_chars(digits.begin(), digits.end(), bits).ec == std::errc();
+    return push({.kind = is_unsigned ? Kind::kUnsigned : Kind::kOpaque, .integer = static_cast<int64_t>(bits)});
   }
 
   bool push_long(std::string_view bytes) {
+    if (bytes.size() == sizeof(int64_t) + 1 && bytes.back() == '\0') {
+      return push({.kind = Kind::kUnsigned, .integer = ByteReader(bytes, "a number").read<int64_t>()});
+    }
     if (bytes.size() > sizeof(int64_t)) return push({.kind = Kind::kOpaque});
     int64_t value = !bytes.empty() && static_cast<int8_t>(bytes.back()) < 0 ? -1 : 0;
     std::ranges::copy(bytes, reinterpret_cast<char*>(&value));

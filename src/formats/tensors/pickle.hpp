@@ -11,17 +11,23 @@
 #include <utility>
 #include <vector>
 
+#include "formats/tensors/tensor_file.hpp"
+
 namespace throng {
 
 /// The most instructions in one pickle, which keeps its values under 1 GiB. A state dict takes about 25 a tensor, and a
 /// verification set up to 25 an image.
 constexpr int64_t kPickleInstructionLimit = 5'000'000;
 
+/// How many times its own size a pickle's lists and arrays may take once they are unpacked.
+constexpr int64_t kMostPickleGrowth = 256;
+
 /// Values may be shared and may form cycles, so whoever walks them bounds the walk.
 struct PickleValue {
   enum class Kind {
     kNone,
     kInteger,     ///< `integer`; a bool is 0 or 1
+    kUnsigned,    ///< `integer` has the bits of a number from 2^63 to 2^64 - 1
     kFloat,       ///< `real`
     kText,        ///< `text`, in UTF-8
     kBytes,       ///< `text`: bytes, a bytearray, or a Python 2 string
@@ -75,5 +81,10 @@ std::optional<std::string> pickled_bytes(const PickleValue& value);
 
 /// The elements of a list, tuple or NumPy array of bools or whole numbers.
 std::optional<std::vector<int64_t>> pickled_integers(const PickleValue& value);
+
+/// A NumPy array, a list of numbers or texts, or a list of equally long lists or arrays, with its data unpacked.
+/// Nothing for any other value. Shared values let a small pickle stand for a huge array, so each byte that is unpacked
+/// is taken from `bytes_left`, and there is no result once that runs out.
+std::optional<StoredTensor> pickled_array(const PickleValue& value, int64_t& bytes_left);
 
 }  // namespace throng

@@ -15,15 +15,17 @@ constexpr const char* kMetadataKey = "__metadata__";
 StoredType type_named(const std::string& name) {
   using enum StoredType;
   static const std::map<std::string, StoredType> types = {
-      {"BOOL", kBool}, {"U8", kUInt8},    {"I8", kInt8},       {"I16", kInt16},   {"I32", kInt32},
-      {"I64", kInt64}, {"F16", kFloat16}, {"BF16", kBFloat16}, {"F32", kFloat32}, {"F64", kFloat64}};
+      {"BOOL", kBool},  {"U8", kUInt8},    {"I8", kInt8},       {"I16", kInt16},   {"I32", kInt32},
+      {"I64", kInt64},  {"F16", kFloat16}, {"BF16", kBFloat16}, {"F32", kFloat32}, {"F64", kFloat64},
+      {"U16", kUInt16}, {"U32", kUInt32},  {"U64", kUInt64}};
   const auto found = types.find(name);
   return found == types.end() ? kOther : found->second;
 }
 
 std::vector<int64_t> counts(const json& list, const ByteReader& in) {
-  if (!list.is_array() || !std::ranges::all_of(list, &json::is_number_unsigned))
+  if (!list.is_array() || !std::ranges::all_of(list, &json::is_number_unsigned)) {
     in.fail("its index holds a bad number");
+  }
   return list.get<std::vector<int64_t>>();
 }
 

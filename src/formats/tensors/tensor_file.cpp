@@ -44,7 +44,8 @@ void gather(const char* first, const std::vector<int64_t>& shape, const std::vec
 
 template <class To>
 void read_rows(const MappedFile& file, const StoredTensor& tensor, Range rows, std::span<To> to) {
-  if (tensor.type == StoredType::kOther || (std::is_integral_v<To> && is_floating(tensor.type))) {
+  const bool holds_numbers = tensor.type != StoredType::kOther && tensor.type != StoredType::kText;
+  if (!holds_numbers || (std::is_integral_v<To> && is_floating(tensor.type))) {
     throw InputError("{} holds \"{}\" in a type that cannot be used here. Save it as {}.", file.path().string(),
                      tensor.name, std::is_integral_v<To> ? "int64" : "float32, float16 or bfloat16");
   }
@@ -53,7 +54,8 @@ void read_rows(const MappedFile& file, const StoredTensor& tensor, Range rows, s
   require(std::ssize(to) == elements, "the destination must be as large as the rows");
   if (to.empty()) return;
 
-  const std::string_view bytes = file.bytes().substr(tensor.offset, *extent_bytes(tensor));
+  const std::string_view bytes = (tensor.unpacked ? std::string_view(*tensor.unpacked) : file.bytes())
+                                     .substr(tensor.offset, *extent_bytes(tensor));
   if (tensor.crc && rows.size() == tensor.rows() && zip_crc(bytes) != *tensor.crc) {
     throw InputError("{} is damaged: \"{}\" fails its checksum. Copy it again.", file.path().string(), tensor.name);
   }
@@ -63,6 +65,9 @@ void read_rows(const MappedFile& file, const StoredTensor& tensor, Range rows, s
   const char* first = bytes.data() + rows.begin * strides.front() * size_of(tensor.type);
   // clang-format off
   switch (tensor.type) {
+    case StoredType::kUInt16: gather<uint16_t>(first, shape, strides, to); break;
+    case StoredType::kUInt32: gather<uint32_t>(first, shape, strides, to); break;
+    case StoredType::kUInt64: gather<uint64_t>(first, shape, strides, to); break;
     case StoredType::kInt8: gather<int8_t>(first, shape, strides, to); break;
     case StoredType::kInt16: gather<int16_t>(first, shape, strides, to); break;
     case StoredType::kInt32: gather<int32_t>(first, shape, strides, to); break;
@@ -81,9 +86,9 @@ void read_rows(const MappedFile& file, const StoredTensor& tensor, Range rows, s
 
 int64_t size_of(StoredType type) {
   using enum StoredType;
-  if (type == kInt64 || type == kFloat64) return 8;
-  if (type == kInt32 || type == kFloat32) return 4;
-  return type == kInt16 || type == kFloat16 || type == kBFloat16 ? 2 : 1;
+  if (type == kInt64 || type == kUInt64 || type == kFloat64) return 8;
+  if (type == kInt32 || type == kUInt32 || type == kFloat32) return 4;
+  return type == kInt16 || type == kUInt16 || type == kFloat16 || type == kBFloat16 ? 2 : 1;
 }
 
 bool is_floating(StoredType type) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,7 +15,12 @@
 namespace throng {
 
 /// kOther is a type that is listed but cannot be read: complex, quantised, 8-bit floats.
-enum class StoredType { kBool, kUInt8, kInt8, kInt16, kInt32, kInt64, kFloat16, kBFloat16, kFloat32, kFloat64, kOther };
+enum class StoredType {
+  // clang-format off
+  kBool, kUInt8, kUInt16, kUInt32, kUInt64, kInt8, kInt16, kInt32, kInt64,
+  kFloat16, kBFloat16, kFloat32, kFloat64, kText, kOther,
+  // clang-format on
+};
 
 int64_t size_of(StoredType type);
 bool is_floating(StoredType type);
@@ -26,6 +32,9 @@ struct StoredTensor {
   std::vector<int64_t> strides;  ///< in elements
   int64_t offset = 0;            ///< of its first element in the file, in bytes
   std::optional<uint32_t> crc;   ///< of its bytes, where it is a whole member of a zip file
+  /// If its bytes are not in the file as they stand, they are here, and `offset` counts in these.
+  std::shared_ptr<const std::string> unpacked;
+  std::vector<std::string> texts;  ///< [elements] for StoredType::kText, in UTF-8
 
   int64_t elements() const;
   /// The first dimension, and 1 for a scalar.
@@ -38,7 +47,8 @@ std::optional<int64_t> extent_bytes(const StoredTensor& tensor);
 
 using Metadata = std::map<std::string, std::string>;
 
-/// Every tensor of a readable type lies inside the file, and has no more elements than the file has bytes.
+/// Every tensor of a readable type lies inside the file or its `unpacked`, and has no more elements than that has
+/// bytes.
 struct TensorFile {
   MappedFile file;
   std::vector<StoredTensor> tensors;  ///< in the file's order
@@ -48,6 +58,7 @@ struct TensorFile {
 
   /// Converts `rows` of a tensor into `to`, which is [rows, elements of a row] in row-major order. Only those rows are
   /// read from the file, and they do not stay resident. Reading all rows checks the checksum, where there is one.
+  /// A uint64 goes into an int64 bit for bit.
   void read(const StoredTensor& tensor, Range rows, std::span<float> to) const;
   void read(const StoredTensor& tensor, Range rows, std::span<double> to) const;
   void read(const StoredTensor& tensor, Range rows, std::span<int64_t> to) const;

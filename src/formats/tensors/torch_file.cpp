@@ -37,6 +37,13 @@ constexpr auto kStorageClasses = std::to_array<StorageClass>({
     {"QInt32Storage", StoredType::kOther, 4},
 });
 
+/// Types that came after the storage classes are an argument of their own.
+StoredType newer_type(std::string_view name, StoredType otherwise) {
+  if (name == "torch.uint16") return StoredType::kUInt16;
+  if (name == "torch.uint32") return StoredType::kUInt32;
+  return name == "torch.uint64" ? StoredType::kUInt64 : otherwise;
+}
+
 /// What a persistent id says: ("storage", class, key, device, elements), and in old files a view into it.
 struct StorageId {
   StorageClass of{"", StoredType::kOther, 1};
@@ -73,16 +80,14 @@ const PickleValue* tensor_call(const PickleValue& value) {
 /// Finds the tensors in a pickle, and places them in the file.
 class TensorSearch {
  public:
-  TensorSearch(const MappedFile& file, const Storages& storages) : result_{file}, storages_(storages) {}
+  TensorSearch(const MappedFile& file, const Storages& storages, TorchContents wanted)
+      : result_{file},
+        storages_(storages),
+        wanted_(wanted),
+        bytes_left_(kMostPickleGrowth * std::ssize(file.bytes())) {}
 
   TensorFile run(const PickleValue& root) && {
     visit(root, "");
-    if (const PickleValue* notes = root.state != nullptr ? root.state->find(kTorchMetadataAttribute) : nullptr) {
-      for (const auto& [key, value] : notes->entries) {
-        if (std::max(key->text.size(), value->text.size()) > kTorchNameLimit) continue;
-        if (result_.metadata.size() < kTorchNameLimit) result_.metadata.emplace(key->text, value->text);
-      }
-    }
     result_.file.release_pages();
     return std::move(result_);
   }
@@ -90,6 +95,7 @@ class TensorSearch {
  private:
   void visit(const PickleValue& value, const std::string& name) {
     if (const PickleValue* call = tensor_call(value)) return add(call->items, name);
+    if (wanted_ == TorchContents::kTensorsArraysAndLists && add_array(value, name)) return;
     if (std::ranges::find(path_, &value) != path_.end()) return;
     if (std::ssize(path_) == kTorchDepthLimit) refuse("nests its containers too deeply");
     path_.push_back(&value);
@@ -100,9 +106,30 @@ class TensorSearch {
         if (const PickleValue* members = state->find(part)) visit_entries(*members, name);
       }
     } else {
+      if (result_.tensors.empty()) take_metadata(value);
       visit_entries(value, name);
     }
     path_.pop_back();
+  }
+
+  /// That of the first state dict, which a user may have saved again inside a dict of their own.
+  void take_metadata(const PickleValue& dict) {
+    const PickleValue* notes = dict.state != nullptr ? dict.state->find(kTorchMetadataAttribute) : nullptr;
+    if (notes == nullptr || !result_.metadata.empty()) return;
+    for (const auto& [key, value] : notes->entries) {
+      if (std::max(key->text.size(), value->text.size()) > kTorchNameLimit) continue;
+      if (result_.metadata.size() < kTorchNameLimit) result_.metadata.emplace(key->text, value->text);
+    }
+  }
+
+  bool add_array(const PickleValue& value, const std::string& name) {
+    std::optional<StoredTensor> array = pickled_array(value, bytes_left_);
+    if (bytes_left_ < 0) refuse("holds too many values");
+    if (!array) return false;
+    if (result_.tensors.size() == kTorchTensorLimit) refuse("holds too many tensors");
+    array->name = name;
+    result_.tensors.push_back(std::move(*array));
+    return true;
   }
 
   bool is_module(const PickleValue* state) {
@@ -147,6 +174,7 @@ class TensorSearch {
     const auto& [bytes, crc, compressed] = storage->second;
 
     StoredTensor tensor{name, id->of.type, dimensions(*arguments[2], name), dimensions(*arguments[3], name)};
+    if (arguments.size() > 6) tensor.type = newer_type(arguments[6]->text, tensor.type);
     const std::optional<int64_t> extent = extent_bytes(tensor);
     const std::string_view file = result_.file.bytes();
     const auto inside = [&](int64_t count) { return count >= 0 && count <= std::ssize(file); };
@@ -180,6 +208,8 @@ class TensorSearch {
 
   TensorFile result_;
   const Storages& storages_;
+  TorchContents wanted_;
+  int64_t bytes_left_;
   std::vector<const PickleValue*> path_;
   int64_t visits_ = 0;
 };
@@ -188,7 +218,7 @@ class TensorSearch {
   throw InputError("{} was saved on a big-endian machine. Load it with PyTorch on this one, and save it again.", what);
 }
 
-TensorFile read_zip(const MappedFile& file) {
+TensorFile read_zip(const MappedFile& file, TorchContents wanted) {
   const std::string what = file.path().string();
   const std::map<std::string, ZipMember> members = zip_members(file.bytes(), what);
   const auto index = std::ranges::find_if(members, [](const auto& member) {
@@ -210,12 +240,12 @@ TensorFile read_zip(const MappedFile& file) {
   if (index->second.crc != 0 && index->second.crc != zip_crc(index->second.bytes)) {
     throw InputError("{} is damaged: its index fails its checksum. Copy it again.", what);
   }
-  return TensorSearch(file, storages).run(Pickle(index->second.bytes, what).root());
+  return TensorSearch(file, storages, wanted).run(Pickle(index->second.bytes, what).root());
 }
 
 /// Five pickles (a magic number, a version, the machine, the object, the storages' keys), and then the storages, each
 /// after the count of its elements.
-TensorFile read_legacy(const MappedFile& file) {
+TensorFile read_legacy(const MappedFile& file, TorchContents wanted) {
   const std::string what = file.path().string();
   ByteReader in(file.bytes(), what);
   std::deque<Pickle> pickles;
@@ -235,7 +265,7 @@ TensorFile read_legacy(const MappedFile& file) {
     if (elements > in.rest().size()) in.fail("it ends too soon");
     storages[key->text].bytes = in.take(elements * element_bytes[key->text]);
   }
-  return TensorSearch(file, storages).run(pickles[3].root());
+  return TensorSearch(file, storages, wanted).run(pickles[3].root());
 }
 
 }  // namespace
@@ -246,8 +276,8 @@ bool is_torch_file(std::string_view bytes) {
   return legacy || bytes.starts_with("PK\3\4");
 }
 
-TensorFile read_torch_file(const MappedFile& file) {
-  return file.bytes().starts_with("PK") ? read_zip(file) : read_legacy(file);
+TensorFile read_torch_file(const MappedFile& file, TorchContents wanted) {
+  return file.bytes().starts_with("PK") ? read_zip(file, wanted) : read_legacy(file, wanted);
 }
 
 }  // namespace throng

@@ -15,9 +15,11 @@ constexpr std::string_view kTorchMetadataAttribute = "throng";
 
 bool is_torch_file(std::string_view bytes);
 
+enum class TorchContents { kTensors, kTensorsArraysAndLists };
+
 /// Lists the tensors in its dicts, lists and pickled modules, whichever device they were saved from, and passes over
 /// every other object. Nothing is executed.
-TensorFile read_torch_file(const MappedFile& file);
+TensorFile read_torch_file(const MappedFile& file, TorchContents wanted = TorchContents::kTensors);
 
 /// Writes a state dict that torch.load(weights_only=True) reads. Replaces `path` in one step.
 void write_torch_file(const Path& path, const std::vector<NamedTensor>& tensors, const Metadata& metadata);

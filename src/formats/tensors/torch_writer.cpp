@@ -73,9 +73,7 @@ class ZipWriter {
 
  private:
   void check(bool succeeded) const {
-    if (succeeded) return;
-    throw Error("cannot write {}: {}. Check the space and the permissions.", path_.string(),
-                std::strerror(archive_errno(zip_.get())));
+    if (!succeeded) throw FileError("cannot write " + path_.string(), archive_errno(zip_.get()));
   }
 
   Path path_;

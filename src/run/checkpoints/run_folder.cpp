@@ -21,10 +21,11 @@ constexpr const char* kResolvedDeck = "resolved.toml";
 
 void refuse_foreign_files(const Path& folder) {
   if (fs::exists(folder / kResolvedDeck) || !list_checkpoints(folder).empty()) return;
-  if (fs::exists(folder / kMetricsFile) && !fs::is_empty(folder / kMetricsFile)) {
+  for (const Path& file : {folder / kMetricsFile, folder / kSummaryFile}) {
+    if (!fs::exists(file) || fs::is_empty(file)) continue;
     throw InputError(
         "{} is not from a run that can be resumed, and would be overwritten. Move it, or choose another `output`.",
-        (folder / kMetricsFile).string());
+        file.string());
   }
 }
 
@@ -175,8 +176,12 @@ void RunFolder::describe_run(nlohmann::json& header, int64_t step) const {
   if (best_) header["best"] = best_->describe();
 }
 
-Path RunFolder::save(int64_t step, const Write& write, bool best) {
+Path RunFolder::save(int64_t step, const Write& write, bool best, bool is_last) {
   collect_save(/*wait=*/true);
+  if (world_.is_root() && !fs::is_directory(folder_)) {
+    throw Error("the run folder {} has gone. If it was moved, name its new place as `output` to resume.",
+                folder_.string());
+  }
   const char* const phase = current_activity().phase;
   enter_phase("checkpoint");
   if (best && best_) best_->set_step(step);
@@ -186,7 +191,7 @@ Path RunFolder::save(int64_t step, const Write& write, bool best) {
   write(*writer, header);
   describe_run(header, step);
   // This may run while training goes on, so it takes its own copy of what training changes.
-  saver_.start(*writer, [this, writer, header = std::move(header), ranking = best_, best] {
+  saver_.start(*writer, [this, writer, header = std::move(header), ranking = best_, best, is_last] {
     if (writers_.is_root()) {
       lock_->require_held();
       if (fs::exists(folder_ / kMetricsFile)) sync_to_disk(folder_ / kMetricsFile);
@@ -195,7 +200,7 @@ Path RunFolder::save(int64_t step, const Write& write, bool best) {
     if (!writers_.is_root()) return;
     lock_->require_held();
     if (best) ranking->link();
-    remove_old_checkpoints(*ranking);
+    remove_old_checkpoints(*ranking, is_last ? 1 : 2);
   });
   enter_phase(phase);
   return path;
@@ -210,11 +215,28 @@ std::optional<double> RunFolder::collect_save(bool wait) {
   return seconds;
 }
 
-void RunFolder::remove_old_checkpoints(const BestCheckpoint& best) const {
+std::string RunFolder::set_aside_diverged(int64_t first_step) {
+  collect_save(/*wait=*/true);
+  std::string said;
+  world_.agree_on_root([&] {
+    for (const Path& path : list_checkpoints(folder_)) {
+      if (checkpoint_step(path) < first_step) {
+        said += fmt::format("The last good checkpoint is {}.", path.string());
+        return;
+      }
+      fs::rename(path, path.string() + ".diverged");
+      said += fmt::format("{0} is now {0}.diverged. ", path.filename().string());
+    }
+    said += "There is no good checkpoint, so the run will start again.";
+  });
+  return world_.broadcast(said);
+}
+
+void RunFolder::remove_old_checkpoints(const BestCheckpoint& best, int64_t least_kept) const {
   const std::vector<Path> newest_first = list_checkpoints(folder_);
   if (deck_.checkpoint.keep == 0) return;
   const std::set<int64_t> kept = best.kept_steps();
-  for (int64_t i = deck_.checkpoint.keep; i < std::ssize(newest_first); ++i) {
+  for (int64_t i = std::max(deck_.checkpoint.keep, least_kept); i < std::ssize(newest_first); ++i) {
     std::error_code error;
     if (!kept.contains(checkpoint_step(newest_first[i]))) fs::remove(newest_first[i], error);
     if (error) log_warning("cannot remove {}: {}.", newest_first[i].string(), error.message());

@@ -18,6 +18,8 @@
 
 namespace throng {
 
+constexpr const char* kSummaryFile = "summary.json";
+
 struct DataIdentity {
   std::string fingerprint;
   int64_t images = 0;
@@ -45,7 +47,12 @@ class RunFolder {
   /// Writes the step's checkpoint, and then removes those no longer kept. `write` adds the arrays, and the header gains
   /// step, cursor, deck, data and best. Log the step's metrics first, so that a kill leaves no gap. It waits for the
   /// checkpoint before, if that is still being written.
-  Path save(int64_t step, const Write& write, bool best = false);
+  /// Only a later step shows that a checkpoint has not diverged, so the one before is kept too unless this `is_last`.
+  Path save(int64_t step, const Write& write, bool best = false, bool is_last = true);
+
+  /// Renames the checkpoints of `first_step` and later, so that a resume passes them over. Returns a sentence that says
+  /// so and names the checkpoint that a resume will take.
+  std::string set_aside_diverged(int64_t first_step);
 
   /// The seconds that the last save() took to reach the disk, once, when it has. Nothing while it has not, unless
   /// `wait` is set. Not collective, but all ranks wait at the same point.
@@ -65,7 +72,7 @@ class RunFolder {
   /// Returns what is damaged in a checkpoint that could not be restored, and throws unless damage is proven.
   std::string prove_damage(const Path& path, const AgreedError& failure) const;
   void describe_run(nlohmann::json& header, int64_t step) const;
-  void remove_old_checkpoints(const BestCheckpoint& best) const;
+  void remove_old_checkpoints(const BestCheckpoint& best, int64_t least_kept) const;
 
   Deck deck_;
   DataIdentity data_;

@@ -57,4 +57,17 @@ void MetricsLog::append(const nlohmann::json& line) {
   events_.append(line.at("step"), scalars);
 }
 
+void MetricsLog::extend_last(const nlohmann::json& more) {
+  std::string text = read_file(path_, "the metrics");
+  const size_t last = text.rfind('\n', text.size() - 2) + 1;
+  nlohmann::json line = nlohmann::json::parse(text.substr(last), nullptr, /*allow_exceptions=*/false);
+  if (!line.is_object() || line.value("step", nlohmann::json()) != more.at("step")) return append(more);
+  line.update(more);
+  write_file(path_, text.substr(0, last) + line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+  file_ = std::ofstream(path_, std::ios::binary | std::ios::app);
+  std::map<std::string, float> scalars;
+  collect_scalars(more, "", scalars);
+  events_.append(more.at("step"), scalars);
+}
+
 }  // namespace throng

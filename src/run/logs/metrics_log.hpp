@@ -20,6 +20,8 @@ class MetricsLog {
 
   /// `line` has a "step". It is flushed at once. A non-finite number is written as null.
   void append(const nlohmann::json& line);
+  /// Adds the keys of `more` to the last line, if that has the same "step", and otherwise appends it.
+  void extend_last(const nlohmann::json& more);
 
  private:
   Path path_;

@@ -23,6 +23,16 @@ bool all_finite(const std::vector<float>& values) {
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }
 
+struct BrokenOff {};
+
+/// Collective. Throws BrokenOff on all ranks if one must stop. Otherwise returns whether all ranks say `is_done`.
+bool meet(const Communicator& world, bool must_stop, bool is_done) {
+  std::array<int64_t, 2> any{must_stop ? 1 : 0, is_done ? 0 : 1};
+  world.all_reduce(host_buffer(std::span<int64_t>(any)), Reduction::kMax);
+  if (any[0] > 0) throw BrokenOff();
+  return any[1] == 0;
+}
+
 }  // namespace
 
 Validation::Validation(const Deck& deck, const DatasetInfo& training_set, Trainer& trainer, const Communicator& world,
@@ -92,29 +102,30 @@ std::optional<ImageEmbedder> Validation::embedder(bool flip) const {
   return ImageEmbedder(*trainer_.tower(), {deck_.train.micro_batch, flip, deck_.data.centre_crop}, device_);
 }
 
-nlohmann::json Validation::search(const DatasetInfo& dataset) const {
+nlohmann::json Validation::search(const DatasetInfo& dataset, const BreakPoint& may_break) const {
   const Communicator& ranks = trainer_.group();
   ImageEmbedder images = *embedder(deck_.validation.flip_retrieval);
   const int64_t dimensions = images.dimensions();
   const Range mine = Partition(dataset.images, ranks.size())[ranks.rank()];
   std::vector<float> values(mine.size() * dimensions);
   std::vector<int64_t> labels(mine.size());
-  embed_dataset(dataset, images, ranks, io_, [&](std::span<const EmbeddedImage> arrived) {
+  const auto keep = [&](std::span<const EmbeddedImage> arrived) {
     for (const EmbeddedImage& image : arrived) {
       std::ranges::copy(image.embedding, values.begin() + (image.row - mine.begin) * dimensions);
       labels[image.row - mine.begin] = image.label;
     }
-  });
+  };
+  embed_dataset(dataset, images, ranks, io_, keep, may_break);
   values = gather_rows(ranks, values, dimensions);
   if (!all_finite(values)) return nullptr;
   const HostEmbeddings all(dataset.folder.string(), std::move(values), dimensions, gather_rows(ranks, labels));
   // The rows have unit length already, and the dot product also takes the zeros of a dead model.
-  const Retrieval found =
-      retrieve({all, all, ranks, device_}, {.sweep = {.cosine = false}, .matching = Matching::kLabels});
+  const Retrieval found = retrieve({all, all, ranks, device_},
+                                   {.sweep = {.cosine = false}, .matching = Matching::kLabels, .may_break = may_break});
   return query_metrics(found, 1);
 }
 
-nlohmann::json Validation::classify(const ClassificationSet& set) const {
+nlohmann::json Validation::classify(const ClassificationSet& set, const BreakPoint& may_break) const {
   std::optional<ImageEmbedder> images = embedder(/*flip=*/false);
   std::optional<EvaluationReader> reader;
   if (images) reader.emplace(set.dataset, trainer_.group(), io_, device_, images->framing(), images->batch());
@@ -122,6 +133,7 @@ nlohmann::json Validation::classify(const ClassificationSet& set) const {
   std::array<int64_t, 2> right{};  // at top-1 and top-5
   Progress progress("Classifying", set.dataset.images);
   for (int64_t done = 0; done < set.dataset.images; progress.update(done)) {
+    may_break();
     std::vector<float> values;
     std::vector<int64_t> labels;
     if (reader) {
@@ -146,7 +158,17 @@ nlohmann::json Validation::classify(const ClassificationSet& set) const {
   return {{"top-1", share(right[0])}, {"top-5", share(right[1])}, {"images", set.dataset.images}};
 }
 
-ValidationScores Validation::score() {
+std::optional<ValidationScores> Validation::score(const std::function<bool()>& must_stop) {
+  try {
+    return score_sets(must_stop);
+  } catch (const BrokenOff&) {
+    log_info("Step {}: validation was broken off.", current_activity().step);
+    return std::nullopt;
+  }
+}
+
+ValidationScores Validation::score_sets(const std::function<bool()>& must_stop) const {
+  const BreakPoint may_break = [&] { meet(world_, must_stop(), /*is_done=*/false); };
   const ValidationSettings& settings = deck_.validation;
   std::vector<std::string> paths = settings.pairs;
   paths.insert(paths.end(), settings.retrieval.begin(), settings.retrieval.end());
@@ -159,19 +181,23 @@ ValidationScores Validation::score() {
     const std::string& name = names[said.size()];
     const double value = metrics.is_null() || metrics.at(headline).is_null() ? NAN : metrics.at(headline).get<double>();
     scores.sets[name] = metrics;
+    scores.is_finite = scores.is_finite && !metrics.is_null();
     scores.mean += value / static_cast<double>(names.size());
     said.push_back(fmt::format("{} {} {:.4f}", name, headline, value));
   };
   for (const PairSet& set : pair_sets_) {
     ImageEmbedder images = *embedder(/*flip=*/true);
-    add("accuracy", set.score(images));
+    add("accuracy", set.score(images, may_break));
   }
   for (const DatasetInfo& set : retrieval_sets_) {
-    if (trainer_.tower() != nullptr) add("R@1", search(set));
+    if (trainer_.tower() != nullptr) add("R@1", search(set, may_break));
   }
-  for (const ClassificationSet& set : classification_sets_) add("top-1", classify(set));
-  world_.barrier();  // the head's own ranks wait here, where the watchdog is patient
+  // The head's own ranks have had nothing to do so far, and meet the others at each of their break points here.
+  while (!meet(world_, trainer_.tower() == nullptr && must_stop(), /*is_done=*/true)) {
+  }
+  for (const ClassificationSet& set : classification_sets_) add("top-1", classify(set, may_break));
   log_info("Step {}: {}", current_activity().step, fmt::join(said, ", "));
+  scores.is_finite = world_.all_reduce(scores.is_finite || !world_.is_root() ? 1 : 0, Reduction::kMin) > 0;
   return scores;
 }
 

@@ -13,8 +13,9 @@
 namespace throng {
 
 struct ValidationScores {
-  nlohmann::json sets;  ///< each set's metrics by its name; whole on rank 0
-  double mean = 0;      ///< of the sets' accuracy, R@1 or top-1, on rank 0; NaN if the model has diverged
+  nlohmann::json sets;    ///< each set's metrics by its name; whole on rank 0
+  double mean = 0;        ///< of the sets' accuracy, R@1 or top-1, on rank 0; NaN if the model has diverged
+  bool is_finite = true;  ///< whether all embeddings were
 };
 
 /// The backbone ranks embed, and the head's ranks count classes. Every call is collective over the world.
@@ -24,8 +25,9 @@ class Validation {
   Validation(const Deck& deck, const DatasetInfo& training_set, Trainer& trainer, const Communicator& world,
              const Device& device, IoQueue& io);
 
-  /// Changes nothing in the run.
-  ValidationScores score();
+  /// Changes nothing in the run. Every rank asks its `must_stop` between batches, and if one says so, all return
+  /// nothing.
+  std::optional<ValidationScores> score(const std::function<bool()>& must_stop);
 
  private:
   struct ClassificationSet {
@@ -36,8 +38,9 @@ class Validation {
   void open_pair_sets();
   ClassificationSet open_classification_set(const std::string& folder, const DatasetInfo& training_set) const;
   std::optional<ImageEmbedder> embedder(bool flip) const;
-  nlohmann::json search(const DatasetInfo& dataset) const;
-  nlohmann::json classify(const ClassificationSet& set) const;
+  nlohmann::json search(const DatasetInfo& dataset, const BreakPoint& may_break) const;
+  nlohmann::json classify(const ClassificationSet& set, const BreakPoint& may_break) const;
+  ValidationScores score_sets(const std::function<bool()>& must_stop) const;
 
   const Deck& deck_;
   Trainer& trainer_;

@@ -49,6 +49,7 @@ NativeSpec::NativeSpec(Network described) : network(std::move(described)) {
   dimensions = network.dimensions();
   entries = network.entries;
   metadata = {{"widths", fmt::format("{}", settings.widths)}, {"depths", fmt::format("{}", settings.depths)}};
+  if (is_resnet(settings)) metadata["last_stride"] = std::to_string(settings.last_stride);
   if (!settings.fc) classifier_prefix = "fc.";
 }
 

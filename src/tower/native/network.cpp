@@ -156,7 +156,8 @@ Network vit(const BackboneSettings& settings, int64_t size) {
 
 int resnet_block(NetworkBuilder& net, int x, const Block& block, bool has_bottleneck) {
   const std::string name = block.layer_name();
-  const int64_t stride = block.stage > 0 && block.index == 0 ? 2 : 1;
+  const int64_t stage_stride = block.stage + 1 == net.settings().widths.size() ? net.settings().last_stride : 2;
+  const int64_t stride = block.stage > 0 && block.index == 0 ? stage_stride : 1;
   const int64_t width = block.width * (has_bottleneck ? 4 : 1);
   const auto windows =
       has_bottleneck ? std::vector<Window>{{1}, {3, stride}, {1}} : std::vector<Window>{{3, stride}, {3}};
@@ -182,11 +183,31 @@ Network resnet(const BackboneSettings& settings, int64_t size, bool has_bottlene
   Network network = net.finish();
   network.mean = {0.485F, 0.456F, 0.406F};  // ImageNet's
   network.deviation = {0.229F, 0.224F, 0.225F};
-  if (settings.bgr) {
-    std::swap(network.mean[0], network.mean[2]);
-    std::swap(network.deviation[0], network.deviation[2]);
-  }
   return network;
+}
+
+Network build(const BackboneSettings& settings, int64_t input_size) {
+  switch (const Family family = family_of(settings.arch)) {
+    case Family::kIResNet:
+      return iresnet(settings, input_size);
+    case Family::kAdaFaceIr:
+      return adaface_ir(settings, input_size);
+    case Family::kMobileFaceNet:
+      return mobilefacenet(settings, input_size);
+    case Family::kVit:
+      return vit(settings, input_size);
+    default:
+      return resnet(settings, input_size, family == Family::kBottleneckResNet);
+  }
+}
+
+/// Replaces the family's `values`, which are in RGB order, by any that are `stated`, and puts them in the network's
+/// order.
+void set_scaling(std::array<float, 3>& values, const std::vector<double>& stated, bool bgr) {
+  for (size_t colour = 0; colour < values.size() && !stated.empty(); ++colour) {
+    values[colour] = static_cast<float>(stated[colour % stated.size()]);
+  }
+  if (bgr) std::swap(values[0], values[2]);
 }
 
 }  // namespace
@@ -201,18 +222,10 @@ std::string summary_of(const Network& network) {
 }
 
 Network describe_network(const BackboneSettings& settings, int64_t input_size) {
-  switch (const Family family = family_of(settings.arch)) {
-    case Family::kIResNet:
-      return iresnet(settings, input_size);
-    case Family::kAdaFaceIr:
-      return adaface_ir(settings, input_size);
-    case Family::kMobileFaceNet:
-      return mobilefacenet(settings, input_size);
-    case Family::kVit:
-      return vit(settings, input_size);
-    default:
-      return resnet(settings, input_size, family == Family::kBottleneckResNet);
-  }
+  Network network = build(settings, input_size);
+  set_scaling(network.mean, settings.mean, settings.bgr);
+  set_scaling(network.deviation, settings.deviation, settings.bgr);
+  return network;
 }
 
 }  // namespace throng

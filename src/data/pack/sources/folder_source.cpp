@@ -1,6 +1,6 @@
 // Reads identity folders on a disk, depth first, with each folder's entries in the order of their names.
 #include <algorithm>
-#include <atomic>
+#include <set>
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
@@ -8,6 +8,7 @@
 #include "core/partition.hpp"
 #include "core/text.hpp"
 #include "data/pack/sources/source.hpp"
+#include "formats/archives/foreign_formats.hpp"
 #include "formats/archives/names.hpp"
 #include "formats/bytes/plain_file.hpp"
 
@@ -18,6 +19,7 @@ namespace fs = std::filesystem;
 
 /// Folders are listed until there are this many Source::parts: enough for many ranks, and few enough for each to hold.
 constexpr size_t kPartsWanted = 4096;
+constexpr size_t kMostPassedOverNamed = 5;
 constexpr int64_t kMaxPieces = 1 << 16;
 
 bool is_folder(const Path& path) {
@@ -87,6 +89,13 @@ bool walk(const Path& root, const std::string& name, const Visit& visit) {
 
 }  // namespace
 
+void for_each_file(const Path& folder, const std::function<void(const std::string& name)>& visit) {
+  walk(folder, "", [&](const std::string& name, const std::string& problem) {
+    if (problem.empty()) visit(name);
+    return true;
+  });
+}
+
 std::string folder_parts(const Path& folder) {
   std::vector<std::string> parts{""};
   for (bool opened = true; opened && parts.size() < kPartsWanted;) {
@@ -117,16 +126,24 @@ int64_t count_files(const std::string& parts) {
 
 std::vector<Path> containers_in(const Path& folder) {
   std::vector<Path> containers;
+  std::vector<Path> parquet;  // beside img2dataset's archives, these only describe the samples
+  std::vector<Path> foreign;
   const bool no_image = walk(folder, "", [&](const std::string& name, const std::string& problem) {
     if (named_like_container(name)) containers.push_back(folder / name);
+    if (name.ends_with(".parquet")) parquet.push_back(folder / name);
+    if (foreign.empty() && !name.ends_with(".json") && foreign_format(name, "")) foreign.push_back(folder / name);
     return !problem.empty() || !is_image(folder / name);
   });
-  return no_image ? containers : std::vector<Path>();
+  if (!no_image) return {};
+  return !containers.empty() ? containers : (!parquet.empty() ? parquet : foreign);
 }
 
 void note_passed_over(const Source& source, const std::string& name) {
-  static std::atomic<int> warnings = 0;
-  if (!named_like_container(name) || ++warnings > 5) return;
+  static std::set<std::string> named;  // only the main thread reads sources
+  const bool is_source = named_like_container(name) || name.ends_with(".parquet");
+  if (!is_source || named.size() >= kMostPassedOverNamed || !named.insert(source.shown + name).second) {
+    return;
+  }
   log_from_any_rank(
       fmt::format("warning: {} in {} is passed over. To pack it, give it as a source of its own.", name, source.shown));
 }
@@ -134,6 +151,8 @@ void note_passed_over(const Source& source, const std::string& name) {
 void read_folder(const Source& source, const ReadRequest& request, const Sink& sink) {
   const Path root = source.location;
   const std::string top_label = source_stem(root);
+  const bool is_auto = request.labels.kind() == LabelRule::Kind::kAuto;
+  if (is_auto) request.say("a class is the folder that holds the image");
   const Partition pieces(std::ranges::count(source.parts, '\0'), kMaxPieces);
   for (int64_t part = 0, begin = 0; part < pieces.total(); ++part) {
     const std::string_view part_name = source.parts.c_str() + begin;
@@ -143,6 +162,7 @@ void read_folder(const Source& source, const ReadRequest& request, const Sink& s
     walk(root, std::string(part_name), [&](const std::string& name, const std::string& problem) {
       if (problem.empty() && !is_image(root / name)) {
         note_passed_over(source, name);
+        if (is_auto) request.unused_label_files.see(source.shown, name, [&] { return read_image_file(root / name); });
         return true;
       }
       RawSample sample{.piece = piece, .name = normal_name(name), .label_is_folder = true, .problem = problem};
@@ -150,6 +170,10 @@ void read_folder(const Source& source, const ReadRequest& request, const Sink& s
       sample.progress = static_cast<double>(part) / static_cast<double>(pieces.total());
       sample.file_stamp = file_stamp(root / name);
       try {
+        if (problem.empty() && request.labels.uses_file()) {
+          sample.label = request.labels.label_beside(root / name);
+          sample.label_is_folder = false;
+        }
         if (problem.empty() && !request.names_only) sample.bytes = read_image_file(root / name);
       } catch (const InputError& error) {
         sample.problem = error.what();

@@ -1,18 +1,21 @@
 #include "data/pack/sources/source.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cctype>
 #include <optional>
 #include <set>
 #include <sstream>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "data/dataset.hpp"
 #include "formats/archives/archive.hpp"
+#include "formats/archives/foreign_formats.hpp"
 #include "formats/archives/names.hpp"
 #include "formats/archives/record_io.hpp"
-#include "formats/tables/table.hpp"
 
 namespace throng::pack {
 namespace {
@@ -74,15 +77,41 @@ SourceKind kind_of_file(const Path& path) {
   const std::string name = path.string();
   const std::string head = PlainFile(path).read(0, kArchiveSignatureBytes);
   if (looks_like_record_io(as_bytes(head))) return SourceKind::kRecordIo;
-  if (looks_like_archive(as_bytes(head))) return SourceKind::kArchive;
+  if (head.starts_with("PAR1")) return SourceKind::kParquet;
+  const bool is_archive = looks_like_archive(as_bytes(head));
+  // A list or an archive may have any name, but a spreadsheet or an .npz is a zip too.
+  const bool is_text =
+      !head.empty() && head.find('\0') == std::string::npos && !path.extension().string().starts_with(".json");
+  const bool is_tar = is_archive && !head.starts_with("PK");
+  if (const auto foreign = foreign_format(is_text || is_tar ? "" : path.filename().string(), is_archive ? "" : head)) {
+    throw InputError("{} is {}, which Throng does not read. {}", name, foreign->name, foreign->cure);
+  }
+  if (is_archive) return SourceKind::kArchive;
   if (image_format(as_bytes(head)) != ImageFormat::kNone) {
     throw InputError("{} is one image. Give the folder that holds the identities' folders.", name);
   }
   // A file with such a name but no signature is damaged, as by a failed download. Its reader will report that.
   if (lower_case(path.extension().string()) == ".rec") return SourceKind::kRecordIo;
   if (source_stem(path) != normal_name(path.filename().string())) return SourceKind::kArchive;
+  if (path.extension() == ".parquet") return SourceKind::kParquet;
   if (path.extension() == ".idx") throw InputError("{} is an index. Give the .rec file alone.", name);
   return SourceKind::kList;
+}
+
+/// Hugging Face keeps a set's splits side by side, as train-00000-of-00002.parquet and test-00000-of-00001.parquet.
+void refuse_mixed_splits(const Path& folder, const std::vector<Path>& files) {
+  std::set<std::string> splits;
+  for (const Path& file : files) {
+    const std::string name = "/" + lower_case(file.lexically_relative(folder).string());
+    for (const char* split : {"train", "test", "val"}) {
+      if (file.extension() == ".parquet" && name.find('/' + std::string(split)) != std::string::npos) {
+        splits.insert(split);
+      }
+    }
+  }
+  if (splits.size() < 2) return;
+  throw InputError("{} holds Parquet files of several splits: {}. Name those to pack, as in train-*.parquet.",
+                   folder.string(), fmt::join(splits, ", "));
 }
 
 void add_path(const Path& path, int argument, std::vector<Source>& sources) {
@@ -96,6 +125,7 @@ void add_path(const Path& path, int argument, std::vector<Source>& sources) {
   if (is_dataset(path)) throw InputError("{} is a packed data set already. Name it as data.train in a deck.", name);
   const std::vector<Path> containers = containers_in(path);
   if (containers.empty()) return sources.push_back({SourceKind::kFolder, name, argument, folder_parts(path)});
+  refuse_mixed_splits(path, containers);
   for (const Path& container : containers) {
     const SourceKind kind = kind_of_file(container);
     if (kind == SourceKind::kRecordIo && containers.size() > 1) {
@@ -122,6 +152,38 @@ void refuse_repeats(const std::vector<Source>& sources) {
   for (const Source& source : sources) {
     if (source.kind != SourceKind::kCommand && !seen.insert(fs::weakly_canonical(source.location)).second) {
       throw InputError("the source {} is given twice. Give it once.", source.location);
+    }
+  }
+}
+
+void call_reader(const Source& source, const ReadRequest& request, const Sink& sink) {
+  switch (source.kind) {
+    case SourceKind::kFolder:
+      return read_folder(source, request, sink);
+    case SourceKind::kArchive:
+    case SourceKind::kCommand:
+      return read_archive(source, request, sink);
+    case SourceKind::kRecordIo:
+      return read_record_io(source, request, sink);
+    case SourceKind::kList:
+      return read_list(source, request, sink);
+    case SourceKind::kParquet:
+      return read_parquet(source, request, sink);
+  }
+}
+
+void label_by_name(const Source& source, const LabelRule& rule, RawSample& sample) {
+  if (rule.kind() == LabelRule::Kind::kName) {
+    sample.label_is_folder = false;
+    try {
+      sample.label = rule.label_in_name(sample.name);
+    } catch (const InputError& reason) {
+      sample.problem = reason.what();
+    }
+  } else if (!std::exchange(sample.label_is_folder, true)) {
+    sample.label = folder_part(sample.name);
+    if (sample.label.empty()) {
+      sample.label = source.kind == SourceKind::kCommand ? "pipe" : source_stem(source.location);
     }
   }
 }
@@ -192,7 +254,8 @@ std::vector<Source> find_sources(const std::vector<std::string>& arguments) {
     const bool is_command = source.kind == SourceKind::kCommand;
     source.shown = is_command ? fmt::format("pipe-{} ({})", index + 1, program_of(source.location)) : source.location;
     if (source.kind == SourceKind::kFolder) source.size = count_files(source.parts);
-    if (source.kind == SourceKind::kArchive || source.kind == SourceKind::kRecordIo) {
+    if (source.kind == SourceKind::kArchive || source.kind == SourceKind::kRecordIo ||
+        source.kind == SourceKind::kParquet) {
       source.size = static_cast<int64_t>(fs::file_size(source.location));
     }
   }
@@ -207,29 +270,22 @@ std::string source_stem(const Path& path) {
   return stem;
 }
 
-std::string normal_label(std::string_view text) {
-  const size_t point = text.find_first_of(".,");
-  const std::optional<int64_t> number = point != std::string_view::npos ? parse_integer(text) : std::nullopt;
-  if (number) return std::to_string(*number);
-  const std::string name = normal_name(text);
-  return name.empty() ? std::string(text) : name;
-}
-
 void read_source(const Source& source, const ReadRequest& request, const Sink& sink) {
-  switch (source.kind) {
-    case SourceKind::kFolder:
-      return read_folder(source, request, sink);
-    case SourceKind::kArchive:
-    case SourceKind::kCommand:
-      return read_archive(source, request, sink);
-    case SourceKind::kRecordIo:
-      return read_record_io(source, request, sink);
-    case SourceKind::kList:
-      return read_list(source, request, sink);
-  }
+  const LabelRule& rule = request.labels;
+  if (rule.kind() != LabelRule::Kind::kAuto) request.say("a class is " + rule.describe());
+  if (!rule.uses_name()) return call_reader(source, request, sink);
+  call_reader(source, request, [&](RawSample&& sample) {
+    if (sample.problem.empty()) label_by_name(source, rule, sample);
+    sink(std::move(sample));
+  });
 }
 
 void read_record_io(const Source& source, const ReadRequest& request, const Sink& sink) {
+  if (request.labels.kind() != LabelRule::Kind::kAuto) {
+    throw InputError("{} is a RecordIO file, whose records have no names and no label files. Leave out --label-from.",
+                     source.shown);
+  }
+  request.say("a class is a record's first label");
   const PlainFile file(source.location);
   const std::string name = Path(source.location).filename().string();
   const int64_t pieces = ceil_div(file.size(), kRecordPieceBytes);

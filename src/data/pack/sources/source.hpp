@@ -1,9 +1,11 @@
 // The sources that `pack` reads. Each gives the same samples in the same order, however many ranks share it.
 //
-// To add a kind of source, add it to SourceKind and write its reader, declared below; read_record_io() is the shortest
-// example. Then, in source.cpp, recognise it in kind_of_file() and call it from read_source(). For a single file, that
-// is all. If its images are files of their own, as a list's are, set RawSample::file_stamp and add the kind to
-// check_files() in reading.cpp, so that a resumed pack notices when they change.
+// To add a kind of source:
+// 1. Add it to SourceKind and write its reader, declared below; read_record_io() is the shortest example.
+// 2. In source.cpp, recognise it in kind_of_file(), give its size in find_sources(), and call it from call_reader().
+// 3. Take it out of foreign_formats.cpp if it is there. Add it to containers_in() if a folder may stand for such files.
+// 4. A resumed pack must notice changes. Stamp any side file in digest_of() in saved_work.cpp, as for RecordIO's index.
+//    If the images are files of their own, set RawSample::file_stamp and add the kind to check_files() in reading.cpp.
 #pragma once
 
 #include <cstdint>
@@ -12,10 +14,11 @@
 #include <vector>
 
 #include "core/files.hpp"
+#include "data/pack/sources/labels.hpp"
 
 namespace throng::pack {
 
-enum class SourceKind { kFolder, kArchive, kCommand, kRecordIo, kList };
+enum class SourceKind { kFolder, kArchive, kCommand, kRecordIo, kList, kParquet };
 
 struct Source {
   SourceKind kind = SourceKind::kFolder;
@@ -27,7 +30,7 @@ struct Source {
 };
 
 /// Expands `::` and braces, and tells each source's kind from its content. A folder without images stands for the
-/// archives or the RecordIO file in it. Throws an InputError for what is no source.
+/// archives, the RecordIO file or the Parquet files in it. Throws an InputError for what is no source.
 std::vector<Source> find_sources(const std::vector<std::string>& arguments);
 
 /// A word of the command line as a message may show it: without the text of a command, or of an address.
@@ -39,16 +42,21 @@ std::vector<std::string> expand_braces(const std::string& pattern);
 struct ListOptions {
   std::string root;          ///< the folder that a list's paths are relative to; empty for the list's own folder
   std::string label_column;  ///< a name in the header, or a number from 1; empty to infer it
+  std::string columns;       ///< as in "path,label,-"; empty to infer them
 };
 
 /// Tells a reader what to read. A reader cuts its source into "pieces" (some MiB of a file, or some hundred rows),
 /// which it numbers from 0 in a way that depends on the source alone. Ranks share the source piece by piece.
 struct ReadRequest {
   std::function<bool(int64_t piece)> takes;  ///< whether this rank reads that piece; it throws to interrupt the reader
-  bool names_only = false;                   ///< whether to leave the image files of a folder or a list unopened
+  bool names_only = false;                   ///< whether the images themselves may be left unread
   std::function<bool()> is_abandoned;        ///< whether to stop waiting for a command; called from another thread
   const std::string& password;               ///< of encrypted zip files, or empty
   const ListOptions& lists;
+  const LabelRule& labels;
+  UnusedLabelFiles& unused_label_files;
+  /// Takes a sentence about how the source was understood. A reader may call it several times.
+  std::function<void(const std::string&)> say;
 };
 
 struct RawSample {
@@ -72,19 +80,21 @@ void read_folder(const Source& source, const ReadRequest& request, const Sink& s
 void read_archive(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_record_io(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_list(const Source& source, const ReadRequest& request, const Sink& sink);
+void read_parquet(const Source& source, const ReadRequest& request, const Sink& sink);
 
+/// Visits the paths of all files under `folder`, relative to it and in order.
+void for_each_file(const Path& folder, const std::function<void(const std::string& name)>& visit);
 /// Computes a folder's Source::parts.
 std::string folder_parts(const Path& folder);
 /// The number of a folder's files if they are so few that `parts` names each one, and otherwise 0.
 int64_t count_files(const std::string& parts);
-/// If a folder holds no image at any depth, the files in it that are named like an archive or a RecordIO file.
+/// If a folder holds no image at any depth, the files in it that are named like an archive or a RecordIO file; failing
+/// that its Parquet files; and failing that any in a format that is not read.
 std::vector<Path> containers_in(const Path& folder);
-/// Warns, a few times at most, if `name` is named like an archive or a RecordIO file: nested sources are not read.
+/// Warns, a few times at most, if `name` is named like an archive, RecordIO or Parquet: nested sources are not read.
 void note_passed_over(const Source& source, const std::string& name);
 
 /// A path's last part without an archive's extensions. It is the class of the images that lie in no subfolder.
 std::string source_stem(const Path& path);
-/// Normalises a label, so that "3.0" and "3" are one class.
-std::string normal_label(std::string_view text);
 
 }  // namespace throng::pack

@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from spack.package import EnvironmentModifications, Executable, conflicts, depends_on, version, which
+from spack.package import EnvironmentModifications, Executable, conflicts, depends_on, variant, version, which
 from spack_repo.builtin.build_systems.cmake import CMakePackage, generator
 from spack_repo.builtin.build_systems.cuda import CudaPackage
 
@@ -13,6 +13,8 @@ class Throng(CMakePackage, CudaPackage):  # type: ignore[misc]
     git = Path(__file__).resolve().parents[5].as_uri()
 
     version("main", branch="main")
+
+    variant("parquet", default=True, description="Pack images from Parquet files, through Arrow")
 
     generator("ninja")
 
@@ -35,7 +37,10 @@ class Throng(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("libjpeg-turbo")
     depends_on("libpng")
     depends_on("libwebp +libwebpdemux")
+    depends_on("giflib@5.1:")
+    depends_on("libtiff@4.5:")
     depends_on("zlib-api")
+    depends_on("arrow@12: +parquet +snappy +zlib +zstd", when="+parquet")
     depends_on("python@3.11:", type="run")
     depends_on("py-matplotlib@3.7:", type="run")
 
@@ -56,7 +61,11 @@ class Throng(CMakePackage, CudaPackage):  # type: ignore[misc]
 
     def cmake_args(self) -> list[str]:
         # Spack's compiler wrapper already names the target processor.
-        return [self.define_from_variant("THRONG_CUDA", "cuda"), self.define("THRONG_CPU_ARCH", "")]
+        return [
+            self.define_from_variant("THRONG_CUDA", "cuda"),
+            self.define_from_variant("THRONG_PARQUET", "parquet"),
+            self.define("THRONG_CPU_ARCH", ""),
+        ]
 
     def setup_build_environment(self, env: EnvironmentModifications) -> None:
         if self.spec.satisfies("+cuda"):

@@ -1,0 +1,50 @@
+#include "data/pack/sources/listed_images.hpp"
+
+#include "data/pack/sources/source.hpp"
+#include "formats/archives/image_store.hpp"
+#include "formats/archives/names.hpp"
+#include "formats/bytes/plain_file.hpp"
+
+namespace throng::pack {
+namespace {
+
+std::string stem_of(const std::string& name) { return named_like_image(name) ? name.substr(0, name.rfind('.')) : name; }
+
+}  // namespace
+
+void ListedImages::index_by_name() {
+  for_each_file(root_, [this](const std::string& path) {
+    if (!named_like_image(path)) return;
+    const std::string name = normal_name(path);
+    const auto [entry, is_new] = by_stem_.emplace(stem_of(std::string(file_part(name))), Found{name});
+    entry->second.has_namesake = !is_new;
+  });
+}
+
+const ListedImages::Found* ListedImages::find(const std::string& name) const {
+  const auto found = is_indexed() ? by_stem_.find(stem_of(normal_name(name))) : by_stem_.end();
+  return found != by_stem_.end() ? &found->second : nullptr;
+}
+
+std::string ListedImages::relative_name(const std::string& name) const {
+  const Found* found = find(name);
+  return found != nullptr ? found->relative_name : name;
+}
+
+Path ListedImages::path_of(const std::string& name) const {
+  const bool may_lack_extension = name.find_first_of("/\\") != std::string::npos && !named_like_image(name);
+  const Path found = may_lack_extension ? find_image_file(root_, name) : Path();
+  return found.empty() ? locate(root_, relative_name(name)) : found;
+}
+
+bool ListedImages::exists(const std::string& name) const {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path_of(name), ignored);
+}
+
+bool ListedImages::is_ambiguous(const std::string& name) const {
+  const Found* found = find(name);
+  return found != nullptr && found->has_namesake;
+}
+
+}  // namespace throng::pack
