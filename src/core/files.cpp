@@ -30,8 +30,6 @@ std::string variable(const std::string& name, std::string_view what) {
   return value;
 }
 
-Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : Path("."); }
-
 void remove_quietly(const Path& path) {
   std::error_code ignored;
   fs::remove_all(path, ignored);
@@ -60,6 +58,8 @@ std::string expand_path(std::string_view text, std::string_view what) {
 std::string real_path(const Path& path) {
   return path.empty() ? "" : (fs::weakly_canonical(fs::absolute(path)) / "").string();
 }
+
+Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : Path("."); }
 
 std::string read_file(const Path& path, std::string_view what, int64_t most_bytes) {
   std::error_code ignored;

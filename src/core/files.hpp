@@ -17,6 +17,9 @@ std::string expand_path(std::string_view text, std::string_view what);
 /// The place need not exist. An empty path stays empty.
 std::string real_path(const Path& path);
 
+/// The folder that holds `path`: "." for a bare name.
+Path folder_of(const Path& path);
+
 /// A whole file's bytes. `what` says in the error what the file was meant to be, as in "the deck".
 /// One that is longer than `most_bytes` is refused without being read to its end.
 std::string read_file(const Path& path, std::string_view what, int64_t most_bytes = INT64_MAX);

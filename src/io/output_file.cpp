@@ -36,7 +36,7 @@ OutputFile::OutputFile(Path path, OutputRules rules, const Communicator& ranks)
 void OutputFile::refuse_loss() const {
   std::error_code ignored;
   const std::string name = path_.string();
-  if (checkpoint_step(path_) >= 0 && !list_checkpoints(path_.has_parent_path() ? path_.parent_path() : ".").empty()) {
+  if (checkpoint_step(path_) >= 0 && !list_checkpoints(folder_of(path_)).empty()) {
     throw InputError("{} is a checkpoint's name in a run folder, which would be lost or misread. Choose another name.",
                      name);
   }
@@ -53,7 +53,7 @@ void OutputFile::refuse_loss() const {
 }
 
 void OutputFile::lock() {
-  require_writable_folder(path_.has_parent_path() ? path_.parent_path() : ".", "the output folder");
+  require_writable_folder(folder_of(path_), "the output folder");
   std::error_code error;
   fs::create_directory(staging_, error);
   if (error) throw FileError("cannot create " + staging_.string(), error.value());

@@ -86,7 +86,7 @@ void OutputFolder::lock() {
     // Another job makes its scratch folder first and removes it last, so this is someone else's.
     if (!is_there(scratch())) throw InputError("{} is in the way. Move it, or choose another name.", staging_.string());
   }
-  require_writable_folder(staging_.has_parent_path() ? staging_.parent_path() : ".", "the output folder");
+  require_writable_folder(folder_of(staging_), "the output folder");
   fs::create_directories(scratch());
   try {
     lock_.emplace(scratch(), LockTimes{}, LockedFolder{"the output folder " + folder_.string(), "name"});

@@ -14,10 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 using Visitor = std::function<void(size_t, Bytes)>;
 
-std::string without_extension(const std::string& name) {
-  return named_like_image(name) ? name.substr(0, name.rfind('.')) : name;
-}
-
 std::vector<size_t> read_from_folder(const Path& folder, const std::vector<std::string>& names, const Visitor& visit) {
   std::vector<size_t> missing;
   for (size_t index = 0; index < names.size(); ++index) {
@@ -73,6 +69,10 @@ std::vector<size_t> scan_archive(const Path& path, const std::vector<std::string
 }
 
 }  // namespace
+
+std::string without_extension(const std::string& name) {
+  return named_like_image(name) ? name.substr(0, name.rfind('.')) : name;
+}
 
 Path find_image_file(const Path& folder, const std::string& name) {
   std::error_code ignored;

@@ -11,6 +11,9 @@
 
 namespace throng {
 
+/// Only a picture's extension is taken off.
+std::string without_extension(const std::string& name);
+
 /// Empty if there is no such file under any picture's extension.
 Path find_image_file(const Path& folder, const std::string& name);
 

@@ -19,10 +19,7 @@ bool is_label_file(std::string_view name) {
 }
 
 Assembler::Assembler(const Source& source, const ReadRequest& request, const Sink& sink)
-    : source_(source),
-      request_(request),
-      sink_(sink),
-      stem_(source.kind == SourceKind::kCommand ? "pipe" : source_stem(source.location)) {
+    : source_(source), request_(request), sink_(sink), stem_(source_stem(source)) {
   if (request.labels.uses_file()) layout_ = ArchiveLayout::kWebDataset;
 }
 
@@ -108,8 +105,10 @@ std::string Assembler::find_label() {
   if (stated.uses_file()) return stated.label_in_file(file.bytes);
   const std::string text = infer_label_rule(field, file.bytes);
   const LabelRule inferred(text);
-  if (rule_said_.empty()) request_.say("a class is " + inferred.describe());
-  if (rule_said_.empty()) rule_said_ = text;
+  if (rule_said_.empty()) {
+    request_.say("a class is " + inferred.describe());
+    rule_said_ = text;
+  }
   if (text != rule_said_) {
     throw InputError("its label is not where the others' are; state that with --label-from ({}, {})", text, rule_said_);
   }

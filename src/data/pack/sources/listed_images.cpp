@@ -6,23 +6,18 @@
 #include "formats/bytes/plain_file.hpp"
 
 namespace throng::pack {
-namespace {
-
-std::string stem_of(const std::string& name) { return named_like_image(name) ? name.substr(0, name.rfind('.')) : name; }
-
-}  // namespace
 
 void ListedImages::index_by_name() {
   for_each_file(root_, [this](const std::string& path) {
     if (!named_like_image(path)) return;
     const std::string name = normal_name(path);
-    const auto [entry, is_new] = by_stem_.emplace(stem_of(std::string(file_part(name))), Found{name});
+    const auto [entry, is_new] = by_stem_.emplace(without_extension(std::string(file_part(name))), Found{name});
     entry->second.has_namesake = !is_new;
   });
 }
 
 const ListedImages::Found* ListedImages::find(const std::string& name) const {
-  const auto found = is_indexed() ? by_stem_.find(stem_of(normal_name(name))) : by_stem_.end();
+  const auto found = is_indexed() ? by_stem_.find(without_extension(normal_name(name))) : by_stem_.end();
   return found != by_stem_.end() ? &found->second : nullptr;
 }
 

@@ -182,9 +182,7 @@ void label_by_name(const Source& source, const LabelRule& rule, RawSample& sampl
     }
   } else if (!std::exchange(sample.label_is_folder, true)) {
     sample.label = folder_part(sample.name);
-    if (sample.label.empty()) {
-      sample.label = source.kind == SourceKind::kCommand ? "pipe" : source_stem(source.location);
-    }
+    if (sample.label.empty()) sample.label = source_stem(source);
   }
 }
 
@@ -268,6 +266,10 @@ std::string source_stem(const Path& path) {
     if (lower_case(stem).ends_with(extension)) return stem.substr(0, stem.size() - extension.size());
   }
   return stem;
+}
+
+std::string source_stem(const Source& source) {
+  return source.kind == SourceKind::kCommand ? "pipe" : source_stem(Path(source.location));
 }
 
 void read_source(const Source& source, const ReadRequest& request, const Sink& sink) {

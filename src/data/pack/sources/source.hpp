@@ -96,5 +96,7 @@ void note_passed_over(const Source& source, const std::string& name);
 
 /// A path's last part without an archive's extensions. It is the class of the images that lie in no subfolder.
 std::string source_stem(const Path& path);
+/// The same for a source, with "pipe" for a command.
+std::string source_stem(const Source& source);
 
 }  // namespace throng::pack
