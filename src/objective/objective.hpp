@@ -40,6 +40,9 @@ class Objective {
   virtual std::vector<double> report() const = 0;
   /// Moves the objective's own state. The step's gradient_factor, which clips, is for the tower alone.
   virtual void update() {}
+  /// Whether this rank's part of that state is still finite. It is asked before a checkpoint, and may wait for the
+  /// device.
+  virtual bool is_finite() const { return true; }
 
   /// Adds the state to a checkpoint, as global arrays: another job may read them on other ranks.
   virtual void save(CheckpointWriter& /*writer*/) const {}

@@ -210,11 +210,11 @@ class TrainingRun {
 
   void save_checkpoint(bool best, bool is_last) {
     trainer_.synchronise();
-    if (!trainer_.has_finite_weights()) fail_as_diverged(fmt::format("step {} has blown the weights up", step_));
     trainer_.clock().enter("checkpoint");
     Stopwatch clock;
     collect_checkpoint(/*wait=*/true);
     if (is_last) clock.lap();  // the job's end waits for every write anyway, and that holds up no step
+    if (!trainer_.has_finite_weights()) fail_as_diverged(fmt::format("step {} has blown the weights up", step_));
     checkpoint_ = folder_.save(
         step_,
         [&](CheckpointWriter& writer, nlohmann::json& header) {

@@ -115,7 +115,8 @@ double Trainer::gradient_factor(const StepStatus& status) const {
 }
 
 bool Trainer::has_finite_weights() {
-  return world_.all_reduce(!replica_ || replica_->is_finite() ? 1 : 0, Reduction::kMin) > 0;
+  const bool mine_are = (!replica_ || replica_->is_finite()) && objective_->is_finite();
+  return world_.all_reduce(mine_are ? 1 : 0, Reduction::kMin) > 0;
 }
 
 void Trainer::synchronise() {

@@ -41,7 +41,8 @@ class Trainer {
   /// Steps in a row that were skipped although a lower loss scale could not have helped.
   int64_t failed_steps() const { return failed_steps_; }
 
-  /// Whether the tower's state is still finite, which the last step's loss does not show. It waits for the device.
+  /// Whether the tower and the objective are still finite, which the last step's loss does not show. It waits for the
+  /// device.
   bool has_finite_weights();
 
   /// Waits for the device, as before a checkpoint.

@@ -86,6 +86,13 @@ def test_a_checkpoint_whose_validation_overflowed_is_not_called_good(data, tmp_p
     assert newest_step(tmp_path) < overflowed[0]
 
 
+@pytest.mark.parametrize("head", ["head.state=fp32", "head.state=bf16", "layout.head_ranks=1"])
+def test_a_last_step_that_blows_up_only_the_centres_fails(head, data, tmp_path):
+    args = training(data, tmp_path, "optimizer.head_lr_factor=1e45", "train.max_steps=1", head)
+    assert "step 1 has blown the weights up" in refused(*args, ranks=2, status=1)
+    assert not checkpoints(tmp_path)
+
+
 def test_a_run_folder_that_has_gone_is_named(data, tmp_path):
     with Job(training(data, tmp_path / "run")) as job:
         job.wait_until(lambda: metrics(tmp_path / "run"))

@@ -1,5 +1,6 @@
 #include "kernels/head/centres.hpp"
 
+#include <cfloat>
 #include <type_traits>
 
 #include "kernels/launch.hpp"
@@ -173,6 +174,19 @@ void catch_up(const Centres& centres, Random rounding) {
       });
 }
 
+template <class State>
+void flag_blown(const Centres& centres, Buffer flag) {
+  const Rows<State> all(centres);
+  int32_t* is_blown = flag.as<int32_t>();
+  for_each_row(
+      "flag_blown_centres", centres.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
+        const State* weights = &all.weights(row, 0);
+        const float squared_length = lanes.sum(all.width, [&](int j) { return widen(weights[j]) * widen(weights[j]); });
+        if (squared_length <= FLT_MAX) return;
+        lanes.once([&] { *is_blown = 1; });  // rows may race, but all write the same
+      });
+}
+
 }  // namespace
 
 void initialise_centres(const Centres& centres, int64_t dimensions, Random random) {
@@ -195,6 +209,10 @@ void update_centres(const Centres& centres, Buffer rows, Buffer gradient, const 
 
 void catch_up_centres(const Centres& centres, Random rounding) {
   with_state_type(centres.weights.type, [&](auto state) { catch_up<decltype(state)>(centres, rounding); });
+}
+
+void flag_blown_centres(const Centres& centres, Buffer flag) {
+  with_state_type(centres.weights.type, [&](auto state) { flag_blown<decltype(state)>(centres, flag); });
 }
 
 }  // namespace throng::kernels

@@ -49,4 +49,7 @@ void update_centres(const Centres& centres, Buffer rows, Buffer gradient, const 
 /// Stores every row's present state, and sets its idle_since to 0.
 void catch_up_centres(const Centres& centres, Random rounding);
 
+/// Sets `flag`, one int32, to 1 if the squared length of any stored centre is not finite, and else leaves it.
+void flag_blown_centres(const Centres& centres, Buffer flag);
+
 }  // namespace throng::kernels

@@ -42,6 +42,13 @@ void ClassesObjective::update() {
   if (head_) head_->update();
 }
 
+bool ClassesObjective::is_finite() const {
+  if (!head_) return true;
+  const Array is_blown(setup_.device, DType::kInt32, 1);
+  kernels::flag_blown_centres(head_->store().centres(), is_blown);
+  return to_vector<int32_t>(is_blown)[0] == 0;
+}
+
 void ClassesObjective::save(CheckpointWriter& writer) const { save_head(writer, shape_, head_ ? &*head_ : nullptr); }
 
 void ClassesObjective::restore(const CheckpointReader& checkpoint) {

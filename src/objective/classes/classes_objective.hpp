@@ -19,6 +19,7 @@ class ClassesObjective : public Objective {
 
   std::vector<double> report() const override;
   void update() override;
+  bool is_finite() const override;
   void save(CheckpointWriter& writer) const override;
   void restore(const CheckpointReader& checkpoint) override;
   std::vector<float> count_better_classes(Buffer embeddings, std::span<const int64_t> labels) override;
