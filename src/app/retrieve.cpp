@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "app/search_arguments.hpp"
@@ -105,7 +107,7 @@ class Retrieve final : public Command {
   OutputRules output_rules(const SearchFiles& inputs) const {
     if (!is_named_hdf5(out_)) throw InputError("--out {} would be an HDF5 file. End its name in .h5.", out_);
     OutputRules rules{force_};
-    for (const auto& file : inputs.files) rules.inputs.push_back(file->path());
+    for (const auto& file : inputs.files) std::ranges::copy(file->files(), std::back_inserter(rules.inputs));
     return rules;
   }
 

@@ -105,6 +105,46 @@ def test_labels_that_their_type_has_merged_are_refused(tmp_path):
     assert "Store integers" in refused("retrieve", "--queries", file)
 
 
+def joined_virtually(path, parts):
+    """A file whose arrays are those of the named files beside it, one after another."""
+    with h5py.File(path, "w") as file:
+        for name, whole in {"embeddings": ROWS, "labels": CLASSES}.items():
+            layout = h5py.VirtualLayout(whole.shape, whole.dtype)
+            rows = len(whole) // len(parts)
+            for number, part in enumerate(parts):
+                layout[number * rows : (number + 1) * rows] = h5py.VirtualSource(part, name, whole[:rows].shape)
+            file.create_virtual_dataset(name, layout)
+    return path
+
+
+@pytest.fixture
+def linked(tmp_path):
+    """Three files that hold no rows themselves, but reach those of a.h5 and b.h5."""
+    saved(tmp_path / "a.h5", embeddings=ROWS[:20], labels=CLASSES[:20])
+    saved(tmp_path / "b.h5", embeddings=ROWS[20:], labels=CLASSES[20:])
+    links = {name: h5py.ExternalLink("virtual.h5", name) for name in ("embeddings", "labels")}
+    return [
+        joined_virtually(tmp_path / "virtual.h5", ["a.h5", "/where/it/once/was/b.h5"]),
+        joined_virtually(tmp_path / "nested.h5", ["virtual.h5"]),
+        saved(tmp_path / "links.h5", **links),
+    ]
+
+
+def test_a_file_that_an_input_links_to_is_read_and_never_replaced(linked, tmp_path):
+    for file in linked:
+        for part in ("b.h5", "virtual.h5"):
+            assert "one of the inputs" in refused("retrieve", "--queries", file, "--out", tmp_path / part, "--force")
+        assert scores(file) == expected_scores()
+
+
+def test_a_missing_part_of_a_virtual_data_set_is_not_read_as_zeros(linked, tmp_path):
+    saved(tmp_path / "b.h5", embeddings=ROWS[20:])
+    assert '"labels" of /where/it/once/was/b.h5, which is missing' in refused("retrieve", "--queries", linked[0])
+    (tmp_path / "a.h5").unlink()
+    for file in linked:
+        assert "a.h5, which is missing" in refused("retrieve", "--queries", file, "--metric", "dot")
+
+
 def test_a_compression_that_hdf5_lacks_is_named(tmp_path):
     with h5py.File(tmp_path / "set.h5", "w") as file:
         file.create_dataset("embeddings", data=ROWS, compression="lzf")

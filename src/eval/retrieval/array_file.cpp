@@ -7,6 +7,7 @@
 #include "formats/tensors/safetensors.hpp"
 #include "formats/tensors/torch_file.hpp"
 #include "formats/tensors/vecs.hpp"
+#include "io/hdf5_sources.hpp"
 #include "io/hdf5_strings.hpp"
 
 namespace throng {
@@ -119,7 +120,8 @@ class Tensors final : public ArrayFile {
 
 class Hdf5Reader final : public StoredArrayReader {
  public:
-  Hdf5Reader(h5::Dataset dataset, std::string what) : dataset_(std::move(dataset)), what_(std::move(what)) {
+  Hdf5Reader(h5::Dataset dataset, std::string what)
+      : dataset_(std::move(dataset)), what_(std::move(what)), files_(h5::source_files(dataset_)) {
     dataset_.require_known_filters();
   }
 
@@ -138,10 +140,12 @@ class Hdf5Reader final : public StoredArrayReader {
   }
 
   std::vector<std::string> texts() const override { return h5::read_strings(dataset_, what_); }
+  std::set<Path> linked_files() const override { return files_; }
 
  private:
   h5::Dataset dataset_;
   std::string what_;
+  std::set<Path> files_;
 };
 
 class Hdf5Arrays final : public ArrayFile {

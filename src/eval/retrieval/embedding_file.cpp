@@ -167,4 +167,12 @@ std::vector<std::string> EmbeddingFile::class_names() const {
   return names;
 }
 
+std::set<Path> EmbeddingFile::files() const {
+  std::set<Path> all{path_};
+  for (const StoredArrayReader* reader : {values_.get(), labels_.get(), class_names_.get()}) {
+    if (reader != nullptr) all.merge(reader->linked_files());
+  }
+  return all;
+}
+
 }  // namespace throng

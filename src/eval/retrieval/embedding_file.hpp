@@ -29,6 +29,8 @@ class EmbeddingFile final : public Embeddings {
   std::vector<std::string> class_names() const;
 
   const Path& path() const { return path_; }
+  /// path(), and any other file that it links to for the arrays that are read.
+  std::set<Path> files() const;
   const std::string& array() const { return array_; }
   /// The labels' array without its group, or empty.
   const std::string& labels_name() const { return labels_name_; }

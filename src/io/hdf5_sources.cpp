@@ -1,0 +1,69 @@
+#include "io/hdf5_sources.hpp"
+
+#include <hdf5.h>
+
+#include <utility>
+
+#include "core/error.hpp"
+
+namespace throng::h5 {
+namespace {
+
+constexpr std::string_view kWhat = "cannot find where an array is stored";
+
+using Place = std::pair<Path, std::string>;  ///< a file, and an array's name in it
+
+/// Calls one of HDF5's functions that end with a buffer and its size, and return the length of the text.
+template <class Function, class... Arguments>
+std::string text_from(Function function, const Arguments&... arguments) {
+  const ssize_t length = function(arguments..., nullptr, 0);
+  check(length, kWhat);
+  std::string text(length, '\0');
+  check(function(arguments..., text.data(), text.size() + 1), kWhat);
+  return text;
+}
+
+/// Looks where HDF5 does for the file that a virtual data set in `holder` calls `name`. Empty if there is none.
+Path find_part(const Path& name, const Path& holder, const Path& prefix) {
+  if (name == ".") return holder;
+  if (name.is_absolute() && File::is_hdf5(name)) return name;
+  const Path relative = name.is_absolute() ? name.filename() : name;
+  for (const Path& folder : {prefix, folder_of(holder), Path("."), folder_of(std::filesystem::canonical(holder))}) {
+    if (!folder.empty() && File::is_hdf5(folder / relative)) return folder / relative;
+  }
+  return {};
+}
+
+void add_places(const Dataset& dataset, std::set<Place>& places) {
+  const Path holder = text_from(H5Fget_name, dataset.id());
+  if (!places.emplace(std::filesystem::canonical(holder), text_from(H5Iget_name, dataset.id())).second) return;
+  const Handle creation(H5Dget_create_plist(dataset.id()), kWhat);
+  if (H5Pget_layout(creation) != H5D_VIRTUAL) return;
+  const Path prefix = text_from(H5Pget_virtual_prefix, Handle(H5Dget_access_plist(dataset.id()), kWhat));
+  size_t parts = 0;
+  check(H5Pget_virtual_count(creation, &parts), kWhat);
+  for (size_t part = 0; part < parts; ++part) {
+    const std::string name = text_from(H5Pget_virtual_filename, creation, part);
+    const std::string array = text_from(H5Pget_virtual_dsetname, creation, part);
+    if ((name + array).find('%') != std::string::npos) continue;  // a pattern, which stands for those parts that exist
+    const Path path = find_part(name, holder, prefix);
+    if (path.empty() || !File::open(path).has_dataset(array)) {
+      throw InputError(
+          "{} takes rows from \"{}\" of {}, which is missing. Put that file back, or join the parts again.",
+          holder.string(), array, name);
+    }
+    add_places(File::open(path).dataset(array), places);
+  }
+}
+
+}  // namespace
+
+std::set<Path> source_files(const Dataset& dataset) {
+  std::set<Place> places;
+  add_places(dataset, places);
+  std::set<Path> files;
+  for (const Place& place : places) files.insert(place.first);
+  return files;
+}
+
+}  // namespace throng::h5
