@@ -2,6 +2,7 @@
 
 #include <hdf5.h>
 
+#include <sstream>
 #include <utility>
 
 #include "core/error.hpp"
@@ -24,12 +25,17 @@ std::string text_from(Function function, const Arguments&... arguments) {
 }
 
 /// Looks where HDF5 does for the file that a virtual data set in `holder` calls `name`. Empty if there is none.
-Path find_part(const Path& name, const Path& holder, const Path& prefix) {
+/// `prefixes` is HDF5_VDS_PREFIX: folders with colons between them.
+Path find_part(const Path& name, const Path& holder, const std::string& prefixes) {
   if (name == ".") return holder;
   if (name.is_absolute() && File::is_hdf5(name)) return name;
   const Path relative = name.is_absolute() ? name.filename() : name;
-  for (const Path& folder : {prefix, folder_of(holder), Path("."), folder_of(std::filesystem::canonical(holder))}) {
-    if (!folder.empty() && File::is_hdf5(folder / relative)) return folder / relative;
+  std::vector<Path> folders;
+  std::istringstream list(prefixes);
+  for (std::string prefix; std::getline(list, prefix, ':');) folders.emplace_back(prefix);
+  folders.insert(folders.end(), {folder_of(holder), ".", folder_of(std::filesystem::canonical(holder))});
+  for (const Path& folder : folders) {
+    if (File::is_hdf5(folder / relative)) return folder / relative;
   }
   return {};
 }
@@ -39,14 +45,14 @@ void add_places(const Dataset& dataset, std::set<Place>& places) {
   if (!places.emplace(std::filesystem::canonical(holder), text_from(H5Iget_name, dataset.id())).second) return;
   const Handle creation(H5Dget_create_plist(dataset.id()), kWhat);
   if (H5Pget_layout(creation) != H5D_VIRTUAL) return;
-  const Path prefix = text_from(H5Pget_virtual_prefix, Handle(H5Dget_access_plist(dataset.id()), kWhat));
+  const std::string prefixes = text_from(H5Pget_virtual_prefix, Handle(H5Dget_access_plist(dataset.id()), kWhat));
   size_t parts = 0;
   check(H5Pget_virtual_count(creation, &parts), kWhat);
   for (size_t part = 0; part < parts; ++part) {
     const std::string name = text_from(H5Pget_virtual_filename, creation, part);
     const std::string array = text_from(H5Pget_virtual_dsetname, creation, part);
     if ((name + array).find('%') != std::string::npos) continue;  // a pattern, which stands for those parts that exist
-    const Path path = find_part(name, holder, prefix);
+    const Path path = find_part(name, holder, prefixes);
     if (path.empty() || !File::open(path).has_dataset(array)) {
       throw InputError(
           "{} takes rows from \"{}\" of {}, which is missing. Put that file back, or join the parts again.",

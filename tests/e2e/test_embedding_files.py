@@ -145,6 +145,13 @@ def test_a_missing_part_of_a_virtual_data_set_is_not_read_as_zeros(linked, tmp_p
         assert "a.h5, which is missing" in refused("retrieve", "--queries", file, "--metric", "dot")
 
 
+def test_the_parts_may_lie_where_hdf5s_variable_says(linked, tmp_path, monkeypatch):
+    (tmp_path / "moved").mkdir()
+    (tmp_path / "a.h5").rename(tmp_path / "moved/a.h5")
+    monkeypatch.setenv("HDF5_VDS_PREFIX", f"{tmp_path / 'nowhere'}:{tmp_path / 'moved'}")
+    assert scores(linked[0]) == expected_scores()
+
+
 def test_a_compression_that_hdf5_lacks_is_named(tmp_path):
     with h5py.File(tmp_path / "set.h5", "w") as file:
         file.create_dataset("embeddings", data=ROWS, compression="lzf")
