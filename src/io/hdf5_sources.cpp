@@ -2,6 +2,7 @@
 
 #include <hdf5.h>
 
+#include <optional>
 #include <sstream>
 #include <utility>
 
@@ -24,20 +25,20 @@ std::string text_from(Function function, const Arguments&... arguments) {
   return text;
 }
 
-/// Looks where HDF5 does for the file that a virtual data set in `holder` calls `name`. Empty if there is none.
+/// Opens the file that a virtual data set in `holder` calls `name`, if it is anywhere that HDF5 would look.
 /// `prefixes` is HDF5_VDS_PREFIX: folders with colons between them.
-Path find_part(const Path& name, const Path& holder, const std::string& prefixes) {
-  if (name == ".") return holder;
-  if (name.is_absolute() && File::is_hdf5(name)) return name;
+std::optional<File> open_part(const Path& name, const Path& holder, const std::string& prefixes) {
+  if (name == ".") return File::open(holder);
+  if (name.is_absolute() && File::is_hdf5(name)) return File::open(name);
   const Path relative = name.is_absolute() ? name.filename() : name;
   std::vector<Path> folders;
   std::istringstream list(prefixes);
   for (std::string prefix; std::getline(list, prefix, ':');) folders.emplace_back(prefix);
   folders.insert(folders.end(), {folder_of(holder), ".", folder_of(std::filesystem::canonical(holder))});
   for (const Path& folder : folders) {
-    if (File::is_hdf5(folder / relative)) return folder / relative;
+    if (File::is_hdf5(folder / relative)) return File::open(folder / relative);
   }
-  return {};
+  return std::nullopt;
 }
 
 void add_places(const Dataset& dataset, std::set<Place>& places) {
@@ -52,13 +53,13 @@ void add_places(const Dataset& dataset, std::set<Place>& places) {
     const std::string name = text_from(H5Pget_virtual_filename, creation, part);
     const std::string array = text_from(H5Pget_virtual_dsetname, creation, part);
     if ((name + array).find('%') != std::string::npos) continue;  // a pattern, which stands for those parts that exist
-    const Path path = find_part(name, holder, prefixes);
-    if (path.empty() || !File::open(path).has_dataset(array)) {
+    const std::optional<File> file = open_part(name, holder, prefixes);
+    if (!file || !file->has_dataset(array)) {
       throw InputError(
           "{} takes rows from \"{}\" of {}, which is missing. Put that file back, or join the parts again.",
           holder.string(), array, name);
     }
-    add_places(File::open(path).dataset(array), places);
+    add_places(file->dataset(array), places);
   }
 }
 
