@@ -11,6 +11,7 @@ dependencies:
   - pyarrow-core
   - libparquet
   - pytest
+  - python-xxhash
   - safetensors
   - tensorboard
   - pip

@@ -1,12 +1,14 @@
 """No command loses a file: not its input, not another job's output, and not someone else's."""
 
 import errno
+import json
 import shutil
 import subprocess
 
 import h5py
 import numpy as np
 import pytest
+import xxhash
 from harness import PATIENCE_S, ROOT, command, faults, refused, throng
 from jobs import training, wait_until
 from pictures import picture, write_files
@@ -101,3 +103,27 @@ def test_one_long_label_does_not_pad_all_others(folder):
     assert (folder / "e.h5").stat().st_size < 200_000
     with h5py.File(folder / "e.h5") as file:
         assert [name.decode() for name in file["class_names"][:][file["labels"][:]]] == [f"n{one}" for one in labels]
+
+
+def plant_nan(checkpoint, name):
+    """Leaves the checksums right, as in a checkpoint that the first release wrote for a run that had diverged."""
+    with h5py.File(checkpoint, "r+") as file:
+        file[name][-1] = np.nan
+        header = json.loads(file.pop("header")[:].tobytes())
+        hashes = [xxhash.xxh3_64_intdigest(row.tobytes(), seed) for seed, row in enumerate(file[name])]
+        header["checksums"][name]["sum"] = sum(hashes) % 2**64
+        text = json.dumps(header).encode()
+        file["header"] = np.frombuffer(text, np.uint8)
+        file.attrs["header_checksum"] = np.uint64(xxhash.xxh3_64_intdigest(text)).view(np.int64)
+
+
+@pytest.mark.parametrize(
+    ("array", "named"), [("backbone/conv1.weight", "conv1.weight"), ("head/centres", "the class centres")]
+)
+def test_nothing_is_exported_from_a_checkpoint_that_is_not_finite(array, named, folder):
+    checkpoint = max(folder.glob("run/checkpoint-*.h5"))
+    plant_nan(checkpoint, array)
+    before = snapshot(folder)
+    said = refused("export", "--model", checkpoint, "--out", "model.pt", "--centres", "centres.h5", cwd=folder)
+    assert f"values in {named} that are not finite" in said
+    assert snapshot(folder) == before
