@@ -21,7 +21,8 @@ add_library(throng_stand_in STATIC ${stand_in_sources})
 target_include_directories(throng_stand_in PRIVATE support/stand_in/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(throng_stand_in PRIVATE throng_comm throng_unoptimised GTest::gtest)
 
-throng_test_program(kernel_tests kernels kernel_main.cpp throng_kernels)
+throng_test_program(kernel_tests kernels kernel_main.cpp throng_kernels throng_cuda)
+target_sources(kernel_tests PRIVATE support/device_vector.cpp)
 throng_test_program(unit_tests unit mpi_main.cpp throng_diagnostics)
 throng_test_program(mpi_tests mpi mpi_main.cpp throng_diagnostics throng_stand_in)
 

@@ -7,9 +7,14 @@
 #include "kernels/head/centres.hpp"
 #include "kernels/head/class_sampling.hpp"
 #include "kernels/head/softmax.hpp"
+#include "support/device_vector.hpp"
 
 namespace throng::kernels {
 namespace {
+
+using test::DeviceVector;
+using Floats = DeviceVector<float>;
+using Integers = DeviceVector<int32_t>;
 
 std::vector<int64_t> picked_on(int ranks, int64_t classes, int64_t picks, int64_t step) {
   std::vector<int64_t> ids;
@@ -17,9 +22,9 @@ std::vector<int64_t> picked_on(int ranks, int64_t classes, int64_t picks, int64_
     const Range mine = Partition(classes, ranks)[rank];
     const ClassPicks drawn(classes, picks, mine, Random(3, "classes", step));
     EXPECT_LE(drawn.count(), mine.size() * picks / classes + 2);
-    const std::vector<int32_t> extras{77, 78};
-    std::vector<int32_t> rows(drawn.count() + 2);
-    list_sampled_rows(drawn, host_buffer(extras), 1, host_buffer(rows));
+    const Integers listed = Integers::filled(drawn.count() + 2);
+    list_sampled_rows(drawn, Integers({77, 78}), 1, listed);
+    const std::vector<int32_t> rows = listed.read();
     EXPECT_THAT(std::vector(rows.end() - 2, rows.end()), testing::ElementsAre(77, -1));
     for (int64_t slot = 0; slot < drawn.count(); ++slot) {
       EXPECT_EQ(drawn.slot(rows[slot]), slot);
@@ -51,22 +56,24 @@ TEST(ClassSampling, GivesEveryClassTheSameChance) {
 
 template <class State>
 struct Stored {
-  Stored(int64_t rows, int64_t width) : weights(rows * width), momentum(rows * width), since(rows) {
-    centres = {
-        host_buffer(weights, width), host_buffer(momentum, width), {}, host_buffer(since), host_buffer(table, 4)};
-  }
-  std::vector<State> weights;
-  std::vector<State> momentum;
-  std::vector<int32_t> since;
-  std::vector<float> table{1, 0, 0, 1, 0.5F, -1, 0, 2};
+  Stored(int64_t rows, int64_t width)
+      : weights(DeviceVector<State>::filled(rows, width)),
+        momentum(DeviceVector<State>::filled(rows, width)),
+        since(Integers::filled(rows)),
+        centres{weights, momentum, {}, since, table} {}
+  DeviceVector<State> weights;
+  DeviceVector<State> momentum;
+  Integers since;
+  Floats table{{1, 0, 0, 1, 0.5F, -1, 0, 2}, 4};
   Centres centres;
 };
 
 TEST(Centres, StartNearlyNormalAsAFunctionOfTheClass) {
   Stored<float> all(400, 250);
   initialise_centres(all.centres, 250, Random(1, "centres"));
+  const std::vector<float> weights = all.weights.read();
   double moments[3] = {};
-  for (const float value : all.weights) {
+  for (const float value : weights) {
     moments[0] += value / 1e5;
     moments[1] += value * value / 1e5;
     moments[2] += std::pow(value, 4) / 1e5;
@@ -77,35 +84,36 @@ TEST(Centres, StartNearlyNormalAsAFunctionOfTheClass) {
   Stored<float> last(1, 250);
   last.centres.first_class = 399;
   initialise_centres(last.centres, 250, Random(1, "centres"));
-  EXPECT_EQ(last.weights, std::vector(all.weights.end() - 250, all.weights.end()));
+  EXPECT_EQ(last.weights.read(), std::vector(weights.end() - 250, weights.end()));
 }
 
 TEST(Centres, AreGatheredUpToDateAndAtUnitLength) {
   Stored<float> stored(2, 2);
-  std::ranges::copy(std::vector<float>{3, 4, 8, 2}, stored.weights.begin());
-  std::ranges::copy(std::vector<float>{9, 9, 4, -1}, stored.momentum.begin());
-  stored.since[1] = 1;
-  std::vector<float> out(6, NAN);
-  gather_centres(stored.centres, host_buffer(std::vector<int32_t>{1, -1, 0}), host_buffer(out, 2));
-  EXPECT_THAT(out, testing::Pointwise(testing::FloatEq(), std::vector<float>{0, 1, 0, 0, 0.6F, 0.8F}));
+  stored.weights.write({3, 4, 8, 2});
+  stored.momentum.write({9, 9, 4, -1});
+  stored.since.write({0, 1});
+  const Floats out = Floats::filled(3, 2, NAN);
+  gather_centres(stored.centres, Integers({1, -1, 0}), out);
+  EXPECT_THAT(out.read(), testing::Pointwise(testing::FloatEq(), std::vector<float>{0, 1, 0, 0, 0.6F, 0.8F}));
   catch_up_centres(stored.centres, {});
-  EXPECT_THAT(stored.weights, testing::ElementsAre(3, 4, 0, 2));
-  EXPECT_THAT(stored.momentum, testing::ElementsAre(9, 9, 8, -2));
-  EXPECT_THAT(stored.since, testing::ElementsAre(0, 0));
+  EXPECT_THAT(stored.weights.read(), testing::ElementsAre(3, 4, 0, 2));
+  EXPECT_THAT(stored.momentum.read(), testing::ElementsAre(9, 9, 8, -2));
+  EXPECT_THAT(stored.since.read(), testing::ElementsAre(0, 0));
 }
 
 TEST(Centres, StepsBelowTheResolutionOfBFloat16CountOnAverage) {
   Stored<BFloat16> stored(1, 4096);
   stored.centres.normalised = false;
-  std::ranges::fill(stored.weights, narrow<BFloat16>(1));
-  const std::vector<float> gradient(4096, 1);
+  stored.weights.write(std::vector(4096, narrow<BFloat16>(1)));
+  const Floats gradient = Floats::filled(1, 4096, 1);
+  const Integers first_row = Integers::filled(1);
   for (int step = 1; step <= 100; ++step) {
-    const StepValues values{.lr = 2e-4};
-    update_centres(stored.centres, host_buffer(std::vector<int32_t>{0}), host_buffer(gradient, 4096),
-                   {.values = &values, .rounding = Random(1, "rounding", step)});
+    const auto values = test::struct_on_device(StepValues{.lr = 2e-4});
+    update_centres(stored.centres, first_row, gradient,
+                   {.values = values.get(), .rounding = Random(1, "rounding", step)});
   }
   double mean = 0;
-  for (const BFloat16 weight : stored.weights) mean += widen(weight) / 4096.0;
+  for (const BFloat16 weight : stored.weights.read()) mean += widen(weight) / 4096.0;
   EXPECT_NEAR(mean, 0.98, 5e-4);
 }
 
@@ -114,16 +122,20 @@ TEST(Softmax, TilesGiveTheSumOverAllClassesButTheTarget) {
   constexpr int kClasses = 130;
   const Softmax softmax{.scale = 64, .filter = 0.8F};
   const std::vector<int32_t> targets{75, kTargetElsewhere};
-  std::vector<float> partials(2 * kPartialColumns);
-  partials[kRunningMax] = partials[kPartialColumns + kRunningMax] = -1e30F;
-  const Samples samples{host_buffer(targets), host_buffer(partials, kPartialColumns)};
+  std::vector<float> start(2 * kPartialColumns);
+  start[kRunningMax] = start[kPartialColumns + kRunningMax] = -1e30F;
+  const Integers targets_on_device(targets);
+  const Floats partials_on_device(start, kPartialColumns);
+  const Samples samples{targets_on_device, partials_on_device};
   std::vector<double> wanted(2);
   for (const Range slots : chunks({0, kClasses}, kTile)) {
     std::vector<float> cosines(2 * kTile);
     for (int i = 0; i < 2 * kTile; ++i) cosines[i] = Random(1, "cosines", slots.begin).uniform(i, -1, 1);
-    std::vector<float> tile = cosines;
-    std::vector<float> maxima(2);
-    exponentiate_tile(softmax, samples, slots, host_buffer(tile, kTile), host_buffer(tile, kTile), host_buffer(maxima));
+    const Floats tile_on_device(cosines, kTile);
+    const Floats maxima_on_device = Floats::filled(2);
+    exponentiate_tile(softmax, samples, slots, tile_on_device, tile_on_device, maxima_on_device);
+    const std::vector<float> tile = tile_on_device.read();
+    const std::vector<float> maxima = maxima_on_device.read();
     for (int i = 0; i < 2 * kTile; ++i) {
       const int64_t slot = slots.begin + i % kTile;
       const bool counts = slot < kClasses && slot != targets[i / kTile];
@@ -132,6 +144,7 @@ TEST(Softmax, TilesGiveTheSumOverAllClassesButTheTarget) {
       EXPECT_NEAR(tile[i], entry, 1e-5 * entry + 1e-25) << slot;
     }
   }
+  const std::vector<float> partials = partials_on_device.read();
   for (int row = 0; row < 2; ++row) {
     const float* partial = &partials[row * kPartialColumns];
     EXPECT_NEAR(std::log(partial[kRunningSum]) + partial[kRunningMax], std::log(wanted[row]), 1e-5);
@@ -140,33 +153,27 @@ TEST(Softmax, TilesGiveTheSumOverAllClassesButTheTarget) {
 
 TEST(Softmax, OneSampleAndTwoClassesByHand) {
   const Softmax softmax{.margin = {.m = 0.5F}, .scale = 2};
-  const std::vector<float> embedding{5, 0};
-  const std::vector<float> own_centre{1, 0};
-  const std::vector<float> no_sum(2);
-  const std::vector<int32_t> targets{0};
-  std::vector<float> partials(kPartialColumns), totals(kTotalColumns), unit(2), compact(2), weighted(2), gradient(2),
-      maxima(1);
-  std::vector<float> tile{1, 0};  // the other centre is (0, 1)
-  const Samples samples{host_buffer(targets),
-                        host_buffer(partials, kPartialColumns),
-                        host_buffer(totals, kTotalColumns),
-                        host_buffer(unit, 2),
-                        host_buffer(own_centre, 2),
-                        host_buffer(weighted, 2)};
-  begin_softmax(softmax, samples, host_buffer(embedding, 2), host_buffer(no_sum, 2), host_buffer(compact, 2));
-  exponentiate_tile(softmax, samples, {0, 2}, host_buffer(tile, 2), host_buffer(tile, 2), host_buffer(maxima));
-  accumulate(samples.partials, host_buffer(tile, 2), samples.weighted_centres);
-  std::vector<float> largest(1), summed(kSummedColumns);
-  local_largest_logits(samples, host_buffer(largest));
-  local_sums(samples, host_buffer(largest), host_buffer(summed, kSummedColumns));
-  const StepValues step;
-  finish_softmax(softmax, samples, host_buffer(largest), host_buffer(summed, kSummedColumns), host_buffer(no_sum, 2),
-                 &step, 1, host_buffer(gradient, 2));
-  weigh_tile(softmax, samples, {0, 2}, host_buffer(maxima), 1, host_buffer(tile, 2));
+  const auto row_of = [](int64_t columns) { return Floats::filled(1, columns); };
+  const Floats embedding({5, 0}, 2);
+  const Floats own_centre({1, 0}, 2);
+  const Floats tile({1, 0}, 2);  // the other centre is (0, 1)
+  const Integers targets = Integers::filled(1);
+  const Floats no_sum = row_of(2), partials = row_of(kPartialColumns), totals = row_of(kTotalColumns), unit = row_of(2),
+               compact = row_of(2), weighted = row_of(2), gradient = row_of(2), maxima = row_of(1), largest = row_of(1),
+               summed = row_of(kSummedColumns);
+  const Samples samples{targets, partials, totals, unit, own_centre, weighted};
+  begin_softmax(softmax, samples, embedding, no_sum, compact);
+  exponentiate_tile(softmax, samples, {0, 2}, tile, tile, maxima);
+  accumulate(samples.partials, tile, samples.weighted_centres);
+  local_largest_logits(samples, largest);
+  local_sums(samples, largest, summed);
+  const auto step = test::struct_on_device(StepValues{});
+  finish_softmax(softmax, samples, largest, summed, no_sum, step.get(), 1, gradient);
+  weigh_tile(softmax, samples, {0, 2}, maxima, 1, tile);
   const float other = 1 / (1 + std::exp(1.0F));
-  EXPECT_NEAR(totals[kLoss], -std::log(1 - other), 1e-6);
-  EXPECT_THAT(gradient, testing::Pointwise(testing::FloatNear(1e-6F), std::vector<float>{0, 2 * other / 5}));
-  EXPECT_THAT(tile, testing::Pointwise(testing::FloatNear(1e-6F), std::vector<float>{-other, other}));
+  EXPECT_NEAR(totals.read()[kLoss], -std::log(1 - other), 1e-6);
+  EXPECT_THAT(gradient.read(), testing::Pointwise(testing::FloatNear(1e-6F), std::vector<float>{0, 2 * other / 5}));
+  EXPECT_THAT(tile.read(), testing::Pointwise(testing::FloatNear(1e-6F), std::vector<float>{-other, other}));
 }
 
 }  // namespace

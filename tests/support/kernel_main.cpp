@@ -4,10 +4,11 @@
 #include <iostream>
 
 #include "kernels/runtime.hpp"
+#include "support/device_vector.hpp"
 
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
-  const throng::kernels::Runtime runtime({.threads = 2});
+  const throng::kernels::Runtime runtime({.space = throng::test::kernel_space(), .threads = 2});
   std::cout << throng::kernels::describe() << '\n';
   return RUN_ALL_TESTS();
 }
