@@ -23,8 +23,8 @@ target_link_libraries(throng_stand_in PRIVATE throng_comm throng_unoptimised GTe
 
 throng_test_program(kernel_tests kernels kernel_main.cpp throng_kernels throng_cuda)
 target_sources(kernel_tests PRIVATE support/device_vector.cpp)
-throng_test_program(unit_tests unit mpi_main.cpp throng_diagnostics)
-throng_test_program(mpi_tests mpi mpi_main.cpp throng_diagnostics throng_stand_in)
+throng_test_program(unit_tests unit mpi_main.cpp throng_diagnostics throng_cuda)
+throng_test_program(mpi_tests mpi mpi_main.cpp throng_diagnostics throng_cuda throng_stand_in)
 
 # The end-to-end tests run these.
 foreach(name failing decoding sharding)
@@ -61,4 +61,5 @@ foreach(ranks 1 2 3 4 5)
   add_test(NAME mpi_${ranks} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:mpi_tests>)
 endforeach()
 get_property(all_tests DIRECTORY PROPERTY TESTS)
-set_tests_properties(${all_tests} PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(${all_tests} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
+  ENVIRONMENT RC_PARAMS=seed=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -200,6 +200,7 @@ std::vector<double> after_lopsided_steps(const Deck& deck, HeadShape shape) {
       const Range rows = Partition(shape.rows(), shape.rounds)[round];
       rig.head.score(round, embeddings.slice(rows), gradient.slice(rows));
     }
+    rig.ranks->synchronise();  // as a step does, before the staging memory is filled again
     rig.update(0.002);
   }
   rig.ranks->wait(rig.ranks->all_reduce(gradient, Reduction::kSum));
@@ -269,9 +270,11 @@ TEST(Head, CountsTheClassesThatBeatTheLabelAcrossShards) {
               {"train.batch=4", "backbone.embedding=1", "head.margin=softmax", "head.sample_rate=0.1", "head.tile=1"}),
           200);
   const Buffer weights = rig.head.store().centres().weights;
+  std::vector<float> values = to_vector<float>(weights);
   for (int64_t row = 0; row < weights.rows; ++row) {
-    weights.as<float>()[row * weights.columns] = static_cast<float>(rig.head.shape().mine.begin + row);
+    values[row * weights.columns] = static_cast<float>(rig.head.shape().mine.begin + row);
   }
+  copy(host_buffer(values), weights);
   const std::vector<float> embeddings{1, 1, -1, 0};
   EXPECT_THAT(rig.head.count_better_classes(host_buffer(embeddings), std::vector<int64_t>{199, 195, 70, 3}),
               testing::ElementsAre(0, 4, 70, 199));

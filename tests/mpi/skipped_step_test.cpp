@@ -49,7 +49,7 @@ Outcome run_steps(const Deck& deck, const std::vector<int64_t>& steps, const Toy
 
 Fault on_rank(int rank, float value) {
   return [=](int64_t step, Buffer values) {
-    if (step == kBadStep && world().rank() == rank) values.as<float>()[1] = value;
+    if (step == kBadStep && world().rank() == rank) fill(values.reshaped(2, 1).slice({1, 2}), value);
   };
 }
 

@@ -15,8 +15,15 @@ namespace throng::test {
 const Communicator& world();
 const Device& device();
 
+/// False on a CPU and on the simulated device, whose results repeat bit for bit.
+bool on_real_gpu();
+
 /// A new empty folder, the same on every rank, removed when the program ends. Collective.
 Path scratch_folder();
+
+/// Ends a test of something that only a CPU does, and says why, unless the device is one.
+#define SKIP_UNLESS_ON_CPU(reason) \
+  if (::throng::test::device().space != ::throng::Space::kHost) GTEST_SKIP() << (reason)
 
 /// Matches a callable that throws an `E` whose message holds every one of `parts`.
 template <class E = InputError, class... Parts>

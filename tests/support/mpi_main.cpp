@@ -6,6 +6,7 @@
 #include "comm/mpi.hpp"
 #include "comm/session.hpp"
 #include "device/device.hpp"
+#include "diagnostics/placement.hpp"
 #include "kernels/runtime.hpp"
 #include "support/fixture.hpp"
 
@@ -15,6 +16,19 @@ namespace {
 const Communicator* the_world = nullptr;
 Device the_device;
 Path scratch_root;
+
+constexpr int kSkippedStatus = 77;  // SKIP_RETURN_CODE in tests/CMakeLists.txt
+
+/// Collective. NCCL refuses two ranks on one GPU.
+bool gpus_suffice() {
+  try {
+    require_own_gpus(gather_places(world(), device()));
+    return true;
+  } catch (const InputError& error) {
+    if (world().is_root()) std::printf("Skipped, as there are too few GPUs: %s\n", error.what());
+    return false;
+  }
+}
 
 class AbortOnFailure final : public testing::EmptyTestEventListener {
   void OnTestPartResult(const testing::TestPartResult& result) override {
@@ -32,6 +46,14 @@ const Communicator& world() { return *the_world; }
 
 const Device& device() { return the_device; }
 
+bool on_real_gpu() {
+#ifdef THRONG_CUDA
+  return true;
+#else
+  return false;
+#endif
+}
+
 Path scratch_folder() {
   static int made = 0;
   Path folder = scratch_root / std::to_string(made++);
@@ -48,6 +70,7 @@ int main(int argc, char** argv) {
   const Communicator node = world.node();
   test::the_world = &world;
   test::the_device = open_device(node.rank(), cores_of_rank(node));
+  if (!test::gpus_suffice()) return test::kSkippedStatus;
   const kernels::Runtime runtime(test::the_device);
   std::string folder = (std::filesystem::temp_directory_path() / "throng-test-XXXXXX").string();
   world.agree_on_root([&] { require(mkdtemp(folder.data()) != nullptr, "a temporary folder can be made"); });

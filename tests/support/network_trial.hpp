@@ -39,11 +39,17 @@ inline Network with_exact_input(Network network) {
   return network;
 }
 
+inline Method on_the_device(Method method) {
+  method.space = device().space;
+  return method;
+}
+
 /// The weights start as the network says. Every value of the normalised input is exactly -1 or 1.
 class NetworkTrial {
  public:
   NetworkTrial(const Network& network, const Method& method, int64_t images)
-      : tower_(make_executor(NativeSpec(with_exact_input(network)), method, device(), {images, 2 * images})),
+      : tower_(make_executor(NativeSpec(with_exact_input(network)), on_the_device(method), device(),
+                             {images, 2 * images})),
         output_(device(), DType::kFloat32, images, network.dimensions()) {
     tower_->parameters.initialise(1);
     const Random random(1, "pixels");

@@ -1,5 +1,5 @@
 // A whole tower and a whole objective, as small as they can be. Nothing in src/ knows them. They compute in plain
-// loops, so they run on a CPU only.
+// loops on copies in host memory. So they wait for a GPU at every call, which a real one must not.
 #pragma once
 
 #include <functional>
@@ -23,14 +23,18 @@ class ToyTower final : public Tower {
       : Tower(spec, DType::kFloat32, device, use), faults_(std::move(faults)) {}
 
   void embed(const Batch& samples, Buffer embeddings) override {
-    const Buffer pixels = samples[kPixels];
+    const int64_t inputs = samples[kPixels].columns;
+    const std::vector<double> pixels = to_vector<double>(samples[kPixels]);
+    const std::vector<float> weights = to_vector<float>(parameters.value(kWeight));
+    const std::vector<float> biases = to_vector<float>(parameters.value(kBias));
+    std::vector<double> sums(embeddings.size());
     for (int64_t i = 0; i < embeddings.size(); ++i) {
-      const uint8_t* image = pixels.as<uint8_t>() + i / dimensions() * pixels.columns;
-      const float* weights = parameters.value(kWeight).as<float>() + i % dimensions() * pixels.columns;
-      double sum = parameters.value(kBias).as<float>()[i % dimensions()];
-      for (int64_t j = 0; j < pixels.columns; ++j) sum += weights[j] * (image[j] / 255.0);
-      embeddings.as<float>()[i] = static_cast<float>(sum);
+      const double* image = &pixels[i / dimensions() * inputs];
+      const int64_t row = i % dimensions();
+      sums[i] = biases[row];
+      for (int64_t j = 0; j < inputs; ++j) sums[i] += weights[row * inputs + j] * (image[j] / 255);
     }
+    copy(host_buffer(sums), embeddings);
   }
 
   void forward(const StepInputs& inputs, int64_t micro, const Batch& samples, Buffer embeddings) override {
@@ -41,14 +45,20 @@ class ToyTower final : public Tower {
   }
 
   void backward(int64_t micro, Buffer gradient, const std::function<void(int entry)>& finished) override {
-    const Buffer pixels = pixels_of_.at(micro);
+    const int64_t inputs = pixels_of_.at(micro).columns;
+    const std::vector<double> pixels = to_vector<double>(pixels_of_.at(micro));
+    const std::vector<float> slopes = to_vector<float>(gradient);
+    std::vector<float> of_weights = to_vector<float>(parameters.total(kWeight));
+    std::vector<float> of_biases = to_vector<float>(parameters.total(kBias));
     for (int64_t i = 0; i < gradient.size(); ++i) {
-      const uint8_t* image = pixels.as<uint8_t>() + i / dimensions() * pixels.columns;
-      float* of_weights = parameters.total(kWeight).as<float>() + i % dimensions() * pixels.columns;
-      const float slope = gradient.as<float>()[i];
-      parameters.total(kBias).as<float>()[i % dimensions()] += slope;
-      for (int64_t j = 0; j < pixels.columns; ++j) of_weights[j] += slope * static_cast<float>(image[j] / 255.0);
+      const double* image = &pixels[i / dimensions() * inputs];
+      const int64_t row = i % dimensions();
+      of_biases[row] += slopes[i];
+      for (int64_t j = 0; j < inputs; ++j)
+        of_weights[row * inputs + j] += slopes[i] * static_cast<float>(image[j] / 255);
     }
+    copy(host_buffer(of_weights), parameters.total(kWeight));
+    copy(host_buffer(of_biases), parameters.total(kBias));
     if (faults_.of_gradients) faults_.of_gradients(step_, parameters.total(kWeight));
     finished(kWeight);
   }
@@ -109,16 +119,21 @@ class ToyObjective final : public Objective {
     const int64_t dimensions = std::ssize(shift_);
     const auto batch = static_cast<double>(setup_.deck.train.batch);
     const Range rows = Range{wave.begin * micro_batch, wave.end * micro_batch}.intersect({0, labels_.rows});
+    const std::vector<float> embeddings = to_vector<float>(setup_.embeddings);
+    std::vector<float> gradients(embeddings.size());
     for (int64_t i = rows.begin * dimensions; i < rows.end * dimensions; ++i) {
       const int64_t column = i % dimensions;
       const double corner = labels_.as<int64_t>()[i / dimensions] % dimensions == column ? 1 : 0;
-      const double error = setup_.embeddings.as<float>()[i] - shift_[column] - corner;
-      setup_.gradients.as<float>()[i] = static_cast<float>(error / batch * setup_.inputs.on_host().loss_scale);
+      const double error = embeddings[i] - shift_[column] - corner;
+      gradients[i] = static_cast<float>(error / batch * setup_.inputs.on_host().loss_scale);
       sums_[column] -= error / batch;
       sums_.back() += error * error / 2 / batch;
     }
-    if (wave.end == setup_.layout.most_micro_batches())
-      setup_.group.wait(setup_.group.all_reduce(host_buffer(sums_), Reduction::kSum));
+    copy(host_buffer(gradients), setup_.gradients);
+    if (wave.end < setup_.layout.most_micro_batches()) return;
+    const Array sums = to_device(setup_.device, sums_);
+    setup_.group.wait(setup_.group.all_reduce(sums, Reduction::kSum));
+    sums_ = to_vector<double>(sums);
   }
 
   std::vector<double> report() const override { return {sums_.back(), shift_.front()}; }

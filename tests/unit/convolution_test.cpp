@@ -5,6 +5,8 @@
 namespace throng::test {
 namespace {
 
+constexpr Device kHost;  // the method is a CPU's, which every build has
+
 /// A 3 x 3 convolution of padding 1 and its two gradients, by their definitions and in double precision.
 struct PlainConvolution {
   explicit PlainConvolution(const ConvolutionShape& sizes) : shape(sizes) {
@@ -46,7 +48,7 @@ struct PlainConvolution {
 };
 
 Array in_type(const std::vector<float>& values, int64_t rows, DType type) {
-  Array array(device(), type, rows, std::ssize(values) / rows);
+  Array array(kHost, type, rows, std::ssize(values) / rows);
   copy(host_buffer(values), array);
   return array;
 }
@@ -61,8 +63,8 @@ void expect_plain_results(const ConvolutionShape& shape) {
     const Array input = in_type(plain.input, plain.pixels, type);
     const Array filters = in_type(plain.filters, shape.out_channels, DType::kFloat32);
     const Array filter_gradient = in_type(plain.filters, shape.out_channels, DType::kFloat32);
-    const Array output(device(), type, plain.pixels, shape.out_channels);
-    const Array input_gradient(device(), type, plain.pixels, shape.in_channels);
+    const Array output(kHost, type, plain.pixels, shape.out_channels);
+    const Array input_gradient(kHost, type, plain.pixels, shape.in_channels);
     fill(output, NAN);
     fill(input_gradient, NAN);
     fast->forward(input, filters, output);

@@ -102,11 +102,15 @@ TEST_P(FewLayers, EveryMethodIsWithinAFewRoundingsOfTheStockOperators) {
 INSTANTIATE_TEST_SUITE_P(Methods, FewLayers, testing::ValuesIn(kLayers),
                          [](const auto& each) { return each.param.name; });
 
-TEST(Methods, TheLayersAboveTakeThePathsThatTheyAreNamedFor) {
+TEST(Methods, TheLayersNamedForWinogradTakeThatPath) {
+  SKIP_UNLESS_ON_CPU("only a CPU has Winograd's convolution");
   // The two methods can differ in nothing but the convolution, whose plain sums are exact.
   EXPECT_NE(kWinograd.run(kFused).at("conv.weight"), kWinograd.run(kStock).at("conv.weight"));
+}
+
+TEST(Methods, TheLayersNamedForGroupsOfImagesTakeThatPath) {
   const Network network = kManyImages.network();
-  const Method widened{.activations = DType::kBFloat16};
+  const Method widened = on_the_device({.activations = DType::kBFloat16});
   EXPECT_EQ(image_groups(widened, network.layers[2], network.layers[1].shape, kManyImages.images).parts(), 2);
 }
 
@@ -135,7 +139,11 @@ TEST_P(WholeNetwork, RecomputingChangesNoBit) {
   for (Method method : {kFused, kStock, Method{.activations = DType::kBFloat16}}) {
     const std::vector<float> kept = run(method);
     method.recompute = true;
-    EXPECT_EQ(run(method), kept);
+    if (on_real_gpu()) {  // where cuDNN's gradients differ by rounding from call to call
+      EXPECT_LT(relative_distance(run(method), kept), method.activations == DType::kFloat32 ? 2e-5 : 0.01);
+    } else {
+      EXPECT_EQ(run(method), kept);
+    }
   }
 }
 

@@ -55,6 +55,7 @@ TEST(Placement, NoTwoRanksShareAGpu) {
 }
 
 TEST(PhaseClock, CountsEachStretchOnceAndNothingBetweenALapAndTheNextPhase) {
+  SKIP_UNLESS_ON_CPU("a GPU's clock times its own work, and not the host's pauses");
   const auto pause = [] { std::this_thread::sleep_for(std::chrono::milliseconds(5)); };
   PhaseClock clock(device());
   for (int lap = 0; lap < 2; ++lap) {

@@ -22,21 +22,22 @@ std::vector<float> small_integers(int64_t count, const char* purpose) {
   return values;
 }
 
-Array as_type(const std::vector<float>& values, int64_t columns, DType type) {
-  Array array(test::device(), type, std::ssize(values) / columns, columns);
+Array as_type(const Device& device, const std::vector<float>& values, int64_t columns, DType type) {
+  Array array(device, type, std::ssize(values) / columns, columns);
   copy(host_buffer(values, columns), array);
   return array;
 }
 
 using Product = std::function<void(const Factor&, const Factor&, const Buffer&)>;
 
-void check_product(Shape shape, DType type, bool turn_left, bool turn_right, const Product& product) {
+void check_product(const Device& device, Shape shape, DType type, bool turn_left, bool turn_right,
+                   const Product& product) {
   const auto [rows, inner, columns] = shape;
   const std::vector<float> left = small_integers(rows * inner, "left");
   const std::vector<float> right = small_integers(inner * columns, "right");
-  const Array a = as_type(left, turn_left ? rows : inner, type);
-  const Array b = as_type(right, turn_right ? inner : columns, type);
-  const Array out(test::device(), product_type(a.space, type), rows, columns);
+  const Array a = as_type(device, left, turn_left ? rows : inner, type);
+  const Array b = as_type(device, right, turn_right ? inner : columns, type);
+  const Array out(device, product_type(a.space, type), rows, columns);
   fill(out, NAN);
   product(turn_left ? transposed(a) : a, turn_right ? transposed(b) : b, out);
 
@@ -53,20 +54,22 @@ void check_product(Shape shape, DType type, bool turn_left, bool turn_right, con
     expected.push_back(sum);
     sampled.push_back(got[at]);
   }
-  EXPECT_EQ(sampled, to_vector<float>(as_type(expected, 1, out.type))) << rows << " x " << inner << " x " << columns;
+  EXPECT_EQ(sampled, to_vector<float>(as_type(device, expected, 1, out.type)))
+      << rows << " x " << inner << " x " << columns;
 }
 
 void check_product(Shape shape, DType type, bool turn_left, bool turn_right, bool native_bf16) {
-  check_product(shape, type, turn_left, turn_right,
+  check_product(test::device(), shape, type, turn_left, turn_right,
                 [&](const Factor& a, const Factor& b, const Buffer& out) { multiply(a, b, out, native_bf16); });
 }
 
 TEST(Product, InInt16IsExactForSmallIntegers) {
+  constexpr Device kHost;  // the method is a CPU's, which every build has
   for (const Shape shape :
        {Shape{1, 1, 1}, Shape{3, 701, 1}, Shape{1030, 71, 65}, Shape{65, 2100, 270}, Shape{7, 515, 2070}}) {
     for (const DType type : {DType::kFloat32, DType::kBFloat16}) {
       for (int turns = 0; turns < 4; ++turns) {
-        check_product(shape, type, (turns & 1) != 0, (turns & 2) != 0, Product(multiply_in_int16));
+        check_product(kHost, shape, type, (turns & 1) != 0, (turns & 2) != 0, Product(multiply_in_int16));
       }
     }
   }

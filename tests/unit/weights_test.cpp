@@ -207,27 +207,27 @@ TEST_F(InitialWeights, GiveAResNetsLastLayerUpToASoftmaxHead) {
 
 TEST_F(InitialWeights, StayFrozenForTheFirstSteps) {
   const Deck frozen = deck(face_, {"backbone.freeze_steps=2"});
-  const auto ranks = make_mpi_collectives(world());
+  const auto ranks = make_collectives(world(), device());
   StepInputs inputs(device());
   Replica replica(frozen, *tower_spec(frozen), {0, 4}, 4, device(), *ranks, inputs);
   replica.tower().parameters.load(started(frozen).weights);
   std::vector<uint8_t> images(4 * 16 * 16 * 3);
   for (size_t i = 0; i < images.size(); ++i) images[i] = Random(1, "images").bits(i);
   const Batch batch{{{kPixels, host_buffer(images, 16 * 16 * 3)}}};
-  std::vector<float> evaluated(4 * 24);
-  std::vector<float> embeddings(4 * 24);
-  std::vector<float> squared_norm{-1};
-  replica.tower().embed(batch, host_buffer(evaluated, 24));
+  const Array evaluated(device(), DType::kFloat32, 4, 24);
+  const Array embeddings(device(), DType::kFloat32, 4, 24);
+  const Array squared_norm = to_device(device(), std::vector<float>{-1});
+  replica.tower().embed({{{kPixels, to_device(device(), images, 16 * 16 * 3)}}}, evaluated);
   for (int64_t step = 1; step <= 3; ++step) {
     inputs.set({.step = step, .lr = 0.1});
     replica.begin_step(batch);
-    replica.forward(0, host_buffer(embeddings, 24));
-    replica.backward(0, host_buffer(evaluated, 24), true);
-    replica.reduce_gradients(host_buffer(squared_norm));
+    replica.forward(0, embeddings);
+    replica.backward(0, evaluated, true);
+    replica.reduce_gradients(squared_norm);
     replica.update();
-    EXPECT_EQ(embeddings == evaluated, step <= 2) << step;
+    EXPECT_EQ(to_vector<float>(embeddings) == to_vector<float>(evaluated), step <= 2) << step;
     EXPECT_EQ(replica.tower().parameters.to_host().values == face_.weights.values, step <= 2) << step;
-    EXPECT_EQ(squared_norm[0] == 0, step <= 2) << step;
+    EXPECT_EQ(to_vector<float>(squared_norm)[0] == 0, step <= 2) << step;
   }
 }
 
