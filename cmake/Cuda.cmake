@@ -9,9 +9,6 @@ if(NOT THRONG_CUDA)
   return()
 endif()
 
-if(THRONG_TESTS)
-  message(FATAL_ERROR "The test suite runs on a build for CPUs, so turn THRONG_TESTS off. `throng selftest` checks a GPU.")
-endif()
 if(NOT "CUDA" IN_LIST Kokkos_DEVICES)
   message(FATAL_ERROR "THRONG_CUDA is on, but the Kokkos in ${Kokkos_DIR} was built without CUDA. "
     "Point Kokkos_ROOT at one built with Kokkos_ENABLE_CUDA=ON.")
@@ -31,3 +28,18 @@ throng_keep_out_of_run_paths(${THRONG_DRIVER_STUB})
 target_compile_definitions(throng_cuda INTERFACE THRONG_CUDA)
 target_link_libraries(throng_cuda INTERFACE CUDA::cudart)
 target_link_libraries(throng_nccl INTERFACE throng_cuda NCCL::nccl)
+
+# With Clang and -DCMAKE_CUDA_HOST_COMPILER=g++, only the kernels go through nvcc and GCC. The rest keeps its precompiled
+# headers, and Clang links, since no device code crosses from one source to another.
+if(THRONG_NVCC_HOST_COMPILER)
+  if(NOT Kokkos_CXX_COMPILER_ID STREQUAL "NVIDIA" OR "CUDA_RELOCATABLE_DEVICE_CODE" IN_LIST Kokkos_OPTIONS)
+    message(FATAL_ERROR "Clang with CMAKE_CUDA_HOST_COMPILER needs a Kokkos that nvcc built without relocatable device "
+      "code, which the one in ${Kokkos_DIR} is not. Build Throng with the compiler that built Kokkos.")
+  endif()
+  find_program(THRONG_NVCC_WRAPPER nvcc_wrapper REQUIRED HINTS ${Kokkos_DIR}/../../../bin)
+  cmake_path(GET CUDAToolkit_BIN_DIR PARENT_PATH toolkit)
+  list(JOIN CMAKE_CXX_COMPILER_LAUNCHER " " cache)
+  set(THRONG_KERNELS_LAUNCHER ${PROJECT_BINARY_DIR}/nvcc.sh)
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/nvcc.sh.in ${THRONG_KERNELS_LAUNCHER} @ONLY)
+  set_property(TARGET Kokkos::kokkoscore PROPERTY INTERFACE_LINK_OPTIONS "")
+endif()

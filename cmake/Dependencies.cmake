@@ -14,7 +14,10 @@ if(NOT HDF5_IS_PARALLEL)
   message(FATAL_ERROR "The HDF5 in ${HDF5_INCLUDE_DIRS} is serial. Point HDF5_ROOT at one built with MPI.")
 endif()
 
-find_package(Torch 2.10 REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/Torch.cmake)
+if(THRONG_NVCC_HOST_COMPILER)
+  set(Kokkos_LAUNCH_COMPILER OFF) # Cuda.cmake sends the kernels to nvcc
+endif()
 find_package(Kokkos REQUIRED)
 if(Kokkos_VERSION VERSION_LESS 3.4)
   message(FATAL_ERROR "Kokkos ${Kokkos_VERSION} is too old. Point Kokkos_ROOT at 3.4 or later.")
