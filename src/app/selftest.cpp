@@ -3,10 +3,14 @@
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
+#include "device/device.hpp"
 #include "diagnostics/conformance.hpp"
 #include "diagnostics/io_check.hpp"
 #include "diagnostics/kernel_checks.hpp"
+#include "diagnostics/network_checks.hpp"
+#include "diagnostics/optimiser_checks.hpp"
 #include "diagnostics/placement.hpp"
+#include "diagnostics/training_checks.hpp"
 #include "kernels/runtime.hpp"
 
 namespace throng {
@@ -85,7 +89,8 @@ void announce(const char* phase) {
 class Selftest final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.add("--folder", folder_, "Where to try collective I/O: on the file system that runs will use").path();
+    arguments.add("--folder", folder_, "Where to try I/O and a checkpoint: on the file system that runs will use")
+        .path();
   }
 
   Result run(const Context& context) override {
@@ -106,7 +111,17 @@ class Selftest final : public Command {
     report.add_findings("collectives", check_collectives(world, back_end));
 
     announce("kernels");
-    report.add_findings("kernels", check_kernels(world, device));
+    const bool all_take_bf16 = world.all_reduce(takes_bf16(device) ? 1 : 0, Reduction::kMin) == 1;
+    report.add_findings("kernels", check_kernels(world, device, all_take_bf16));
+
+    announce("networks");
+    report.add_findings("networks", check_networks(device, all_take_bf16));
+
+    announce("optimisers");
+    report.add_findings("optimisers", check_optimisers(device));
+
+    announce("checkpoint");
+    report.add_findings("checkpoint", check_checkpoint(world, device, folder_));
 
     announce("bandwidth");
     // NVLink needs a large buffer to show its rate.
@@ -126,7 +141,8 @@ class Selftest final : public Command {
   std::string folder_ = ".";
 };
 
-const Registration<Selftest> kRegistration({"selftest", "Check collectives, kernels and I/O on this allocation",
+const Registration<Selftest> kRegistration({"selftest",
+                                            "Check collectives, kernels, training and I/O on this allocation",
                                             "srun throng selftest --folder $SCRATCH"});
 
 }  // namespace

@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/activity.hpp"
 #include "core/random.hpp"
-#include "device/device.hpp"
 #include "objective/classes/reference.hpp"
 #include "search/retrieval.hpp"
 #include "tower/native/fusion_probe.hpp"
@@ -16,9 +14,9 @@ namespace throng {
 namespace {
 
 Finding within(std::string check, double error, double bound) {
-  beat();
-  if (error <= bound) return {std::move(check), ""};
-  return {std::move(check), fmt::format("differs from its reference by {:.2g}, where {:.2g} is allowed", error, bound)};
+  Comparisons comparisons(std::move(check));
+  comparisons.add("the results", error, bound);
+  return comparisons.finding();
 }
 
 /// Rows and tiles are longer than a GPU's team of threads, and no multiple of it.
@@ -102,8 +100,7 @@ Finding check_retrieval(const Communicator& ranks, const Device& device) {
 
 }  // namespace
 
-std::vector<Finding> check_kernels(const Communicator& ranks, const Device& device) {
-  const bool all_take_bf16 = ranks.all_reduce(takes_bf16(device) ? 1 : 0, Reduction::kMin) == 1;
+std::vector<Finding> check_kernels(const Communicator& ranks, const Device& device, bool all_take_bf16) {
   std::vector<Finding> findings = check_head(ranks, device, all_take_bf16);
   findings.push_back(within("fused BatchNorm: fp32", fused_kernel_error(device, DType::kFloat32), 1e-4));
   if (all_take_bf16) {

@@ -1,5 +1,7 @@
 """`throng selftest` and `throng bench comm`."""
 
+from collections import Counter
+
 import pytest
 from harness import refused, run, throng
 
@@ -7,7 +9,9 @@ from harness import refused, run, throng
 def test_selftest_passes_on_three_ranks_and_leaves_nothing(tmp_path):
     result = throng("selftest", ranks=3, cwd=tmp_path)
     assert result["passed"]
-    assert {check["part"] for check in result["checks"]} == {"collectives", "kernels", "I/O"}
+    parts = Counter(check["part"] for check in result["checks"])
+    assert set(parts) >= {"collectives", "kernels", "I/O"}
+    assert (parts["networks"], parts["optimisers"], parts["checkpoint"]) == (6 * 3, 4, 3)
     assert [place["rank"] for place in result["placement"]] == [0, 1, 2]
     assert result["bytes_per_s"]["within_host"] > 0
     assert result["bytes_per_s"]["between_hosts"] is None
