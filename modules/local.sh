@@ -9,6 +9,8 @@ export OMPI_MCA_btl=${OMPI_MCA_btl:-self,sm}
 export OMPI_MCA_mpi_yield_when_idle=${OMPI_MCA_mpi_yield_when_idle:-1}
 export PRTE_MCA_rmaps_default_mapping_policy=${PRTE_MCA_rmaps_default_mapping_policy:-:oversubscribe}
 export PRTE_MCA_hwloc_default_binding_policy=${PRTE_MCA_hwloc_default_binding_policy:-none}
+# Open MPI links UCX, whose memory hooks spin for half a second as each process starts. ob1 does not use them.
+[ "$OMPI_MCA_pml" != ob1 ] || export UCX_MEM_EVENTS=${UCX_MEM_EVENTS:-no}
 export OMP_PROC_BIND=${OMP_PROC_BIND:-false}
 
 # In a job script, on a Slurm whose nodes share this checkout.
