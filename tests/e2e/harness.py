@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from devices import skip_without_gpus_for
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
@@ -35,6 +36,8 @@ def faults(**settings):
 
 
 def command(*args, ranks=1):
+    if args and ranks > 1:
+        skip_without_gpus_for(args[0], ranks)
     launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
     return [*launcher, "throng", *map(str, args)]
 

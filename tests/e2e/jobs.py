@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import h5py
+from devices import skip_without_gpus_for
 from harness import PATIENCE_S, ROOT, command, throng
 
 DECK = ROOT / "tests/fixtures/small.toml"
@@ -93,6 +94,7 @@ class Job:
     """`throng ARGS` under mpirun in the background. Leaving the `with` block kills what is left of it."""
 
     def __init__(self, args, ranks=2):
+        skip_without_gpus_for(args[0], ranks)
         self.log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self.launcher = subprocess.Popen(
             ["mpirun", "-n", str(ranks), *command(*args)], stdin=subprocess.DEVNULL, stdout=self.log, stderr=self.log

@@ -10,6 +10,7 @@ import signal
 import subprocess
 
 import pytest
+from devices import bit_for_bit, cpu_only
 from harness import command, faults, refused, run, throng
 from jobs import DECK, Job, arrays, checkpoints, losses, metrics, newest_step, small_data, survive_kills, training
 
@@ -51,6 +52,7 @@ def test_both_ways_write_the_same_checkpoints(data, tmp_path, ranks, recipe):
     assert written["background"] == written["blocking"]
 
 
+@bit_for_bit
 def test_training_and_reading_go_on_during_a_write_and_a_stop_waits_for_it(data, tmp_path, stuck_disk):
     output = tmp_path / "run"
     with Job(training(data, output, BACKGROUND, "checkpoint.every_steps=30")) as job:
@@ -82,6 +84,7 @@ def test_a_failure_in_the_background_ends_the_job_with_its_cause(data, saved_twi
     ]
 
 
+@bit_for_bit
 def test_kills_during_background_writes_leave_a_run_that_resumes_exactly(data, tmp_path):
     survive_kills(data, tmp_path, ["checkpoint", "step", "checkpoint"], random.Random(2), "background")
 
@@ -108,6 +111,7 @@ def test_the_copy_is_planned_and_made_only_where_it_fits(data):
     assert on_gpus[0]["node_host_bytes"][0] > on_gpus[1]["node_host_bytes"][0] + 1.5 * head_bytes
 
 
+@cpu_only("a GPU's peak does not hold the copy, which is in host memory")
 def test_a_job_says_how_it_writes_and_its_plan_holds_the_copy(tmp_path):
     throng("synth", "--classes", 50000, "--images", 32, "--size", 16, "--out", tmp_path / "data")
     keys = ["backbone.embedding=512", "head.sample_rate=0.001", "train.max_steps=2"]

@@ -11,6 +11,7 @@ import subprocess
 
 import h5py
 import pytest
+from devices import bit_for_bit
 from harness import command, refused, run, throng
 from jobs import Job, checkpoints, heartbeats, metrics, newest_step, small_data, survive_kills, training
 
@@ -39,6 +40,7 @@ def test_a_wall_time_limit_stops_the_job_with_a_checkpoint(data, tmp_path):
     assert newest_step(tmp_path) == json.loads(done.stdout)["step"] > 0
 
 
+@bit_for_bit
 def test_kills_lose_only_the_steps_since_a_checkpoint(data, tmp_path):
     survive_kills(data, tmp_path, ["step", "checkpoint", "start", "checkpoint"], random.Random(1))
 

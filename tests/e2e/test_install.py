@@ -39,7 +39,7 @@ def test_an_installed_program_trains_and_finds_its_files(make, tmp_path):
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
-    mpi = {name: value for name, value in os.environ.items() if name.startswith(("OMPI_", "PRTE_"))}
+    mpi = {name: value for name, value in os.environ.items() if name.startswith(("OMPI_", "PRTE_", "UCX_"))}
     assert installed("home")["home"] == str(prefix / "share/throng")
     installed("synth", "--classes", "16", "--images", "128", "--size", "32", "--out", "data")
     assert installed("train", "inputs/demo.toml", "data.train=data", "train.max_steps=2")["step"] == 2

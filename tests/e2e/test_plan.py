@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from devices import cpu_only
 from harness import ROOT, refused, run, throng
 from jobs import DECK, small_data, training
 
@@ -52,6 +53,7 @@ def test_numbers_are_read_as_people_mean_them_or_refused():
     assert throng("plan", FLAGSHIP, "--ranks", 20, "--ranks-per-node", "010", "--device", "gpu")["nodes"] == 2
 
 
+@cpu_only("it plans from a run on CPUs")
 def test_a_measured_run_gives_its_own_time_and_serves_only_its_own_network(data, tmp_path):
     summary = throng(*training(data, tmp_path, "train.max_steps=8"), env={"OMP_NUM_THREADS": "1"})
     planning = ["plan", DECK, f"data.train={data}", "--measured", tmp_path]

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 
 import pytest
+from devices import skip_without_gpus_for
 from harness import PATIENCE_S, command, throng
 from jobs import small_data, training
 
@@ -147,6 +148,7 @@ def test_a_campaign_is_projected_from_the_nearest_point(run, tmp_path):
 
 @pytest.mark.parametrize(("ranks", "threads"), [("2", "1"), ("1", "2")])
 def test_ranks_or_threads_confined_to_one_core_are_no_evidence(run, tmp_path, ranks, threads):
+    skip_without_gpus_for("train", int(ranks))
     core = str(min(os.sched_getaffinity(0)))
     job = training(run.parent / "data", tmp_path / "run", "train.max_steps=4")
     confined = ["mpirun", "-n", ranks, "env", f"OMP_NUM_THREADS={threads}", "taskset", "-c", core]

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from devices import bit_for_bit
 from harness import ROOT, refused, run, throng
 from jobs import arrays, checkpoints, header, losses, small_data, training
 
@@ -35,6 +36,7 @@ def copy_of_run(saved_on_four, tmp_path):
         (1, ["optimizer.kind=adamw", "train.precision=fp16"]),
     ],
 )
+@bit_for_bit
 def test_twenty_steps_equal_ten_and_ten_bit_for_bit(data, tmp_path, ranks, recipe):
     whole = throng(*training(data, tmp_path / "whole", "train.max_steps=20", *recipe), ranks=ranks)
     throng(*training(data, tmp_path / "parts", "train.max_steps=10", *recipe), ranks=ranks)

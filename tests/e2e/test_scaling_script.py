@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 
+from devices import skip_without_gpus_for
 from harness import PATIENCE_S, ROOT
 from jobs import DECK
 
@@ -36,6 +37,7 @@ def left_out(tmp_path):
 
 
 def test_without_slurm_the_points_run_under_mpirun(tmp_path):
+    skip_without_gpus_for("train", 2)
     no_slurm, sizes = {"sbatch": "exit 1"}, {"DECK": DECK, "RANKS": "2", "STEPS": 5, "CLASSES": 400}
     sizes["SIZE"] = "x86_64-conda-linux-gnu-size"  # as conda's compilers leave it
     # One micro-batch, which cannot serve two backbones.

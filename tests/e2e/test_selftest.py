@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from devices import is_cpu
 from harness import refused, run, throng
 
 
@@ -34,7 +35,7 @@ def test_selftest_refuses_a_folder_that_cannot_be_written(tmp_path):
 
 def test_bench_comm_gives_what_a_projection_needs():
     result = throng("bench", "comm", "--max-size", "4KiB", "--steps", 2, ranks=2)
-    assert (result["ranks"], result["hosts"], result["backend"]) == (2, 1, "MPI")
+    assert (result["ranks"], result["hosts"], result["backend"]) == (2, 1, "MPI" if is_cpu() else "NCCL")
     assert set(result["operations"]) == {"all_reduce", "all_gather", "reduce_scatter", "exchange"}
     assert [row["bytes"] for row in result["operations"]["all_reduce"]] == [8, 128, 2048, 4096]
     assert result["bandwidth_bytes_per_s"] == pytest.approx(4096 / result["seconds_per_step"])

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from devices import cpu_only
 from harness import ROOT, run, throng
 from jobs import training
 
@@ -54,6 +55,7 @@ class Point:
 
 
 @pytest.mark.parametrize(("few", "many"), [((4, 0), (16, 0)), ((3, 1), (6, 2))], ids=["shared", "split"])
+@cpu_only("Open MPI does not count what NCCL sends")
 def test_traffic_is_flat_or_falling_and_as_planned(few, many, tmp_path_factory):
     small, large = (Point(tmp_path_factory.mktemp("traffic"), *groups) for groups in (few, many))
     assert max(large.sent) / large.batch <= max(small.sent) / small.batch

@@ -6,6 +6,7 @@ import pickle
 import h5py
 import numpy as np
 import pytest
+from devices import bit_for_bit
 from harness import refused, shared, throng
 from jobs import arrays, checkpoints, metrics, small_data, training
 from pictures import samples, write_files
@@ -70,6 +71,7 @@ def test_a_missing_image_is_an_error(folder, tmp_path):
 
 
 @pytest.mark.parametrize(("ranks", "head_ranks"), [(2, 0), (4, 2)])
+@bit_for_bit
 def test_validation_scores_as_the_commands_do_and_changes_nothing(folder, tmp_path, ranks, head_ranks):
     data, run = folder / "data", tmp_path / "run"
     some = write_files(
