@@ -23,7 +23,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Layers.cmake)
 
-foreach(layer core config plan comm device kernels io formats data optim tower weights search objective eval
+foreach(layer core simulator config plan comm device kernels io formats data optim tower weights search objective eval
     train run diagnostics app)
   add_subdirectory(src/${layer})
 endforeach()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 LAYERS = [
     "core",
+    "simulator",
     "config",
     "plan",
     "comm",

@@ -37,14 +37,16 @@ function(throng_precompile target)
 endfunction()
 
 # throng_layer(NAME [HEADERS heavy headers...] [PUBLIC libraries...] [PRIVATE libraries...]): the current folder's
-# sources as throng_NAME. Files named cuda* and nccl* belong to a CUDA build alone, and *_module.cpp to a library
-# that is loaded when it is needed.
+# sources as throng_NAME. Files named cuda* belong to a CUDA build alone, folders named simulated to any other, and
+# *_module.cpp to a library that is loaded when it is needed.
 function(throng_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HEADERS;PUBLIC;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   list(FILTER sources EXCLUDE REGEX "_module[.]cpp$")
   if(NOT THRONG_CUDA)
-    list(FILTER sources EXCLUDE REGEX "/(cuda|nccl)[^/]*$")
+    list(FILTER sources EXCLUDE REGEX "/cuda[^/]*$")
+  else()
+    list(FILTER sources EXCLUDE REGEX "/simulated/[^/]*$")
   endif()
   if(NOT sources)
     add_library(throng_${name} INTERFACE)

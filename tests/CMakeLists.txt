@@ -8,6 +8,9 @@ target_compile_options(throng_unoptimised INTERFACE "SHELL:-O0 -Wp,-U_FORTIFY_SO
 # throng_test_program(NAME FOLDER MAIN LIBRARIES...): every source in FOLDER as one GoogleTest program.
 function(throng_test_program name folder main)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(THRONG_CUDA)
+    list(FILTER sources EXCLUDE REGEX "/simulated[^/]*$")
+  endif()
   add_executable(${name} ${sources} support/${main})
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   throng_precompile(${name} gmock/gmock.h nlohmann/json.hpp rapidcheck/gtest.h)
@@ -15,16 +18,10 @@ function(throng_test_program name folder main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
-# The real NCCL back end, compiled against a stand-in for NCCL and CUDA.
-file(GLOB stand_in_sources CONFIGURE_DEPENDS support/stand_in/*.cpp ${PROJECT_SOURCE_DIR}/src/comm/nccl*.cpp)
-add_library(throng_stand_in STATIC ${stand_in_sources})
-target_include_directories(throng_stand_in PRIVATE support/stand_in/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(throng_stand_in PRIVATE throng_comm throng_unoptimised GTest::gtest)
-
 throng_test_program(kernel_tests kernels kernel_main.cpp throng_kernels throng_cuda)
 target_sources(kernel_tests PRIVATE support/device_vector.cpp)
 throng_test_program(unit_tests unit mpi_main.cpp throng_diagnostics throng_cuda)
-throng_test_program(mpi_tests mpi mpi_main.cpp throng_diagnostics throng_cuda throng_stand_in)
+throng_test_program(mpi_tests mpi mpi_main.cpp throng_diagnostics throng_cuda)
 
 # The end-to-end tests run these.
 foreach(name failing decoding sharding)

@@ -7,6 +7,7 @@
 #include "comm/cores.hpp"
 #include "comm/session.hpp"
 #include "comm/signals.hpp"
+#include "core/log.hpp"
 #include "core/text.hpp"
 #include "device/device.hpp"
 #include "diagnostics/placement.hpp"
@@ -31,6 +32,8 @@ Result run_command(const RegisteredCommand& chosen, const Communicator& world) {
   std::optional<kernels::Runtime> kernels;
   if (chosen.info.computes) {
     world.agree([&] { device = open_device(node.rank(), device.threads); });
+    if (kind_of(device) == "simulated")
+      log_info("Computing on a simulated GPU, as THRONG_DEVICE asks. Its times mean nothing.");
     if (device.space == Space::kCuda) require_own_gpus(gather_places(world, device));
     kernels.emplace(device);
   }

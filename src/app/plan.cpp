@@ -97,7 +97,7 @@ class Plan final : public Command {
 
   Result run(const Context& /*context*/) override {
     const Deck deck = load_training_deck(find_deck(deck_), overrides_);
-    const Space space = device_.empty() ? space_of_build() : (device_ == "gpu" ? Space::kCuda : Space::kHost);
+    const Space space = device_.empty() ? chosen_space() : (device_ == "gpu" ? Space::kCuda : Space::kHost);
     const std::optional<DatasetInfo> dataset = dataset_if_packed(deck);
     const MemoryLimits limits = memory_limits(space);
     std::vector<Job> jobs;

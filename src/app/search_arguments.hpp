@@ -29,7 +29,7 @@ struct SearchArguments {
   SweepOptions sweep() const {
     SweepOptions options{.cosine = metric == "cosine"};
     if (!memory.empty()) options.memory_bytes = std::max<int64_t>(parse_bytes(memory, "--memory"), 1);
-    if (screen == "int16" && space_of_build() != Space::kHost) {
+    if (screen == "int16" && chosen_space() != Space::kHost) {
       throw InputError("--screen int16 is for CPUs, and this build computes on GPUs. Leave it out, or use bf16.");
     }
     if (screen == "bf16") options.screen = ScreenKind::kBFloat16;

@@ -123,6 +123,13 @@ class Selftest final : public Command {
     announce("checkpoint");
     report.add_findings("checkpoint", check_checkpoint(world, device, folder_));
 
+    if (device.space == Space::kCuda) {
+      announce("graphs");
+      const GraphFindings graphs = check_graphs(world, device);
+      report.add_findings("graphs", graphs.findings);
+      if (!graphs.all_replayed) report.warn("a step could not be captured as graphs, so training will be slower.");
+    }
+
     announce("bandwidth");
     // NVLink needs a large buffer to show its rate.
     const LinkRates rates = measure_links(world, device, (device.space == Space::kCuda ? 256 : 16) * kMiB);

@@ -1,1 +1,1 @@
-throng_layer(comm PUBLIC throng_config MPI::MPI_CXX PRIVATE throng_nccl)
+throng_layer(comm PUBLIC throng_config throng_simulator MPI::MPI_CXX PRIVATE throng_nccl)

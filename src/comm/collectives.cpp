@@ -2,16 +2,17 @@
 
 #include "comm/mpi_collectives.hpp"
 #include "comm/nccl_collectives.hpp"
-#include "core/error.hpp"
+#include "comm/simulated/nccl.hpp"
 
 namespace throng {
 
 std::unique_ptr<Collectives> make_collectives(const Communicator& ranks, const Device& device) {
+  if (device.space == Space::kHost) return make_mpi_collectives(ranks);
 #ifdef THRONG_CUDA
-  if (device.space == Space::kCuda) return make_nccl_collectives(ranks, device);
+  return make_nccl_collectives(ranks, device);
+#else
+  return make_simulated_collectives(ranks, device);
 #endif
-  require(device.space == Space::kHost, "a build without CUDA must compute on the host");
-  return make_mpi_collectives(ranks);
 }
 
 }  // namespace throng

@@ -46,7 +46,7 @@ class NcclCollectives final : public Collectives {
   Ticket all_reduce(Buffer values, Reduction reduction) override {
     require(size_of(values.type) != 2 || reduction == Reduction::kSum, "a reduction of 16-bit values must be a sum");
     if (size_ == 1 || values.size() == 0) return {};
-    return launch("ncclAllReduce", [&](cudaStream_t stream) {
+    return launch("ncclAllReduce", [=, this](cudaStream_t stream) {
       return ncclAllReduce(data(values), data(values), values.size(), type_of(values),
                            kReductions.at(static_cast<size_t>(reduction)), handle_, stream);
     });
@@ -54,7 +54,7 @@ class NcclCollectives final : public Collectives {
 
   Ticket broadcast(Buffer values, int root) override {
     if (size_ == 1 || values.size() == 0) return {};
-    return launch("ncclBroadcast", [&](cudaStream_t stream) {
+    return launch("ncclBroadcast", [=, this](cudaStream_t stream) {
       return ncclBroadcast(data(values), data(values), values.size(), type_of(values), root, handle_, stream);
     });
   }
@@ -62,7 +62,7 @@ class NcclCollectives final : public Collectives {
   Ticket all_gather(Buffer mine, Buffer all) override {
     require(all.bytes() == mine.bytes() * size_, "a gather must have one equal part for each rank");
     if (mine.size() == 0) return {};
-    return launch("ncclAllGather", [&](cudaStream_t stream) {
+    return launch("ncclAllGather", [=, this](cudaStream_t stream) {
       return ncclAllGather(data(mine), data(all), mine.size(), type_of(mine), handle_, stream);
     });
   }
@@ -70,16 +70,16 @@ class NcclCollectives final : public Collectives {
   Ticket reduce_scatter(Buffer all, Buffer mine) override {
     require(all.bytes() == mine.bytes() * size_, "a scatter must have one equal part for each rank");
     if (mine.size() == 0) return {};
-    return launch("ncclReduceScatter", [&](cudaStream_t stream) {
+    return launch("ncclReduceScatter", [=, this](cudaStream_t stream) {
       return ncclReduceScatter(data(all), data(mine), mine.size(), type_of(mine), ncclSum, handle_, stream);
     });
   }
 
   Ticket exchange(std::span<const Transfer> transfers) override {
     if (std::ranges::all_of(transfers, [](const Transfer& transfer) { return transfer.buffer.size() == 0; })) return {};
-    return launch("ncclGroupEnd", [&](cudaStream_t stream) {
+    return launch("ncclGroupEnd", [this, kept = std::vector(transfers.begin(), transfers.end())](cudaStream_t stream) {
       check_nccl(ncclGroupStart(), "ncclGroupStart");
-      for (const Transfer& transfer : transfers) add_to_group(transfer, stream);
+      for (const Transfer& transfer : kept) add_to_group(transfer, stream);
       return ncclGroupEnd();
     });
   }
@@ -97,8 +97,7 @@ class NcclCollectives final : public Collectives {
 
   template <class Call>
   Ticket launch(const char* name, const Call& call) {
-    check_nccl(call(stream_->begin_operation()), name);
-    return stream_->end_operation();
+    return stream_->start([name, call](cudaStream_t stream) { check_nccl(call(stream), name); });
   }
 
   void add_to_group(const Transfer& transfer, cudaStream_t stream) {

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "core/error.hpp"
+#include "core/launches.hpp"
 
 namespace throng {
 namespace {
@@ -49,26 +50,26 @@ NcclStream::~NcclStream() {
   cudaStreamDestroy(communicating_);
 }
 
-cudaStream_t NcclStream::begin_operation() {
-  // cudaStreamWaitEvent captures the event's state at the time of the call, so one event can be reused at once.
-  check_cuda(cudaEventRecord(mark_, computing_), "cudaEventRecord");
-  check_cuda(cudaStreamWaitEvent(communicating_, mark_, 0), "cudaStreamWaitEvent");
-  return communicating_;
-}
-
-Ticket NcclStream::end_operation() {
+Ticket NcclStream::start(std::function<void(cudaStream_t)> operation) {
   if (spare_.empty()) spare_.push_back(new_event());
-  check_cuda(cudaEventRecord(spare_.back(), communicating_), "cudaEventRecord");
-  under_way_[++last_id_] = spare_.back();
+  cudaEvent_t done = under_way_[++last_id_] = spare_.back();
   spare_.pop_back();
+  outside_graphs([this, done, operation = std::move(operation)] {
+    // cudaStreamWaitEvent takes the event's state at the time of the call, so one event can be reused at once.
+    check_cuda(cudaEventRecord(mark_, computing_), "cudaEventRecord");
+    check_cuda(cudaStreamWaitEvent(communicating_, mark_, 0), "cudaStreamWaitEvent");
+    operation(communicating_);
+    check_cuda(cudaEventRecord(done, communicating_), "cudaEventRecord");
+    count_launches();
+  });
   return {last_id_};
 }
 
 void NcclStream::wait(Ticket ticket) {
   const auto operation = under_way_.extract(ticket.id);
   if (operation.empty()) return;
-  check_cuda(cudaStreamWaitEvent(computing_, operation.mapped(), 0), "cudaStreamWaitEvent");
-  spare_.push_back(operation.mapped());
+  cudaEvent_t done = spare_.emplace_back(operation.mapped());
+  outside_graphs([this, done] { check_cuda(cudaStreamWaitEvent(computing_, done, 0), "cudaStreamWaitEvent"); });
 }
 
 void NcclStream::finish(cudaStream_t stream) {

@@ -1,9 +1,14 @@
 // The one stream on which a rank communicates, and its ties to the stream on which the rank computes.
 #pragma once
 
+#ifdef THRONG_CUDA
 #include <cuda_runtime_api.h>
 #include <nccl.h>
+#else
+#include "comm/simulated/api.hpp"
+#endif
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -30,9 +35,9 @@ class NcclStream {
   void watch(ncclComm_t communicator) { watched_.push_back(communicator); }
   void forget(ncclComm_t communicator) { std::erase(watched_, communicator); }
 
-  /// The stream for one operation, which will start after the computing that is queued now.
-  cudaStream_t begin_operation();
-  Ticket end_operation();
+  /// Has `operation` launch itself on the stream that it is given, after the computing that is queued now. This and
+  /// wait() stay outside graphs, so `operation` may be called again in every later step.
+  Ticket start(std::function<void(cudaStream_t)> operation);
   /// Holds later computing back until the operation is done. The host goes on.
   void wait(Ticket ticket);
 

@@ -31,7 +31,7 @@ void declare_reading_keys(KeyTable& table, DataSettings& data) {
       .operational();
   table
       .integer("data.threads", data.threads, Bounds::between(0, 1024),
-               "The threads of a rank that decode images. 0 takes one for each of its cores.")
+               "The threads of a rank that decode images. 0 takes all its cores, or on a GPU all but one.")
       .operational();
 }
 

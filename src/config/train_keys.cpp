@@ -89,6 +89,10 @@ void declare_train_keys(KeyTable& table, Deck& deck) {
       .operational();
   table.flag("train.bf16_gradients", train.bf16_gradients,
              "Sum the backbone's gradients across ranks in bf16, which halves the traffic.");
+  table
+      .flag("train.graphs", train.graphs,
+            "On a GPU, capture a step's launches as CUDA graphs and replay them, which spares the host's time.")
+      .operational();
   declare_optimizer_keys(table, deck.optimizer);
 
   LayoutSettings& layout = deck.layout;

@@ -29,6 +29,7 @@ struct TrainSettings {
   double loss_scale = 65536;
   int64_t max_skipped = 10;
   bool bf16_gradients = false;
+  bool graphs = true;
 };
 
 /// BatchNorm's statistics are noisy in a smaller micro-batch than this.

@@ -23,9 +23,20 @@ class Random {
  public:
   Random() = default;
   /// `purpose` keeps the uses of one seed apart. Renaming one changes every run that draws from it.
-  Random(uint64_t seed, std::string_view purpose, int64_t step = 0) : key_(split_mix(seed)) {
-    for (const char letter : purpose) key_ = split_mix(key_ ^ static_cast<unsigned char>(letter));
-    key_ = bits(step);
+  Random(uint64_t seed, std::string_view purpose, int64_t step = 0)
+      : Random(for_purpose(seed, purpose).at_step(step)) {}
+
+  /// The constructor in two halves, for a kernel that reads the step by itself.
+  static Random for_purpose(uint64_t seed, std::string_view purpose) {
+    Random all_steps;
+    all_steps.key_ = split_mix(seed);
+    for (const char letter : purpose) all_steps.key_ = split_mix(all_steps.key_ ^ static_cast<unsigned char>(letter));
+    return all_steps;
+  }
+  THRONG_PORTABLE Random at_step(int64_t step) const {
+    Random one_step;
+    one_step.key_ = bits(step);
+    return one_step;
   }
 
   /// An independent table, for something that needs several numbers: a sample, a row, a layer.

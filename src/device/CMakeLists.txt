@@ -1,4 +1,4 @@
-throng_layer(device HEADERS ATen/core/Tensor.h PUBLIC throng_core PRIVATE torch throng_cuda throng_vectorised)
+throng_layer(device HEADERS ATen/core/Tensor.h PUBLIC throng_simulator PRIVATE torch throng_cuda throng_vectorised)
 
 # Without it, at::parallel_for runs on one thread.
 find_package(OpenMP COMPONENTS CXX)

@@ -4,11 +4,15 @@
 #include <ATen/ops/from_blob.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "core/error.hpp"
+#include "core/launches.hpp"
 #include "device/aten.hpp"
-#include "device/cuda.hpp"
+#include "device/gpu.hpp"
+#include "device/upload.hpp"
 
 namespace throng {
 namespace {
@@ -16,9 +20,16 @@ namespace {
 /// In the order of DType.
 constexpr std::array kScalarTypes{at::kByte, at::kInt, at::kLong, at::kBFloat16, at::kHalf, at::kFloat, at::kDouble};
 
+/// The simulated GPU counts all its work by itself.
+void count_if_on_cuda(const Buffer& from, const Buffer& to) {
+  if (kCudaBuild && (from.space == Space::kCuda || to.space == Space::kCuda)) count_launches();
+}
+
 void copy_elements(const Buffer& from, const Buffer& to, bool non_blocking) {
   require(from.size() == to.size(), "a copy's source and destination must have the same size");
-  if (to.size() > 0) as_tensor(to).copy_(as_tensor(from.reshaped(to.rows, to.columns)), non_blocking);
+  if (to.size() == 0) return;
+  as_tensor(to).copy_(as_tensor(from.reshaped(to.rows, to.columns)), non_blocking);
+  count_if_on_cuda(from, to);
 }
 
 /// The head reads its rows all over a large array, and would miss the TLB for nearly each with small pages.
@@ -37,17 +48,21 @@ at::Tensor with_huge_pages(at::Tensor tensor) {
 at::ScalarType scalar_type(DType type) { return kScalarTypes.at(static_cast<size_t>(type)); }
 
 at::TensorOptions tensor_options(Space space, DType type) {
+  const at::TensorOptions options = at::TensorOptions(scalar_type(type)).device(at::kCPU);
+  if (space == Space::kHost) return options;
   // Every GPU tensor is made through this function, so no thread can use the wrong GPU or stream.
-  if constexpr (kCudaBuild) {
-    if (space == Space::kCuda) cuda::adopt_this_thread();
-  }
-  return at::TensorOptions(scalar_type(type)).device(space == Space::kCuda ? at::kCUDA : at::kCPU);
+  const auto index = static_cast<at::DeviceIndex>(gpu::adopt_this_thread());
+  return options.device(at::Device(kCudaBuild ? at::kCUDA : at::kPrivateUse1, index));
 }
 
 at::Tensor as_tensor(const Buffer& buffer) {
   const at::TensorOptions options = tensor_options(buffer.space, buffer.type);
   if (buffer.size() == 0) return at::empty({buffer.rows, buffer.columns}, options);
-  return at::from_blob(buffer.data, {buffer.rows, buffer.columns}, options);
+  // Naming the device spares LibTorch from asking the driver where the pointer leads.
+  return at::for_blob(buffer.data, {buffer.rows, buffer.columns})
+      .options(options)
+      .target_device(options.device())
+      .make_tensor();
 }
 
 Buffer as_buffer(const at::Tensor& tensor) {
@@ -56,7 +71,7 @@ Buffer as_buffer(const at::Tensor& tensor) {
   int64_t columns = 1;
   for (int64_t axis = 1; axis < tensor.dim(); ++axis) columns *= tensor.size(axis);
   return {tensor.data_ptr(), static_cast<DType>(type - kScalarTypes.begin()), tensor.dim() > 0 ? tensor.size(0) : 1,
-          columns, tensor.is_cuda() ? Space::kCuda : Space::kHost};
+          columns, tensor.is_cpu() ? Space::kHost : Space::kCuda};
 }
 
 Array::Array(const Device& device, DType type, int64_t rows, int64_t columns) {
@@ -67,22 +82,32 @@ Array::Array(const Device& device, DType type, int64_t rows, int64_t columns) {
 }
 
 Array Array::staging(const Device& device, DType type, int64_t rows, int64_t columns) {
-  const auto options = tensor_options(device.space, type).device(at::kCPU).pinned_memory(device.space == Space::kCuda);
-  auto tensor = std::make_shared<at::Tensor>(at::empty({rows, columns}, options).zero_());
+  if (device.space == Space::kHost) return {device, type, rows, columns};
   Array array;
-  static_cast<Buffer&>(array) = as_buffer(*tensor);
-  array.owner_ = std::move(tensor);
+  array.owner_ = gpu::allocate_staging(std::max<int64_t>(1, rows * columns * size_of(type)));
+  static_cast<Buffer&>(array) = {array.owner_.get(), type, rows, columns};
+  std::memset(array.data, 0, array.bytes());
   return array;
 }
 
 void copy(Buffer from, Buffer to) {
   // Pageable host memory is often a temporary, and an asynchronous copy may read it after this returns.
-  const bool queued = to.space == Space::kCuda && (from.space == Space::kCuda || as_tensor(from).is_pinned());
+  const bool queued = to.space == Space::kCuda && (from.space == Space::kCuda || gpu::is_staging(from));
   copy_elements(from, to, queued);
 }
 
 void queue_copy(Buffer from, Buffer to) { copy_elements(from, to, /*non_blocking=*/true); }
 
-void fill(Buffer buffer, double value) { as_tensor(buffer).fill_(value); }
+DeviceMark upload_beside_computing(Buffer from, Buffer to) {
+  require(from.type == to.type && from.size() == to.size() && gpu::is_staging(from) && to.space == Space::kCuda,
+          "an upload must go from staging memory to a GPU's array of the same type and size");
+  return DeviceMark(gpu::upload_beside(from, to));
+}
+
+void fill(Buffer buffer, double value) {
+  if (buffer.size() == 0) return;
+  as_tensor(buffer).fill_(value);
+  count_if_on_cuda(buffer, buffer);
+}
 
 }  // namespace throng

@@ -1,6 +1,5 @@
-#include "device/cuda.hpp"
-
 #include <ATen/Context.h>
+#include <ATen/ops/empty.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
@@ -12,21 +11,26 @@
 
 #include "core/error.hpp"
 #include "core/host.hpp"
+#include "core/launches.hpp"
 #include "core/units.hpp"
+#include "device/cuda_check.hpp"
+#include "device/gpu.hpp"
 
-namespace throng::cuda {
+namespace throng::gpu {
 namespace {
 
 /// Of the memory in use just after binding, up to this much counts as this process's context, and the rest as others'.
 constexpr int64_t kLargestContextBytes = kGiB;
 
 std::optional<c10::cuda::CUDAStream> stream;
+cudaStream_t uploading = nullptr;
 int64_t bytes_of_others = 0;
 
-void check(cudaError_t code, const char* call) {
-  if (code == cudaSuccess) return;
-  throw Error("{} failed: {}. If a kernel is at fault, CUDA_LAUNCH_BLOCKING=1 shows which.", call,
-              cudaGetErrorString(code));
+std::shared_ptr<void> event_on(cudaStream_t marked) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "cudaEventCreate");
+  check(cudaEventRecord(event, marked), "cudaEventRecord");
+  return {event, cudaEventDestroy};
 }
 
 struct Memory {
@@ -40,16 +44,6 @@ Memory memory() {
   size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
   return {static_cast<int64_t>(total - free), static_cast<int64_t>(total)};
-}
-
-void set_arithmetic() {
-  at::Context& context = at::globalContext();
-  context.setBenchmarkCuDNN(true);
-  // fp32 means fp32, and sums of 16-bit products stay fp32: retrieval's error bound depends on both.
-  context.setAllowTF32CuBLAS(false);
-  context.setAllowTF32CuDNN(false);
-  context.setAllowFP16ReductionCuBLAS(false);
-  context.setAllowBF16ReductionCuBLAS(false);
 }
 
 }  // namespace
@@ -77,18 +71,20 @@ void* bind(int index) {
   // First, so that no call below makes a context on GPU 0.
   check(cudaSetDevice(index), "cudaSetDevice");
   at::globalContext().lazyInitDevice(at::kCUDA);
-  set_arithmetic();
   stream = c10::cuda::getStreamFromPool(/*isHighPriority=*/false, static_cast<c10::DeviceIndex>(index));
+  check(cudaStreamCreateWithFlags(&uploading, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
   bytes_of_others = std::max<int64_t>(0, memory().used_bytes - kLargestContextBytes);
   return stream->stream();
 }
 
-void adopt_this_thread() {
-  thread_local bool adopted = false;
-  if (std::exchange(adopted, true)) return;
+int adopt_this_thread() {
   require(stream.has_value(), "a GPU must be bound before it is used");
-  check(cudaSetDevice(stream->device_index()), "cudaSetDevice");
-  c10::cuda::setCurrentCUDAStream(*stream);
+  thread_local bool adopted = false;
+  if (!std::exchange(adopted, true)) {
+    check(cudaSetDevice(stream->device_index()), "cudaSetDevice");
+    c10::cuda::setCurrentCUDAStream(*stream);
+  }
+  return stream->device_index();
 }
 
 std::string name() {
@@ -130,12 +126,23 @@ int64_t peak_bytes() {
 
 int64_t limit_bytes() { return memory().total_bytes - bytes_of_others; }
 
+std::shared_ptr<void> allocate_staging(int64_t bytes) {
+  adopt_this_thread();
+  const auto tensor =
+      std::make_shared<at::Tensor>(at::empty({bytes}, at::TensorOptions(at::kByte).pinned_memory(true)));
+  return {tensor, tensor->data_ptr()};
+}
+
+bool is_staging(const Buffer& on_host) {
+  adopt_this_thread();
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, on_host.data), "cudaPointerGetAttributes");
+  return attributes.type == cudaMemoryTypeHost;
+}
+
 std::shared_ptr<void> record_event() {
   adopt_this_thread();
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreate(&event), "cudaEventCreate");
-  check(cudaEventRecord(event, stream->stream()), "cudaEventRecord");
-  return {event, cudaEventDestroy};
+  return event_on(stream->stream());
 }
 
 bool has_reached(void* event) {
@@ -158,4 +165,11 @@ double seconds_between(void* earlier, void* later) {
   return milliseconds / 1e3;
 }
 
-}  // namespace throng::cuda
+std::shared_ptr<void> upload_beside(const Buffer& from, const Buffer& to) {
+  check(cudaStreamWaitEvent(uploading, static_cast<cudaEvent_t>(record_event().get()), 0), "cudaStreamWaitEvent");
+  check(cudaMemcpyAsync(to.data, from.data, from.bytes(), cudaMemcpyHostToDevice, uploading), "cudaMemcpyAsync");
+  count_launches();
+  return event_on(uploading);
+}
+
+}  // namespace throng::gpu

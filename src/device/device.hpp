@@ -8,12 +8,19 @@
 
 namespace throng {
 
-/// Where this build computes, whether or not the present host has such a device.
-Space space_of_build();
+/// Where this process is to compute, whether or not the present host has such a device. The build decides, but
+/// THRONG_DEVICE=simulated gives a build for CPUs the simulated GPU, which is Space::kCuda too.
+Space chosen_space();
 
 /// Sets LibTorch up for the `node_rank`-th rank on this host. Call it before anything is allocated. A CUDA build binds
 /// a GPU, and throws an InputError if it finds none.
 Device open_device(int node_rank, int threads);
+
+/// The simulated GPU, whatever THRONG_DEVICE says. A test calls it inside a simulator::Scope.
+Device open_simulated_device();
+
+/// "cpu", "cuda" or "simulated".
+std::string kind_of(const Device& device);
 
 /// The most memory that the device has held for this rank: on a CPU the process's peak resident set, and on a GPU the
 /// driver's count, which includes the context and the libraries. It does not wait for the device.

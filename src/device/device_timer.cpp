@@ -3,40 +3,35 @@
 #include <utility>
 
 #include "core/activity.hpp"
-#include "device/cuda.hpp"
+#include "core/launches.hpp"
+#include "device/gpu.hpp"
 
 namespace throng {
 
 DeviceMark::DeviceMark(const Device& device) : made_at_(std::chrono::steady_clock::now()) {
-  if constexpr (kCudaBuild) {
-    if (device.space == Space::kCuda) event_ = cuda::record_event();
-  }
+  if (device.space == Space::kCuda) event_ = gpu::record_event();
 }
 
 bool DeviceMark::reached() const {
-  if constexpr (kCudaBuild) {
-    if (event_ != nullptr) return cuda::has_reached(event_.get());
-  }
+  if (event_ != nullptr) return gpu::has_reached(event_.get());
   return true;
 }
 
 void DeviceMark::wait() const {
-  if constexpr (kCudaBuild) {
-    if (event_ != nullptr) cuda::wait_for(event_.get());
-  }
+  if (event_ != nullptr) gpu::wait_for(event_.get());
 }
 
 double DeviceMark::seconds_since(const DeviceMark& earlier) const {
-  if constexpr (kCudaBuild) {
-    if (event_ != nullptr) return cuda::seconds_between(earlier.event_.get(), event_.get());
-  }
+  if (event_ != nullptr) return gpu::seconds_between(earlier.event_.get(), event_.get());
   return std::chrono::duration<double>(made_at_ - earlier.made_at_).count();
 }
 
 void PhaseClock::enter(const char* phase) {
-  enter_phase(phase);
-  add_finished_phases();
-  starts_.push_back({phase, DeviceMark(device_)});
+  outside_graphs([this, phase] {
+    enter_phase(phase);
+    add_finished_phases();
+    starts_.push_back({phase, DeviceMark(device_)});
+  });
 }
 
 std::map<std::string, double> PhaseClock::lap() {

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "core/buffer.hpp"
 
@@ -18,6 +19,8 @@ class DeviceMark {
   /// A mark that has already been reached.
   DeviceMark() = default;
   explicit DeviceMark(const Device& device);
+  /// From an event of gpu.hpp.
+  explicit DeviceMark(std::shared_ptr<void> event) : event_(std::move(event)) {}
 
   bool reached() const;
   /// Blocks until the mark is reached, as is needed before staging memory is reused. Any thread may call it.

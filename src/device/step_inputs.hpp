@@ -1,36 +1,49 @@
-// A step's values at one address in the device's memory. Kernels get that address in place of the values, so their
-// launches look the same in every step.
+// Values that change from step to step, at one address in the device's memory. Kernels get that address in place of the
+// values, so their launches look the same in every step and can be replayed.
 #pragma once
+
+#include <array>
+#include <type_traits>
 
 #include "core/step_values.hpp"
 #include "device/array.hpp"
+#include "device/device_timer.hpp"
 
 namespace throng {
 
-class StepInputs {
+template <class Values>
+  requires std::is_trivially_copyable_v<Values>
+class DeviceValues {
  public:
-  explicit StepInputs(const Device& device, const StepValues& values = {})
-      : staged_(Array::staging(device, DType::kUInt8, 2, sizeof(StepValues))),
-        on_device_(device, DType::kUInt8, 1, sizeof(StepValues)) {
+  explicit DeviceValues(const Device& device, const Values& values = {})
+      : device_(device),
+        staged_(Array::staging(device, DType::kUInt8, 2, sizeof(Values))),
+        on_device_(device, DType::kUInt8, 1, sizeof(Values)) {
     set(values);
   }
 
-  /// Queues the copy, so work that was queued earlier still sees the old values. Two rows of staging memory take turns:
-  /// wait for the device between a call and the next but one.
-  void set(const StepValues& values) {
+  /// Queues the copy, so work that was queued earlier still sees the old values. Two rows of staging memory take turns,
+  /// so the host waits only if the copy before the last has not run yet.
+  void set(const Values& values) {
     turn_ = 1 - turn_;
-    static_cast<StepValues*>(staged_.data)[turn_] = values;
+    copied_.at(turn_).wait();
+    static_cast<Values*>(staged_.data)[turn_] = values;
     copy(staged_.slice({turn_, turn_ + 1}), on_device_);
+    copied_.at(turn_) = DeviceMark(device_);
   }
 
-  const StepValues& on_host() const { return static_cast<const StepValues*>(staged_.data)[turn_]; }
+  const Values& on_host() const { return static_cast<const Values*>(staged_.data)[turn_]; }
   /// Only a kernel may follow this pointer.
-  const StepValues* on_device() const { return static_cast<const StepValues*>(on_device_.data); }
+  const Values* on_device() const { return static_cast<const Values*>(on_device_.data); }
 
  private:
-  Array staged_;     ///< [2] StepValues
-  Array on_device_;  ///< [1] StepValues
+  Device device_;
+  Array staged_;     ///< [2] Values
+  Array on_device_;  ///< [1] Values
+  std::array<DeviceMark, 2> copied_;
   int64_t turn_ = 0;
 };
+
+using StepInputs = DeviceValues<StepValues>;
 
 }  // namespace throng

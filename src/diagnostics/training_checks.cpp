@@ -159,4 +159,18 @@ std::vector<Finding> check_checkpoint(const Communicator& ranks, const Device& d
   return findings;
 }
 
+GraphFindings check_graphs(const Communicator& ranks, const Device& device) {
+  GraphFindings result;
+  const auto compare = [&](const char* check, std::vector<std::string> keys) {
+    SmallRun replayed(ranks, device, keys);
+    const Trace found = replayed.train({1, 6});
+    result.all_replayed &= ranks.all_reduce(replayed.trainer().graphs().replays() ? 1 : 0, Reduction::kMin) > 0;
+    keys.emplace_back("train.graphs=false");
+    result.findings.push_back(compare_traces(check, found, SmallRun(ranks, device, keys).train({1, 6})));
+  };
+  compare("replayed as if launched", {});
+  if (ranks.size() > 1) compare("the same with a head rank", {"layout.head_ranks=1"});
+  return result;
+}
+
 }  // namespace throng

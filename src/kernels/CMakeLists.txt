@@ -1,5 +1,5 @@
 # A CUDA Kokkos sends whatever links it through nvcc, so it stays private.
-throng_layer(kernels HEADERS Kokkos_Core.hpp PUBLIC throng_core PRIVATE Kokkos::kokkos throng_vectorised)
+throng_layer(kernels HEADERS Kokkos_Core.hpp PUBLIC throng_simulator PRIVATE Kokkos::kokkos throng_vectorised)
 
 option(THRONG_TEAM_KERNELS "For tests: run the GPU's team loops on a CPU" OFF)
 mark_as_advanced(THRONG_TEAM_KERNELS)

@@ -6,6 +6,8 @@
 #include <cstdint>
 
 #include "core/buffer.hpp"
+#include "core/launches.hpp"
+#include "simulator/simulator.hpp"
 
 #ifdef KOKKOS_ENABLE_CUDA
 #define THRONG_KERNELS_ON_GPU
@@ -50,7 +52,7 @@ void with_float_type(DType type, Visitor visit) {
 }
 
 template <class Policy, class Body>
-void launch(const char* label, const Policy& policy, const Body& body) {
+void run_in_parallel(const char* label, const Policy& policy, const Body& body) {
 #ifdef THRONG_TEAM_KERNELS
   // Without the hint, Kokkos passes a body of 512 bytes or more through constant memory, and the host then waits for
   // the previous kernel that used that memory.
@@ -59,6 +61,17 @@ void launch(const char* label, const Policy& policy, const Body& body) {
 #else
   Kokkos::parallel_for(label, policy, body);
 #endif
+}
+
+/// On a GPU, real or simulated, the body runs later, and in a graph it runs again in every step.
+template <class Policy, class Body>
+void launch(const char* label, const Policy& policy, const Body& body) {
+#ifdef THRONG_KERNELS_ON_GPU
+  count_launches();
+#else
+  if (simulator::is_open()) return simulator::launch([=] { run_in_parallel(label, policy, body); });
+#endif
+  run_in_parallel(label, policy, body);
 }
 
 /// Runs body(i) for every i in [0, count).

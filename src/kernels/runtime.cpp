@@ -13,7 +13,9 @@ void initialise(const Device& device) {
 #if KOKKOS_VERSION >= 30700
   Kokkos::InitializationSettings settings;
   settings.set_num_threads(device.threads).set_disable_warnings(true);
-  if (device.space == Space::kCuda) settings.set_device_id(device.index);
+#ifdef THRONG_KERNELS_ON_GPU
+  settings.set_device_id(device.index);
+#endif
 #else
   Kokkos::InitArguments settings(device.threads, -1, device.index, /*disable warnings=*/true);
 #endif

@@ -21,19 +21,25 @@ namespace throng {
 
 /// One rank's part of an objective. Every rank has one and makes the same calls in the same order, except for the two
 /// about a single micro-batch. `micro` counts a rank's own micro-batches from 0. Trainer::step() shows the order.
+///
+/// On a GPU, the calls from embeddings_ready() to finish_transfers(), and update(), are made once and their launches
+/// replayed (device/step_graphs.hpp). So whatever changes from step to step goes to the device in begin_step().
 class Objective {
  public:
   virtual ~Objective() = default;
 
-  /// `batch` is this rank's share of the global batch, on the host. It is empty on a rank without a tower.
+  /// `batch` is this rank's share of the global batch, with its labels on the host. It is empty on a rank without a
+  /// tower.
   virtual void begin_step(const Batch& batch) = 0;
+  /// Whether the step that has begun makes the usual launches. Any other is run plainly.
+  virtual bool is_usual_step() const { return true; }
   /// The forward pass has written this micro-batch's embeddings, so they may start on their way to other ranks.
   virtual void embeddings_ready(int64_t /*micro*/) {}
   /// Computes the gradient for a wave of micro-batches, of which this rank may have all, some or none.
   virtual void score(Range wave) = 0;
   /// Makes the device wait for this micro-batch's gradient, if that comes from other ranks.
   virtual void wait_for_gradient(int64_t /*micro*/) {}
-  /// Waits for whatever else the objective still has under way.
+  /// Makes the device wait for whatever else the objective still has under way.
   virtual void finish_transfers() {}
   /// The mean loss of the global batch, followed by ObjectiveSpec::metrics; nothing on a rank that does not know them.
   /// The device has been synchronised. If one of them is not finite, all ranks skip the update.

@@ -31,7 +31,6 @@ void Buckets::finish() {
     ranks_.wait(started_[index]);
     if (narrowed_.size() > 0) copy(narrowed_.slice(rows), gradients_.slice(rows));
   }
-  started_.clear();
 }
 
 }  // namespace throng

@@ -16,6 +16,7 @@ class Buckets {
  public:
   Buckets(Buffer gradients, bool in_bf16, const Device& device, Collectives& ranks);
 
+  void begin_step() { started_.clear(); }
   /// The rows from `row` on are final. Starts the buckets that this completes, in a fixed order, and never blocks.
   void ready_from(int64_t row);
   /// Starts the remaining buckets, and waits for all.

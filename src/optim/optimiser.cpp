@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/network/flat_update.hpp"
+#include "core/launches.hpp"
 
 namespace throng {
 namespace {
@@ -22,7 +22,7 @@ std::vector<std::string> moment_names(OptimizerKind kind) {
 }
 
 Optimiser::Optimiser(const OptimizerSettings& settings, const Parameters& parameters, const Device& device)
-    : moments(moment_names(settings.kind).size()), settings_(settings), parameters_(parameters) {
+    : moments(moment_names(settings.kind).size()), settings_(settings), parameters_(parameters), bias_(device) {
   const FlatLayout& layout = parameters.layout();
   for (Array& moment : moments) moment = Array(device, DType::kFloat32, layout.parameter_rows, FlatLayout::kColumns);
   std::vector<float> decay(layout.parameter_rows);
@@ -43,12 +43,16 @@ Optimiser::Optimiser(const OptimizerSettings& settings, const Parameters& parame
 void Optimiser::update(const StepInputs& inputs) {
   const kernels::FlatState state{parameters_.weights, parameters_.gradients, moments.front(),
                                  moments.back(),      parameters_.narrowed,  decay_};
-  ++updates;
+  const bool adam = keeps_adam_moments(settings_.kind);
+  outside_graphs([this, adam] {
+    ++updates;
+    if (adam) bias_.set(kernels::adam_bias(settings_.beta1, settings_.beta2, updates));
+  });
   const kernels::FlatStep step{.values = inputs.on_device(),
-                               .momentum = keeps_adam_moments(settings_.kind) ? settings_.beta1 : settings_.momentum,
+                               .momentum = adam ? settings_.beta1 : settings_.momentum,
                                .beta2 = settings_.beta2,
                                .eps = settings_.eps,
-                               .count = updates,
+                               .bias = adam ? bias_.on_device() : nullptr,
                                .trust = settings_.trust};
   const kernels::TrustRatios trust{scaled_tensors_, row_squares_, trust_ratios_};
   switch (settings_.kind) {

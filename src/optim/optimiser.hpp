@@ -3,6 +3,7 @@
 
 #include "config/train_keys.hpp"
 #include "device/step_inputs.hpp"
+#include "kernels/network/flat_update.hpp"
 #include "optim/parameters.hpp"
 
 namespace throng {
@@ -21,6 +22,7 @@ class Optimiser {
  private:
   OptimizerSettings settings_;
   const Parameters& parameters_;
+  DeviceValues<kernels::AdamBias> bias_;
   Array decay_;  ///< [parameter_rows] fp32: each row's weight decay
   // For LARS and LAMB only; kernels::TrustRatios describes them.
   Array scaled_tensors_;  ///< [tensors, 2] int32

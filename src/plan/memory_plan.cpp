@@ -41,7 +41,8 @@ RankMemory rank_memory(const Job& job, const Layout& layout, const BackboneCosts
   memory.checkpoint_copy_bytes = copies ? stored : 0;
   const auto add = [&](const char* name, int64_t bytes) { memory.parts.push_back({name, bytes}); };
   if (on_gpu) {
-    add("images", has_backbone ? layout.samples(rank).size() * costs.input_bytes : 0);
+    constexpr int64_t kBatchesHeld = 3;  // the feed's two, and the one that the tower reads
+    add("images", has_backbone ? kBatchesHeld * layout.samples(rank).size() * costs.input_bytes : 0);
     add("context allowance", kContextBytes);
     add("cuDNN allowance", if_backbone(kCudnnBytes));
     add("NCCL allowance", (layout.is_split() ? 2 : 1) * kNcclBytesPerCommunicator);

@@ -7,12 +7,14 @@
 #include "comm/session.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
+#include "data/load/device_feed.hpp"
 #include "data/load/loader.hpp"
 #include "device/device.hpp"
 #include "kernels/runtime.hpp"
 #include "plan/learning_rate.hpp"
 #include "run/checkpoints/run_folder.hpp"
 #include "run/job_requests.hpp"
+#include "run/logs/launch_tally.hpp"
 #include "run/logs/step_log.hpp"
 #include "run/logs/transport.hpp"
 #include "run/planning/checkpoint_choice.hpp"
@@ -106,6 +108,7 @@ class TrainingRun {
     if (writes_in_background()) folder_.save_in_background(plan_.ranks[world_.rank()].checkpoint_copy_bytes);
     if (trainer_.tower() != nullptr) {
       loader_.emplace(deck_, dataset_, trainer_.group(), io_, device_, plan_.layout.samples(world_.rank()), step_);
+      feed_.emplace([this] { return loader_->next(); }, last_step_ - step_, device_);
     }
     StepLog log(deck_, steps_per_epoch_, {step_, last_step_}, world_.is_root());
     for (bool ends = false; !ends;) {
@@ -126,14 +129,17 @@ class TrainingRun {
       if (ends || best || (status.requests.checkpoint && !is_failing)) save_checkpoint(best, ends);
     }
     collect_checkpoint(/*wait=*/true);
+    feed_.reset();
     loader_.reset();
   }
 
   std::pair<StepStatus, StepTimes> timed_step(double lr) {
     const Stopwatch clock;
     trainer_.clock().enter("reading");
-    const Batch batch = loader_ ? loader_->next() : Batch{};
+    launches_.begin_step();
+    const Batch batch = feed_ ? feed_->next() : Batch{};
     const StepStatus status = trainer_.step(step_, batch, lr, [&] { return requests_.poll(step_); });
+    if (!status.skipped) launches_.end_step(trainer_.graphs().replays());
     loss_ = status.loss;
     const int64_t read = loader_ ? loader_->bytes_read() : 0;
     StepTimes times{.steps = 1, .seconds = clock.seconds(), .bytes_read = read - std::exchange(bytes_read_, read)};
@@ -169,6 +175,7 @@ class TrainingRun {
   /// Adds the scores to the step's `line`.
   Verdict validate(nlohmann::json& line) {
     trainer_.synchronise();
+    trainer_.graphs().release();  // validation is planned to use the activations' memory
     trainer_.clock().enter("evaluation");
     const std::optional<ValidationScores> scores = validation_.score([this] { return requests_.must_stop(); });
     statistics_.add_phases(trainer_.clock().lap());
@@ -257,13 +264,15 @@ class TrainingRun {
                     {"summed_bytes", plan_.costs.summed_bytes},
                     {"nodes", plan_.node_host_bytes.size()},
                     {"oversubscribed", threads_outnumber_cores(world_, device_.threads)},
+                    {"device", kind_of(device_)},
                     {"machine",
-                     {{"gpu", device_.space == Space::kCuda},
+                     {{"gpu", kind_of(device_) == "cuda"},
                       {"threads", device_.threads},
                       {"device", describe(device_)},
                       {"throng", "Throng " + program_version()},
                       {"mpi", describe_mpi()},
                       {"kernels", kernels::describe()}}}});
+    summary.update(launches_.gather(device_, world_));
     if (!scores_.is_null()) summary["validation"] = scores_;
     for (const RankMemory& rank : plan_.ranks) summary["planned_bytes"].push_back(rank.peak_bytes());
     return summary;
@@ -281,6 +290,8 @@ class TrainingRun {
   Trainer trainer_;
   Validation validation_;
   std::optional<Loader> loader_;
+  std::optional<DeviceFeed> feed_;
+  LaunchTally launches_;
   RunStatistics statistics_;
   int64_t steps_per_epoch_;
   int64_t total_steps_;

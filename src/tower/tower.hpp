@@ -71,7 +71,8 @@ class TowerSpec {
 std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck);
 
 /// One rank's copy of a tower. All Buffers are on the device, and no call waits for it. The embeddings and their
-/// gradient are [samples, dimensions] fp32, and are not normalised.
+/// gradient are [samples, dimensions] fp32, and are not normalised. On a GPU, forward() and backward() are called once
+/// and their launches replayed (device/step_graphs.hpp), so only kernels may read the step's inputs.
 class Tower {
  public:
   Tower(const TowerSpec& spec, DType product_type, const Device& device, Parameters::Use use)

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/activity.hpp"
+#include "core/launches.hpp"
 #include "kernels/network/flat_update.hpp"
 #include "tower/tower_checkpoint.hpp"
 
@@ -47,6 +48,7 @@ void Replica::forward(int64_t micro, Buffer embeddings) {
 
 void Replica::backward(int64_t micro, Buffer gradient, bool starts_reducing) {
   if (is_frozen()) return;
+  if (micro == 0) buckets_.begin_step();
   tower_->backward(first_micro_ + micro, gradient, [&](int entry) {
     if (starts_reducing) buckets_.ready_from(parameters_.layout().rows[entry].begin);
   });
@@ -63,9 +65,11 @@ void Replica::update() {
   constexpr double kStatisticsRate = 0.1;  // the `momentum` of PyTorch's BatchNorm
   if (is_frozen()) return;
   optimiser_.update(inputs_);
-  gradients_are_zero_ = true;
   kernels::move_statistics(parameters_.statistics, parameters_.batch_statistics, kStatisticsRate);
-  ++parameters_.batches_tracked;
+  outside_graphs([this] {
+    gradients_are_zero_ = true;
+    ++parameters_.batches_tracked;
+  });
 }
 
 bool Replica::is_finite() {

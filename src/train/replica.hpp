@@ -20,7 +20,7 @@ class Replica {
   Replica(const Deck& deck, const TowerSpec& spec, Range samples, int64_t micro_batch, const Device& device,
           Collectives& ranks, const StepInputs& inputs);
 
-  /// `batch` is this rank's share, on the host. On a GPU this queues the copy of the fields that the tower reads.
+  /// `batch` is this rank's share. On a GPU this queues the copy of the tower's fields to where graphs expect them.
   void begin_step(const Batch& batch);
   void forward(int64_t micro, Buffer embeddings);
   /// With `starts_reducing`, each bucket of gradients starts its all-reduce as soon as this pass has finished it.
@@ -37,13 +37,13 @@ class Replica {
   /// Collective: every rank takes the weights, statistics and optimiser's state of the first.
   void broadcast_state();
 
+  /// In the first backbone.freeze_steps the tower only evaluates, and the objective learns alone.
+  bool is_frozen() const { return inputs_.on_host().step <= freeze_steps_; }
+
   Tower& tower() { return *tower_; }
   Optimiser& optimiser() { return optimiser_; }
 
  private:
-  /// In the first backbone.freeze_steps the tower only evaluates, and the objective learns alone.
-  bool is_frozen() const { return inputs_.on_host().step <= freeze_steps_; }
-
   int64_t freeze_steps_;
   int64_t micro_batch_;
   int64_t first_micro_;  ///< the index of this rank's first micro-batch in the global batch

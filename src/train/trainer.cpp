@@ -23,6 +23,7 @@ Trainer::Trainer(const Deck& deck, ModelSpec model, const Layout& layout, int64_
       gradients_(device, DType::kFloat32, embeddings_.rows, embeddings_.columns),
       squared_norm_(device, DType::kFloat32, 1),
       staged_squared_norm_(Array::staging(device, DType::kFloat32, 1)),
+      graphs_(device, deck.train.graphs),
       loss_scale_(deck.train) {
   require(model_.tower->dimensions == deck.backbone.embedding, "a tower's embeddings must have the deck's size");
   if (layout.has_backbone(world.rank())) {
@@ -39,39 +40,48 @@ StepStatus Trainer::step(int64_t step, const Batch& batch, double lr, const std:
   inputs_.set(values);
   if (replica_) replica_->begin_step(batch);
   objective_->begin_step(batch);
+  graphs_.begin_step(objective_->is_usual_step() && !(replica_ && replica_->is_frozen()));
 
-  // Forward, objective and backward, a wave of micro-batches at a time. A head rank has none of its own.
-  const int64_t micro_batches = replica_ ? layout_.micro_batches(world_.rank()).size() : 0;
-  for (const Range wave : layout_.waves()) {
-    const int64_t end = std::min(wave.end, micro_batches);
-    for (int64_t micro = wave.begin; micro < end; ++micro) {
-      clock_.enter("forward");
-      replica_->forward(micro, embeddings_.slice(rows_of(micro)));
-      objective_->embeddings_ready(micro);
-    }
-    objective_->score(wave);
-    for (int64_t micro = wave.begin; micro < end; ++micro) {
-      objective_->wait_for_gradient(micro);
-      clock_.enter("backward");
-      replica_->backward(micro, gradients_.slice(rows_of(micro)), layout_.may_reduce_during(world_.rank(), micro));
-    }
-  }
+  // Forward, objective and backward, a wave of micro-batches at a time. Then the ranks sum their gradients.
+  graphs_.run(StepGraphs::kBeforeWait, [&] {
+    for (const Range wave : layout_.waves()) run_wave(wave);
+    clock_.enter("communication");
+    if (replica_) replica_->reduce_gradients(squared_norm_);
+    objective_->finish_transfers();
+    queue_copy(squared_norm_, staged_squared_norm_);
+  });
 
-  // Agree: the ranks sum their gradients, and decide together whether the step counts.
-  clock_.enter("communication");
-  if (replica_) replica_->reduce_gradients(squared_norm_);
+  // Agree: the ranks decide together whether the step counts.
   StepStatus status = agree_on_status(poll_requests);
   note_outcome(status);
   if (status.skipped) return status;
 
   // Update.
-  clock_.enter("update");
   values.gradient_factor = gradient_factor(status);
   inputs_.set(values);
-  if (replica_) replica_->update();
-  clock_.enter("head");
-  objective_->update();
+  graphs_.run(StepGraphs::kAfterWait, [&] {
+    clock_.enter("update");
+    if (replica_) replica_->update();
+    clock_.enter("head");
+    objective_->update();
+  });
   return status;
+}
+
+// A head rank has no micro-batches of its own.
+void Trainer::run_wave(Range wave) {
+  const int64_t end = std::min(wave.end, replica_ ? layout_.micro_batches(world_.rank()).size() : 0);
+  for (int64_t micro = wave.begin; micro < end; ++micro) {
+    clock_.enter("forward");
+    replica_->forward(micro, embeddings_.slice(rows_of(micro)));
+    objective_->embeddings_ready(micro);
+  }
+  objective_->score(wave);
+  for (int64_t micro = wave.begin; micro < end; ++micro) {
+    objective_->wait_for_gradient(micro);
+    clock_.enter("backward");
+    replica_->backward(micro, gradients_.slice(rows_of(micro)), layout_.may_reduce_during(world_.rank(), micro));
+  }
 }
 
 // This is the step's one wait for the device. The ranks take the maximum of each number, so that all decide from the
@@ -79,7 +89,6 @@ StepStatus Trainer::step(int64_t step, const Batch& batch, double lr, const std:
 StepStatus Trainer::agree_on_status(const std::function<Requests()>& poll_requests) {
   enum Number { kCheckpoint, kStop, kSquaredNorm, kLoss, kFirstMetric };
   const std::vector<std::string>& metrics = model_.objective->metrics;
-  queue_copy(squared_norm_, staged_squared_norm_);
   synchronise();
   std::vector<double> numbers(kFirstMetric + metrics.size(), -INFINITY);
   const std::vector<double> report = objective_->report();
@@ -119,10 +128,7 @@ bool Trainer::has_finite_weights() {
   return world_.all_reduce(mine_are ? 1 : 0, Reduction::kMin) > 0;
 }
 
-void Trainer::synchronise() {
-  objective_->finish_transfers();
-  collectives_->synchronise();
-}
+void Trainer::synchronise() { collectives_->synchronise(); }
 
 void Trainer::save(CheckpointWriter& writer, nlohmann::json& header) {
   save_tower(writer, model_.tower->entries, deck_.optimizer.kind, layout_.backbone_ranks(),

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "device/step_graphs.hpp"
 #include "train/loss_scale.hpp"
 #include "train/model_spec.hpp"
 #include "train/replica.hpp"
@@ -34,8 +35,8 @@ class Trainer {
   Trainer(const Deck& deck, ModelSpec model, const Layout& layout, int64_t classes, const Communicator& world,
           const Device& device, const CollectivesFactory& make = make_collectives);
 
-  /// `batch` is this rank's share, from Loader::next(); it is empty on a head rank. `poll_requests` is called once, as
-  /// late as possible. A step whose loss or gradient is not finite changes nothing but the loss scale.
+  /// `batch` is this rank's share, with its labels on the host; it is empty on a head rank. `poll_requests` is called
+  /// once, as late as possible. A step whose loss or gradient is not finite changes nothing but the loss scale.
   StepStatus step(int64_t step, const Batch& batch, double lr, const std::function<Requests()>& poll_requests);
 
   /// Steps in a row that were skipped although a lower loss scale could not have helped.
@@ -55,6 +56,7 @@ class Trainer {
   /// Null on a head rank.
   Tower* tower() { return replica_ ? &replica_->tower() : nullptr; }
   Objective& objective() { return *objective_; }
+  StepGraphs& graphs() { return graphs_; }
   PhaseClock& clock() { return clock_; }
   /// This rank's group: the backbone's ranks, or the head's own.
   const Communicator& group() const { return group_; }
@@ -62,6 +64,7 @@ class Trainer {
 
  private:
   Range rows_of(int64_t micro) const { return {micro * layout_.micro_batch(), (micro + 1) * layout_.micro_batch()}; }
+  void run_wave(Range wave);
   StepStatus agree_on_status(const std::function<Requests()>& poll_requests);
   void note_outcome(const StepStatus& status);
   double gradient_factor(const StepStatus& status) const;
@@ -80,6 +83,7 @@ class Trainer {
   Array staged_squared_norm_;  ///< the same, on the host
   std::optional<Replica> replica_;
   std::unique_ptr<Objective> objective_;
+  StepGraphs graphs_;
   LossScale loss_scale_;
   int64_t failed_steps_ = 0;
 };

@@ -109,8 +109,9 @@ TEST(Centres, StepsBelowTheResolutionOfBFloat16CountOnAverage) {
   const Integers first_row = Integers::filled(1);
   for (int step = 1; step <= 100; ++step) {
     const auto values = test::struct_on_device(StepValues{.lr = 2e-4});
-    update_centres(stored.centres, first_row, gradient,
-                   {.values = values.get(), .rounding = Random(1, "rounding", step)});
+    update_centres(
+        stored.centres, first_row, gradient,
+        test::struct_on_device(CentreUpdate{.values = values.get(), .rounding = Random(1, "rounding", step)}).get());
   }
   double mean = 0;
   for (const BFloat16 weight : stored.weights.read()) mean += widen(weight) / 4096.0;
@@ -120,7 +121,7 @@ TEST(Centres, StepsBelowTheResolutionOfBFloat16CountOnAverage) {
 TEST(Softmax, TilesGiveTheSumOverAllClassesButTheTarget) {
   constexpr int kTile = 70;
   constexpr int kClasses = 130;
-  const Softmax softmax{.scale = 64, .filter = 0.8F};
+  const auto softmax = test::struct_on_device(Softmax{.scale = 64, .filter = 0.8F, .slots_used = kClasses});
   const std::vector<int32_t> targets{75, kTargetElsewhere};
   std::vector<float> start(2 * kPartialColumns);
   start[kRunningMax] = start[kPartialColumns + kRunningMax] = -1e30F;
@@ -133,7 +134,8 @@ TEST(Softmax, TilesGiveTheSumOverAllClassesButTheTarget) {
     for (int i = 0; i < 2 * kTile; ++i) cosines[i] = Random(1, "cosines", slots.begin).uniform(i, -1, 1);
     const Floats tile_on_device(cosines, kTile);
     const Floats maxima_on_device = Floats::filled(2);
-    exponentiate_tile(softmax, samples, slots, tile_on_device, tile_on_device, maxima_on_device);
+    exponentiate_tile(softmax.get(), /*filters=*/true, samples, {slots.begin, slots.begin + kTile}, tile_on_device,
+                      tile_on_device, maxima_on_device);
     const std::vector<float> tile = tile_on_device.read();
     const std::vector<float> maxima = maxima_on_device.read();
     for (int i = 0; i < 2 * kTile; ++i) {
@@ -152,7 +154,7 @@ TEST(Softmax, TilesGiveTheSumOverAllClassesButTheTarget) {
 }
 
 TEST(Softmax, OneSampleAndTwoClassesByHand) {
-  const Softmax softmax{.margin = {.m = 0.5F}, .scale = 2};
+  const auto softmax = test::struct_on_device(Softmax{.margin = {.m = 0.5F}, .scale = 2, .slots_used = 2});
   const auto row_of = [](int64_t columns) { return Floats::filled(1, columns); };
   const Floats embedding({5, 0}, 2);
   const Floats own_centre({1, 0}, 2);
@@ -162,14 +164,14 @@ TEST(Softmax, OneSampleAndTwoClassesByHand) {
                compact = row_of(2), weighted = row_of(2), gradient = row_of(2), maxima = row_of(1), largest = row_of(1),
                summed = row_of(kSummedColumns);
   const Samples samples{targets, partials, totals, unit, own_centre, weighted};
-  begin_softmax(softmax, samples, embedding, no_sum, compact);
-  exponentiate_tile(softmax, samples, {0, 2}, tile, tile, maxima);
+  begin_softmax(softmax.get(), samples, embedding, no_sum, compact);
+  exponentiate_tile(softmax.get(), /*filters=*/false, samples, {0, 2}, tile, tile, maxima);
   accumulate(samples.partials, tile, samples.weighted_centres);
   local_largest_logits(samples, largest);
   local_sums(samples, largest, summed);
   const auto step = test::struct_on_device(StepValues{});
-  finish_softmax(softmax, samples, largest, summed, no_sum, step.get(), 1, gradient);
-  weigh_tile(softmax, samples, {0, 2}, maxima, 1, tile);
+  finish_softmax(softmax.get(), samples, largest, summed, no_sum, step.get(), 1, gradient);
+  weigh_tile(softmax.get(), samples, {0, 2}, maxima, 1, tile);
   const float other = 1 / (1 + std::exp(1.0F));
   EXPECT_NEAR(totals.read()[kLoss], -std::log(1 - other), 1e-6);
   EXPECT_THAT(gradient.read(), testing::Pointwise(testing::FloatNear(1e-6F), std::vector<float>{0, 2 * other / 5}));

@@ -1,29 +1,29 @@
 #include "data/load/batch_decoder.hpp"
 
 #include <algorithm>
-#include <memory>
-
-#include "device/device_timer.hpp"
+#include <utility>
 
 namespace throng {
 
+int decoding_threads(const Device& device) {
+  return std::max(1, device.threads - (device.space == Space::kCuda ? 1 : 0));
+}
+
 BatchDecoder::BatchDecoder(const Device& device, int threads, int64_t most_images, int size)
-    : device_(device), makers_(threads), workers_(threads, "reading") {
+    : makers_(threads), workers_(threads, "reading") {
   for (Slot& slot : slots_) {
     slot = {Array::staging(device, DType::kUInt8, most_images, int64_t{3} * size * size),
             Array::staging(device, DType::kInt64, most_images), Array::staging(device, DType::kInt64, most_images)};
   }
 }
 
-void BatchDecoder::start(int64_t images, Decode decode) {
+void BatchDecoder::start(int64_t images, Decode decode, DeviceMark copied) {
   filling_ = 1 - filling_;
   images_ = images;
-  // Copies from this slot to a GPU may still be queued, so the threads wait for them before they overwrite it.
-  const auto copied = std::make_shared<DeviceMark>(device_);
-  workers_.start(images, [this, copied, decode = std::move(decode)](int64_t index, int worker) {
+  workers_.start(images, [this, copied = std::move(copied), decode = std::move(decode)](int64_t index, int worker) {
     const DecodedSample sample = decode(index, makers_[worker]);
     const Slot& slot = slots_.at(filling_);
-    copied->wait();
+    copied.wait();
     std::ranges::copy(sample.image.pixels, slot.images.as<uint8_t>() + index * slot.images.columns);
     slot.labels.as<int64_t>()[index] = sample.label;
     slot.source_rows.as<int64_t>()[index] = sample.source_row;

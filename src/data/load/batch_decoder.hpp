@@ -9,6 +9,7 @@
 #include "data/augment/augment.hpp"
 #include "data/batch.hpp"
 #include "device/array.hpp"
+#include "device/device_timer.hpp"
 
 namespace throng {
 
@@ -18,6 +19,9 @@ struct DecodedSample {
   int64_t source_row;
 };
 
+/// One for each of the rank's cores, except that the thread which launches a GPU's work keeps one.
+int decoding_threads(const Device& device);
+
 class BatchDecoder {
  public:
   /// Returns the batch's `index`-th sample. It runs on the worker threads.
@@ -25,7 +29,9 @@ class BatchDecoder {
 
   BatchDecoder(const Device& device, int threads, int64_t most_images, int size);
 
-  void start(int64_t images, Decode decode);
+  /// The threads overwrite the batch before the last. They first wait for `copied`, which must lie after any queued
+  /// copy of it.
+  void start(int64_t images, Decode decode, DeviceMark copied = {});
   /// Waits for the batch that was started. It stays valid until start() is called for the second time.
   Batch finish();
 
@@ -36,7 +42,6 @@ class BatchDecoder {
     Array source_rows;  ///< [most_images] int64
   };
 
-  Device device_;
   std::array<Slot, 2> slots_;
   size_t filling_ = 0;  ///< the slot that the threads write
   int64_t images_ = 0;

@@ -36,7 +36,8 @@ EvaluationReader::EvaluationReader(DatasetInfo dataset, const Communicator& rank
       framing_(framing),
       batch_(std::min(batch, mine_.size())),
       io_(io),
-      decoder_(device, device.threads, batch_, framing.size) {
+      device_(device),
+      decoder_(device, decoding_threads(device), batch_, framing.size) {
   if (!mine_.empty() && same_start_.size() > 1) {
     io_.run("evaluation", [this] {
       const int64_t shard = first_shard_of(dataset_.blocks, mine_);
@@ -63,10 +64,13 @@ Batch EvaluationReader::next() {
 
 void EvaluationReader::start_batch() {
   io_.run("evaluation", [this] { read_batch(); });
-  decoder_.start(std::ssize(encoded_.samples), [this](int64_t index, InputMaker& maker) {
-    const WindowShare::Sample& sample = encoded_.samples[index];
-    return DecodedSample{maker.plain(encoded_.bytes_of(sample), framing_), sample.label, sample.source_row};
-  });
+  decoder_.start(
+      std::ssize(encoded_.samples),
+      [this](int64_t index, InputMaker& maker) {
+        const WindowShare::Sample& sample = encoded_.samples[index];
+        return DecodedSample{maker.plain(encoded_.bytes_of(sample), framing_), sample.label, sample.source_row};
+      },
+      /*copied=*/DeviceMark(device_));
 }
 
 void EvaluationReader::read_batch() {

@@ -39,6 +39,7 @@ class EvaluationReader {
   Framing framing_;
   int64_t batch_;
   IoQueue& io_;
+  Device device_;
   std::optional<ShardReader> shared_shard_;  ///< that shard, if several ranks start in it
   std::optional<ShardReader> own_shard_;     ///< the shard that this rank has opened alone
   BlockContents block_;                      ///< the block that was read last

@@ -55,8 +55,8 @@ class Loader::Pipeline {
         io_(io),
         order_(dataset_.blocks, seed_, deck.data.window_bytes, steps_done * batch_ / epoch_samples_),
         reader_(dataset_, deck.data, seed_, readers, mine),
-        decoder_(device, deck.data.threads > 0 ? static_cast<int>(deck.data.threads) : device.threads, mine.size(),
-                 framing_.size) {
+        decoder_(device, deck.data.threads > 0 ? static_cast<int>(deck.data.threads) : decoding_threads(device),
+                 mine.size(), framing_.size) {
     io_.run("reading", [this] { reader_.check_shards(); });
     start_batch();
   }

@@ -23,7 +23,8 @@ class Loader {
          Range mine, int64_t steps_done);
   ~Loader();
 
-  /// Valid until the next call. Wraps over epochs, leaving out each one's last partial batch.
+  /// Valid until the next call, by which a copy of it must have finished. Wraps over epochs, leaving out each one's
+  /// last partial batch.
   Batch next();
 
   /// How many bytes this rank has read from the shards.

@@ -6,11 +6,11 @@
 
 #include <mutex>
 
+#include "core/block_placer.hpp"
 #include "core/host.hpp"
 #include "core/partition.hpp"
 #include "core/units.hpp"
 #include "device/aten.hpp"
-#include "device/block_placer.hpp"
 
 namespace throng {
 namespace {

@@ -108,7 +108,7 @@ void gather(const Centres& centres, Buffer rows, Buffer result) {
 }
 
 template <class State, class Gradient>
-void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUpdate& settings) {
+void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUpdate* settings) {
   const Rows<State> all(centres);
   const bool adam = centres.variance.size() > 0;
   const auto variances = matrix<State>(adam ? centres.variance : centres.momentum);
@@ -118,7 +118,7 @@ void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUp
       "update_centres", rows.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t slot) {
         const int64_t index = list(slot, 0);
         if (index < 0) return;
-        const CentreUpdate step = settings;
+        const CentreUpdate step = *settings;
         const auto lr = static_cast<float>(step.values->lr * step.lr_factor);
         const Row<State> row = all[index];
         const Gradient* given = &gradients(slot, 0);
@@ -200,7 +200,7 @@ void gather_centres(const Centres& centres, Buffer rows, Buffer out) {
   });
 }
 
-void update_centres(const Centres& centres, Buffer rows, Buffer gradient, const CentreUpdate& step) {
+void update_centres(const Centres& centres, Buffer rows, Buffer gradient, const CentreUpdate* step) {
   with_state_type(centres.weights.type, [&](auto state) {
     with_float_type(gradient.type,
                     [&](auto value) { update<decltype(state), decltype(value)>(centres, rows, gradient, step); });

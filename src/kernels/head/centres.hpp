@@ -43,8 +43,9 @@ struct CentreUpdate {
   Random rounding;
 };
 
-/// One optimiser step. `gradient` is with respect to what gather_centres() gave. bf16 is rounded stochastically.
-void update_centres(const Centres& centres, Buffer rows, Buffer gradient, const CentreUpdate& update);
+/// One optimiser step, whose `update` is in the device's memory. `gradient` is with respect to what gather_centres()
+/// gave. bf16 is rounded stochastically.
+void update_centres(const Centres& centres, Buffer rows, Buffer gradient, const CentreUpdate* update);
 
 /// Stores every row's present state, and sets its idle_since to 0.
 void catch_up_centres(const Centres& centres, Random rounding);

@@ -24,13 +24,18 @@ KOKKOS_INLINE_FUNCTION float exp_of_negative(float x) {
 #endif
 }
 
+/// Those of a tile's slots that hold a class.
+KOKKOS_INLINE_FUNCTION Range in_use(Range slots, const Softmax& softmax) {
+  return {slots.begin, clamped(softmax.slots_used, slots.begin, slots.end)};
+}
+
 /// The target's column within a tile, or -1.
 KOKKOS_INLINE_FUNCTION int column_of(int32_t target, Range slots) {
   return slots.contains(target) ? static_cast<int>(target - slots.begin) : -1;
 }
 
 template <class Narrow>
-void begin(const Softmax& softmax, const Samples& samples, Buffer embeddings, Buffer centre_sum,
+void begin(const Softmax* settings, const Samples& samples, Buffer embeddings, Buffer centre_sum,
            Buffer narrow_embeddings) {
   const auto raws = matrix<const float>(embeddings);
   const auto targets = matrix<const int32_t>(samples.targets);
@@ -44,6 +49,7 @@ void begin(const Softmax& softmax, const Samples& samples, Buffer embeddings, Bu
   const int width = static_cast<int>(narrow_embeddings.columns);
   for_each_row(
       "begin_softmax", embeddings.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
+        const Softmax softmax = *settings;
         const float* raw = &raws(row, 0);
         const float* centre = &centres(row, 0);
         const float* sum = &sums(0, 0);
@@ -75,8 +81,8 @@ void begin(const Softmax& softmax, const Samples& samples, Buffer embeddings, Bu
 }
 
 template <class Cosine, class Exponential, bool kFilters>
-void exponentiate(const Softmax& softmax, const Samples& samples, Range slots, Buffer cosines, Buffer exponentials,
-                  Buffer maxima) {
+void exponentiate(const Softmax* settings, const Samples& samples, Range tile_slots, Buffer cosines,
+                  Buffer exponentials, Buffer maxima) {
   const auto targets = matrix<const int32_t>(samples.targets);
   const auto partials = matrix<float>(samples.partials);
   const auto ins = matrix<Cosine>(cosines);
@@ -85,6 +91,8 @@ void exponentiate(const Softmax& softmax, const Samples& samples, Range slots, B
   const int columns = static_cast<int>(cosines.columns);
   for_each_row(
       "exponentiate_tile", cosines.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
+        const Softmax softmax = *settings;
+        const Range slots = in_use(tile_slots, softmax);
         Cosine* in = &ins(row, 0);
         Exponential* out = &outs(row, 0);
         const int used = static_cast<int>(slots.size());
@@ -148,13 +156,15 @@ KOKKOS_INLINE_FUNCTION Joined join(const Softmax& softmax, float most, const flo
 }
 
 template <class Exponential>
-void weigh(const Softmax& softmax, const Samples& samples, Range slots, Buffer maxima, float boost, Buffer tile) {
+void weigh(const Softmax* settings, const Samples& samples, Range tile_slots, Buffer maxima, float boost, Buffer tile) {
   const auto targets = matrix<const int32_t>(samples.targets);
   const auto totals = matrix<const float>(samples.totals);
   const auto noted = matrix<const float>(maxima);
   const auto tiles = matrix<Exponential>(tile);
   for_each_row(
       "weigh_tile", tile.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
+        const Softmax softmax = *settings;
+        const Range slots = in_use(tile_slots, softmax);
         Exponential* values = &tiles(row, 0);
         const float weight = targets(row, 0) == kNoSample ? 0 : boost;
         const float factor = weight * exp_of_negative(smaller(noted(row, 0) - totals(row, kLogPartition), 0.0F));
@@ -187,21 +197,21 @@ void count(Buffer target_slots, Buffer target_scores, Range slots, Buffer cosine
 
 }  // namespace
 
-void begin_softmax(const Softmax& softmax, const Samples& samples, Buffer embeddings, Buffer centre_sum,
+void begin_softmax(const Softmax* settings, const Samples& samples, Buffer embeddings, Buffer centre_sum,
                    Buffer narrow_embeddings) {
   with_float_type(narrow_embeddings.type, [&](auto value) {
-    begin<decltype(value)>(softmax, samples, embeddings, centre_sum, narrow_embeddings);
+    begin<decltype(value)>(settings, samples, embeddings, centre_sum, narrow_embeddings);
   });
 }
 
-void exponentiate_tile(const Softmax& softmax, const Samples& samples, Range slots, Buffer cosines, Buffer exponentials,
-                       Buffer maxima) {
+void exponentiate_tile(const Softmax* settings, bool filters, const Samples& samples, Range slots, Buffer cosines,
+                       Buffer exponentials, Buffer maxima) {
   with_float_type(exponentials.type, [&](auto value) {
     using Exponential = decltype(value);
     const bool wide = cosines.type == DType::kFloat32;
     const auto filtering = wide ? exponentiate<float, Exponential, true> : exponentiate<Exponential, Exponential, true>;
     const auto plain = wide ? exponentiate<float, Exponential, false> : exponentiate<Exponential, Exponential, false>;
-    (softmax.filter > 0 ? filtering : plain)(softmax, samples, slots, cosines, exponentials, maxima);
+    (filters ? filtering : plain)(settings, samples, slots, cosines, exponentials, maxima);
   });
 }
 
@@ -233,7 +243,7 @@ void local_sums(const Samples& samples, Buffer largest, Buffer summed) {
       });
 }
 
-void finish_softmax(const Softmax& softmax, const Samples& samples, Buffer largest, Buffer summed, Buffer centre_sum,
+void finish_softmax(const Softmax* settings, const Samples& samples, Buffer largest, Buffer summed, Buffer centre_sum,
                     const StepValues* step, int64_t batch, Buffer gradient) {
   const auto targets = matrix<const int32_t>(samples.targets);
   const auto partials = matrix<const float>(samples.partials);
@@ -248,6 +258,7 @@ void finish_softmax(const Softmax& softmax, const Samples& samples, Buffer large
   const int dimensions = static_cast<int>(gradient.columns);
   for_each_row(
       "finish_softmax", gradient.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
+        const Softmax softmax = *settings;
         const Joined joined = join(softmax, most(row, 0), &terms(row, 0));
         const float spread = softmax.smoothing_per_class;
         const float coefficient = (softmax.smoothing - spread - joined.others) * partials(row, kTargetSlope);
@@ -277,8 +288,9 @@ void finish_softmax(const Softmax& softmax, const Samples& samples, Buffer large
       });
 }
 
-void weigh_tile(const Softmax& softmax, const Samples& samples, Range slots, Buffer maxima, float boost, Buffer tile) {
-  with_float_type(tile.type, [&](auto value) { weigh<decltype(value)>(softmax, samples, slots, maxima, boost, tile); });
+void weigh_tile(const Softmax* settings, const Samples& samples, Range slots, Buffer maxima, float boost, Buffer tile) {
+  with_float_type(tile.type,
+                  [&](auto value) { weigh<decltype(value)>(settings, samples, slots, maxima, boost, tile); });
 }
 
 void count_better(Buffer targets, Buffer target_scores, Range slots, Buffer cosines, Buffer counts) {

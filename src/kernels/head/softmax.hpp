@@ -39,6 +39,7 @@ enum Summed {
 /// The columns of what all ranks together know about a sample.
 enum Total { kLogPartition, kTargetCoefficient, kLoss, kCosine, kEmbeddingNorm, kTotalColumns };
 
+/// Some of these change from step to step, so the kernels read them from the device's memory.
 struct Softmax {
   MarginRule margin;
   bool normalised = true;
@@ -46,6 +47,7 @@ struct Softmax {
   float filter = 0;     ///< another class's cosine above this counts as 0; 0 for no filter
   float smoothing = 0;  ///< the share of the label that is spread
   float smoothing_per_class = 0;
+  int64_t slots_used = 0;  ///< the first so many slots hold a class
 };
 
 /// The arrays of some samples. `width` is that of a centre.
@@ -61,14 +63,14 @@ struct Samples {
 /// Fills `unit_embeddings`, and their copy in the products' type, from raw `embeddings`. It also scores the targets and
 /// clears the sums. `centre_sum`, [1, width] fp32, is the sum of this rank's sampled centres, or zeros without label
 /// smoothing.
-void begin_softmax(const Softmax& softmax, const Samples& samples, Buffer embeddings, Buffer centre_sum,
+void begin_softmax(const Softmax* softmax, const Samples& samples, Buffer embeddings, Buffer centre_sum,
                    Buffer narrow_embeddings);
 
 /// exponentials = exp(logit - running maximum), with the maximum raised first and noted in `maxima`. `slots` are the
-/// tile's columns that hold a class; the rest, the target and what the filter takes become 0. It overwrites `cosines`,
-/// and may work in place. Both are [rows, tile].
-void exponentiate_tile(const Softmax& softmax, const Samples& samples, Range slots, Buffer cosines, Buffer exponentials,
-                       Buffer maxima);
+/// tile's columns. Those without a class, the target and what the filter takes become 0; `filters` says whether there
+/// is a filter. It overwrites `cosines`, and may work in place. Both are [rows, tile].
+void exponentiate_tile(const Softmax* softmax, bool filters, const Samples& samples, Range slots, Buffer cosines,
+                       Buffer exponentials, Buffer maxima);
 
 /// sums = sums x partials[kRescale] + product. With empty `partials` the factor is 1.
 void accumulate(Buffer partials, Buffer product, Buffer sums);
@@ -84,11 +86,11 @@ void local_sums(const Samples& samples, Buffer largest, Buffer summed);
 
 /// Works out the totals from all ranks' `largest` and `summed`. `gradient`, [rows, dimensions] fp32, gets this rank's
 /// share of the loss's gradient by the raw embeddings, times the step's loss scale and divided by `batch`.
-void finish_softmax(const Softmax& softmax, const Samples& samples, Buffer largest, Buffer summed, Buffer centre_sum,
+void finish_softmax(const Softmax* softmax, const Samples& samples, Buffer largest, Buffer summed, Buffer centre_sum,
                     const StepValues* step, int64_t batch, Buffer gradient);
 
 /// Turns a tile of exponentials, in place, into the loss's gradient by the cosines, times `boost` / softmax.scale.
-void weigh_tile(const Softmax& softmax, const Samples& samples, Range slots, Buffer maxima, float boost, Buffer tile);
+void weigh_tile(const Softmax* softmax, const Samples& samples, Range slots, Buffer maxima, float boost, Buffer tile);
 
 /// Adds to each count (fp32) the other classes of a tile that reach the target's cosine. `target_scores` are partials.
 void count_better(Buffer targets, Buffer target_scores, Range slots, Buffer cosines, Buffer counts);

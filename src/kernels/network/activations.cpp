@@ -49,7 +49,7 @@ void normalise_pixels_as(const Buffer& images, const std::array<ChannelMap, 3>& 
 }
 
 template <class T>
-void drop_as(const Buffer& in, Dropped what, float rate, Random random, int64_t first, T* out) {
+void drop_as(const Buffer& in, Dropped what, float rate, StepRandom random, int64_t first, T* out) {
   constexpr int64_t kPiece = 2048;
   const T* x = in.as<T>();
   const int64_t width = in.columns;
@@ -62,7 +62,7 @@ void drop_as(const Buffer& in, Dropped what, float rate, Random random, int64_t 
         const int64_t column = piece % pieces * kPiece;
         const int64_t start = row * width + column;
         const int count = static_cast<int>(smaller(width - column, +kPiece));
-        const Random mine = random.fork(first + row);
+        const Random mine = random.table().fork(first + row);
         const auto factor = [&](int64_t index) { return mine.uniform(index) < rate ? 0.0F : gain; };
         if (whole) {
           const float common = factor(0);
@@ -85,18 +85,18 @@ void normalise_pixels(const Buffer& images, std::array<float, 3> mean, std::arra
   });
 }
 
-void drop(const Buffer& in, Dropped what, double rate, Random random, int64_t first, const Buffer& out) {
+void drop(const Buffer& in, Dropped what, double rate, StepRandom random, int64_t first, const Buffer& out) {
   with_float_type(in.type,
                   [&]<class T>(T) { drop_as(in, what, static_cast<float>(rate), random, first, out.as<T>()); });
 }
 
-void choose_tokens(int64_t tokens, Random random, int64_t first, const Buffer& kept) {
+void choose_tokens(int64_t tokens, StepRandom random, int64_t first, const Buffer& kept) {
   const Matrix<int64_t> chosen = matrix<int64_t>(kept);
   const int64_t count = kept.columns;
   // Sorts an image's tokens by a random key, by counting the lower keys. No two are equal: the hash is a bijection.
   for_each(
       "backbone: choose tokens", kept.rows * tokens, KOKKOS_LAMBDA(int64_t index) {
-        const Random mine = random.fork(first + index / tokens);
+        const Random mine = random.table().fork(first + index / tokens);
         const uint64_t own = mine.bits(index % tokens);
         int64_t place = 0;
         for (int64_t other = 0; other < tokens; ++other) place += mine.bits(other) < own ? 1 : 0;

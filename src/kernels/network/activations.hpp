@@ -5,7 +5,7 @@
 #include <array>
 
 #include "core/buffer.hpp"
-#include "core/random.hpp"
+#include "core/step_random.hpp"
 
 namespace throng::kernels {
 
@@ -18,9 +18,9 @@ enum class Dropped { kElements, kImages };
 
 /// Dropout or drop path: zeroes a fraction `rate` of `in`, and scales the rest up to keep the mean. `in` and `out` are
 /// [images, values] of one float type. Applied to the gradient, it is its own backward pass.
-void drop(const Buffer& in, Dropped what, double rate, Random random, int64_t first, const Buffer& out);
+void drop(const Buffer& in, Dropped what, double rate, StepRandom random, int64_t first, const Buffer& out);
 
 /// Fills `kept`, [images, count] int64, with distinct random tokens of each image, as indices into [images x tokens].
-void choose_tokens(int64_t tokens, Random random, int64_t first, const Buffer& kept);
+void choose_tokens(int64_t tokens, StepRandom random, int64_t first, const Buffer& kept);
 
 }  // namespace throng::kernels

@@ -13,10 +13,8 @@ struct Rates {
   float factor;  ///< multiplies the gradient
   float stride;  ///< lr with the bias correction of Adam's first moment
   float decay;
+  float unbias;  ///< AdamBias::root_of_second
 };
-
-/// What Adam's first moment is divided by, since it started at zero.
-double first_bias(const FlatStep& step) { return 1 - std::pow(step.momentum, step.count); }
 
 /// Sets every weight to rule(row, element, weight, gradient, rates).
 template <class T, class Rule>
@@ -27,12 +25,13 @@ void update_as(const char* label, const FlatState& state, const FlatStep& step, 
   const float* decays = state.decay.as<float>();
   T* narrowed = state.narrowed.size() > 0 ? state.narrowed.as<T>() : nullptr;
   const StepValues* values = step.values;
-  const double bias = first_bias(step);
+  const AdamBias* adam = step.bias;
   for_each_row(
       label, state.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
         const int64_t start = row * width;
+        const AdamBias bias = adam != nullptr ? *adam : AdamBias{};
         const Rates rates{static_cast<float>(values->lr), static_cast<float>(values->gradient_factor),
-                          static_cast<float>(values->lr / bias), decays[row]};
+                          static_cast<float>(values->lr / bias.first), decays[row], bias.root_of_second};
         lanes.each(width, [&](int j) {
           weights[start + j] = rule(row, start + j, weights[start + j], gradients[start + j], rates);
           gradients[start + j] = 0;
@@ -54,18 +53,17 @@ class AdamMoments {
         seconds_(state.second_moment.as<float>()),
         first_rate_(static_cast<float>(1 - step.momentum)),
         second_rate_(static_cast<float>(1 - step.beta2)),
-        eps_(static_cast<float>(step.eps)),
-        unbias_(static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, step.count)))) {}
+        eps_(static_cast<float>(step.eps)) {}
 
   /// Takes the gradient into an element's moments, and returns `stride` x first / sqrt(second). The first moment's bias
   /// correction belongs in `stride`.
-  KOKKOS_INLINE_FUNCTION float advance(int64_t at, float gradient, float factor, float stride) const {
+  KOKKOS_INLINE_FUNCTION float advance(int64_t at, float gradient, float factor, float stride, float unbias) const {
     const float scaled = factor * gradient;
     const float first = firsts_[at] + first_rate_ * (scaled - firsts_[at]);
     const float second = seconds_[at] + second_rate_ * (scaled * scaled - seconds_[at]);
     firsts_[at] = first;
     seconds_[at] = second;
-    return stride * first / (sqrtf(second) * unbias_ + eps_);
+    return stride * first / (sqrtf(second) * unbias + eps_);
   }
 
  private:
@@ -74,7 +72,6 @@ class AdamMoments {
   float first_rate_;
   float second_rate_;
   float eps_;
-  float unbias_;
 };
 
 /// Gives the rows of each tensor rule(|weights|, |gradients|, decay), or 1 if either norm is 0. The order of the sums
@@ -112,6 +109,10 @@ void set_trust_ratios(const FlatState& state, const TrustRatios& trust, const Ru
 
 }  // namespace
 
+AdamBias adam_bias(double beta1, double beta2, int64_t count) {
+  return {1 - std::pow(beta1, count), static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, count)))};
+}
+
 void flat_sgd(const FlatState& state, const FlatStep& step) {
   float* velocities = state.momentum.as<float>();
   const auto momentum = static_cast<float>(step.momentum);
@@ -129,7 +130,8 @@ void flat_adamw(const FlatState& state, const FlatStep& step) {
   update(
       "backbone: AdamW", state, step,
       KOKKOS_LAMBDA(int64_t /*row*/, int64_t at, float weight, float gradient, const Rates& rates) {
-        return weight * (1 - rates.lr * rates.decay) - moments.advance(at, gradient, rates.factor, rates.stride);
+        return weight * (1 - rates.lr * rates.decay) -
+               moments.advance(at, gradient, rates.factor, rates.stride, rates.unbias);
       });
 }
 
@@ -162,14 +164,16 @@ void flat_lamb(const FlatState& state, const FlatStep& step, const TrustRatios& 
   const float* decays = state.decay.as<float>();
   float* steps = state.gradients.as<float>();
   const StepValues* values = step.values;
-  const auto stride = static_cast<float>(1 / first_bias(step));
+  const AdamBias* bias = step.bias;
   for_each_row(
       "backbone: LAMB's moments", state.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
         const float decay = decays[row];
+        const auto stride = static_cast<float>(1 / bias->first);
+        const float unbias = bias->root_of_second;
         const auto factor = static_cast<float>(values->gradient_factor);
         lanes.each(width, [&](int j) {
           const int64_t at = row * width + j;
-          steps[at] = moments.advance(at, steps[at], factor, stride) + decay * weights[at];
+          steps[at] = moments.advance(at, steps[at], factor, stride, unbias) + decay * weights[at];
         });
       });
   set_trust_ratios(

@@ -17,13 +17,22 @@ struct FlatState {
   Buffer decay;          ///< [rows]: each row's weight decay
 };
 
+/// What undoes the bias of Adam's moments, which start at zero.
+struct AdamBias {
+  double first = 1;          ///< the first moment is divided by this
+  float root_of_second = 1;  ///< the second moment's root is multiplied by this
+};
+
+/// `count` is that of the updates, the coming one included.
+AdamBias adam_bias(double beta1, double beta2, int64_t count);
+
 struct FlatStep {
   const StepValues* values = nullptr;  ///< on the device: the rate, and the factor that multiplies the gradient
   double momentum = 0;                 ///< also Adam's beta1
   double beta2 = 0;
   double eps = 0;
-  int64_t count = 1;  ///< of AdamW's updates, this one included
-  double trust = 0;   ///< LARS's coefficient
+  const AdamBias* bias = nullptr;  ///< on the device; AdamW and LAMB only
+  double trust = 0;                ///< LARS's coefficient
 };
 
 /// What LARS and LAMB need in order to scale each tensor's step by its trust ratio.

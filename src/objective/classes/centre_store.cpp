@@ -22,25 +22,31 @@ CentreStore::CentreStore(const Deck& deck, const HeadShape& shape, const Device&
                idle_since_,
                device_table_,
                shape.mine.begin,
-               deck.head.margin != Margin::kSoftmax} {
+               deck.head.margin != Margin::kSoftmax},
+      step_(device) {
   beat();
   kernels::initialise_centres(centres_, shape.dimensions, Random(seed_, "centres"));
   copy(host_buffer(table_.values()), device_table_.first(1));
 }
 
-kernels::CentreUpdate CentreStore::begin_update(const StepInputs& inputs) const {
+void CentreStore::begin_step(const StepInputs& inputs, float gradient_factor) {
   const bool adam = keeps_adam_moments(optimizer_.kind);
   const auto correction = [&](double beta) { return static_cast<float>(1 / (1 - std::pow(beta, updates_ + 1))); };
-  return {.values = inputs.on_device(),
-          .lr_factor = optimizer_.head_lr_factor,
-          .momentum = static_cast<float>(adam ? optimizer_.beta1 : optimizer_.momentum),
-          .weight_decay = static_cast<float>(optimizer_.weight_decay),
-          .beta2 = static_cast<float>(optimizer_.beta2),
-          .eps = static_cast<float>(optimizer_.eps),
-          .first_correction = correction(optimizer_.beta1),
-          .second_correction = correction(optimizer_.beta2),
-          .idle_since = static_cast<int32_t>(table_.newest() + (catches_up_ ? 1 : 0)),
-          .rounding = Random(seed_, "centre rounding", inputs.on_host().step)};
+  step_.set({.gradient_factor = gradient_factor,
+             .values = inputs.on_device(),
+             .lr_factor = optimizer_.head_lr_factor,
+             .momentum = static_cast<float>(adam ? optimizer_.beta1 : optimizer_.momentum),
+             .weight_decay = static_cast<float>(optimizer_.weight_decay),
+             .beta2 = static_cast<float>(optimizer_.beta2),
+             .eps = static_cast<float>(optimizer_.eps),
+             .first_correction = correction(optimizer_.beta1),
+             .second_correction = correction(optimizer_.beta2),
+             .idle_since = static_cast<int32_t>(table_.newest() + (catches_up_ ? 1 : 0)),
+             .rounding = Random(seed_, "centre rounding", inputs.on_host().step)});
+}
+
+void CentreStore::update(Buffer rows, Buffer gradient) const {
+  kernels::update_centres(centres_, rows, gradient, step_.on_device());
 }
 
 void CentreStore::end_update(const StepValues& step) {

@@ -17,8 +17,10 @@ class CentreStore {
 
   const kernels::Centres& centres() const { return centres_; }
 
-  /// The settings for update_centres() in this step. Call end_update() after the last tile.
-  kernels::CentreUpdate begin_update(const StepInputs& inputs) const;
+  /// Queues the copy of this step's settings, in which `gradient_factor` multiplies the tiles' gradients.
+  void begin_step(const StepInputs& inputs, float gradient_factor);
+  /// Updates a tile's rows. Call end_update() after the last tile.
+  void update(Buffer rows, Buffer gradient) const;
   void end_update(const StepValues& step);
 
   /// With the arrays of centres(), these are the whole state.
@@ -39,6 +41,7 @@ class CentreStore {
   Array device_table_;  ///< [IdleTable::kMostEntries, 4] fp32: a copy of table_
   Array staged_table_;  ///< the same, on the host
   kernels::Centres centres_;
+  DeviceValues<kernels::CentreUpdate> step_;
   IdleTable table_;
   int64_t updates_ = 0;
 };

@@ -17,6 +17,7 @@ class ClassesObjective : public Objective {
  public:
   explicit ClassesObjective(const ObjectiveSetup& setup);
 
+  bool is_usual_step() const override { return !head_ || !head_->is_lopsided(); }
   std::vector<double> report() const override;
   void update() override;
   bool is_finite() const override;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "comm/mpi_collectives.hpp"
+#include "core/launches.hpp"
 #include "objective/classes/classes_objective.hpp"
 #include "objective/classes/hand_over.hpp"
 
@@ -62,7 +63,6 @@ class OnOwnRanks final : public ClassesObjective {
 
   void finish_transfers() override {
     for (const Ticket ticket : std::exchange(started_, {})) between_devices_->wait(ticket);
-    between_devices_->synchronise();
   }
 
  private:
@@ -75,7 +75,7 @@ class OnOwnRanks final : public ClassesObjective {
     if (transfers.empty()) return {};
     begin_waiting();
     // NCCL may block in a launch until the head launches too, which it does only once it has the labels.
-    between_hosts_->wait(std::exchange(labels_sent_, {}));
+    outside_graphs([this] { between_hosts_->wait(std::exchange(labels_sent_, {})); });
     started_.push_back(between_devices_->exchange(transfers));
     between_devices_->progress();
     if (round > wave.begin) carries_gradient_[round - 1] = started_.back();

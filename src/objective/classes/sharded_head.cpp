@@ -4,6 +4,7 @@
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
+#include "core/launches.hpp"
 #include "device/product.hpp"
 #include "kernels/head/class_sampling.hpp"
 
@@ -24,6 +25,10 @@ kernels::Softmax softmax_of(const HeadSettings& head) {
           .smoothing = static_cast<float>(head.smoothing)};
 }
 
+/// One class's probability among millions is below fp16's range, so a tile is scaled up for the update's product. That
+/// needs a product in fp32, or its sums would overflow.
+float boost_of(const HeadShape& shape) { return shape.compute == DType::kFloat16 && shape.product == kFloat ? 512 : 1; }
+
 Range block(int64_t index, int64_t size) { return Range{0, size}.shifted(index * size); }
 
 }  // namespace
@@ -38,7 +43,7 @@ ShardedHead::ShardedHead(const Deck& deck, const HeadShape& shape, const Device&
       store_(deck, shape, device),
       sampler_(shape, device, deck.seed),
       norms_{deck.head.norm_mean, deck.head.norm_std},
-      softmax_(softmax_of(deck.head)),
+      softmax_(device, softmax_of(deck.head)),
       centres_(device, shape.compute, shape.tiles_held() * shape.tile, shape.width),
       exponentials_(device, shape.compute, shape.tiles_held() * shape.rows(), shape.tile),
       maxima_(device, kFloat, shape.tiles_held() * shape.rows()),
@@ -65,7 +70,7 @@ ShardedHead::Tile ShardedHead::tile(int64_t index, Range rows) const {
   const int64_t held = keeps_tiles_ ? index : 0;
   const Range slots = block(index, shape_.tile);
   const Buffer exponentials = exponentials_.slice(rows.shifted(held * shape_.rows()));
-  return {.slots = slots.intersect({0, sampler_.slots_used()}),
+  return {.slots = slots,
           .rows = sampler_.rows().slice(slots),
           .centres = centres_.slice(block(held, shape_.tile)),
           .cosines = cosines_.rows > 0 ? cosines_.first(std::min(rows.size(), cosines_.rows)) : exponentials,
@@ -88,14 +93,17 @@ void ShardedHead::begin_step(std::span<const int64_t> labels) {
     if (labels[row] != kNoLabel) sample_rows_.push_back(row);
   }
   sampler_.sample(inputs_.on_host().step, labels);
-  const bool is_lopsided = sampler_.slots_used() > shape_.slots();
-  tiles_ = is_lopsided ? ceil_div(sampler_.slots_used(), shape_.tile) : shape_.tiles;
-  keeps_tiles_ = shape_.keeps_tiles && !is_lopsided;
-  softmax_.margin.norm_mean = static_cast<float>(norms_.mean);
-  softmax_.margin.norm_std = static_cast<float>(norms_.std);
-  softmax_.smoothing_per_class = softmax_.smoothing / static_cast<float>(sampler_.classes_sampled());
+  tiles_ = is_lopsided() ? ceil_div(sampler_.slots_used(), shape_.tile) : shape_.tiles;
+  keeps_tiles_ = shape_.keeps_tiles && !is_lopsided();
+  kernels::Softmax softmax = softmax_.on_host();
+  softmax.margin.norm_mean = static_cast<float>(norms_.mean);
+  softmax.margin.norm_std = static_cast<float>(norms_.std);
+  softmax.smoothing_per_class = softmax.smoothing / static_cast<float>(sampler_.classes_sampled());
+  softmax.slots_used = sampler_.slots_used();
+  softmax_.set(softmax);
+  store_.begin_step(inputs_, softmax.scale / (boost_of(shape_) * static_cast<float>(sample_rows_.size())));
   if (keeps_tiles_) kernels::gather_centres(store_.centres(), sampler_.rows().first(shape_.slots()), centres_);
-  if (softmax_.smoothing > 0) sum_centres();
+  if (softmax.smoothing > 0) sum_centres();
 }
 
 void ShardedHead::sum_centres() {
@@ -114,14 +122,15 @@ void ShardedHead::gather_unless_kept(const Tile& tile) {
 
 void ShardedHead::exponentiate(const Tile& tile, Range rows) {
   multiply_for_training(narrow_embeddings_.slice(rows), transposed(tile.centres), tile.cosines);
-  kernels::exponentiate_tile(softmax_, samples(rows), tile.slots, tile.cosines, tile.exponentials, tile.maxima);
+  kernels::exponentiate_tile(softmax_.on_device(), settings_.filter > 0, samples(rows), tile.slots, tile.cosines,
+                             tile.exponentials, tile.maxima);
 }
 
 void ShardedHead::score(int64_t round, Buffer embeddings, Buffer gradient) {
   const Range rows = block(round, shape_.round_rows);
   const kernels::Samples these = samples(rows);
   kernels::gather_centres(store_.centres(), sampler_.target_rows().slice(rows), target_centres_);
-  kernels::begin_softmax(softmax_, these, embeddings, centre_sum_, narrow_embeddings_.slice(rows));
+  kernels::begin_softmax(softmax_.on_device(), these, embeddings, centre_sum_, narrow_embeddings_.slice(rows));
   for (int64_t index = 0; index < tiles_; ++index) {
     const Tile part = tile(index, rows);
     gather_unless_kept(part);
@@ -134,7 +143,7 @@ void ShardedHead::score(int64_t round, Buffer embeddings, Buffer gradient) {
   ranks_.wait(ranks_.all_reduce(largest_logits_, Reduction::kMax));
   kernels::local_sums(these, largest_logits_, softmax_sums_);
   ranks_.wait(ranks_.all_reduce(softmax_sums_, Reduction::kSum));
-  kernels::finish_softmax(softmax_, these, largest_logits_, softmax_sums_, centre_sum_, inputs_.on_device(),
+  kernels::finish_softmax(softmax_.on_device(), these, largest_logits_, softmax_sums_, centre_sum_, inputs_.on_device(),
                           std::ssize(sample_rows_), gradient);
   if (round + 1 == shape_.rounds) queue_copy(totals_, staged_totals_);
 }
@@ -152,11 +161,6 @@ HeadReport ShardedHead::report() const {
 }
 
 void ShardedHead::update() {
-  // One class's probability among millions is below fp16's range, so the tile is scaled up for the product. That needs
-  // a product in fp32, or its sums would overflow.
-  const float boost = shape_.compute == DType::kFloat16 && shape_.product == kFloat ? 512 : 1;
-  kernels::CentreUpdate step = store_.begin_update(inputs_);
-  step.gradient_factor = softmax_.scale / (boost * static_cast<float>(sample_rows_.size()));
   const Range rows{0, shape_.rows()};
   for (int64_t index = 0; index < tiles_; ++index) {
     const Tile part = tile(index, rows);
@@ -164,13 +168,16 @@ void ShardedHead::update() {
     if (!keeps_tiles_) {
       for (const Range some : chunks(rows, shape_.product_rows())) exponentiate(tile(index, some), some);
     }
-    kernels::weigh_tile(softmax_, samples(rows), part.slots, part.maxima, boost, part.exponentials);
+    kernels::weigh_tile(softmax_.on_device(), samples(rows), part.slots, part.maxima, boost_of(shape_),
+                        part.exponentials);
     multiply_for_training(transposed(part.exponentials), narrow_embeddings_, centre_gradient_);
-    kernels::update_centres(store_.centres(), part.rows, centre_gradient_, step);
+    store_.update(part.rows, centre_gradient_);
     beat();
   }
-  store_.end_update(inputs_.on_host());
-  if (settings_.margin == Margin::kAdaFace) update_norm_statistics();
+  outside_graphs([this] {
+    store_.end_update(inputs_.on_host());
+    if (settings_.margin == Margin::kAdaFace) update_norm_statistics();
+  });
 }
 
 void ShardedHead::update_norm_statistics() {
@@ -199,7 +206,7 @@ std::vector<float> ShardedHead::count_better_classes(Buffer embeddings, std::spa
   kernels::Samples these = samples(rows);
   these.targets = targets;
   kernels::gather_centres(store_.centres(), targets, target_centres_.first(rows.size()));
-  kernels::begin_softmax(softmax_, these, raw, centre_sum_, narrow_embeddings_.slice(rows));
+  kernels::begin_softmax(softmax_.on_device(), these, raw, centre_sum_, narrow_embeddings_.slice(rows));
   ranks_.wait(ranks_.all_reduce(these.partials, Reduction::kSum));  // only a class's owner has its cosine
   if (shape_.tiles > 0) {
     const Tile part = tile(0, rows);

@@ -39,6 +39,8 @@ class ShardedHead {
   /// rank more classes than shape().tiles hold, gets more tiles in the same memory: this rank then passes them all
   /// through the first tile's buffers and forms them again for the update, as head.recompute does.
   void begin_step(std::span<const int64_t> labels);
+  /// Whether this step's batch is lopsided. All other steps make the same launches in score() and update().
+  bool is_lopsided() const { return sampler_.slots_used() > shape_.slots(); }
   /// Collective. Every rank passes the round's raw embeddings, and gets its share of the gradient of the batch's mean
   /// loss: the shares are to be summed. Both are [round_rows, dimensions] fp32.
   void score(int64_t round, Buffer embeddings, Buffer gradient);
@@ -58,7 +60,7 @@ class ShardedHead {
  private:
   /// One tile of the sampled classes, for some rows of the batch.
   struct Tile {
-    Range slots;          ///< those of its slots that hold a class
+    Range slots;          ///< its places in the list of sampled classes
     Buffer rows;          ///< [tile] int32: each slot's row among this rank's centres
     Buffer centres;       ///< [tile, width]; this and the rest are parts of the arrays of the same names below
     Buffer cosines;       ///< [samples, tile]
@@ -81,7 +83,7 @@ class ShardedHead {
   CentreStore store_;
   ClassSampler sampler_;
   NormStatistics norms_;
-  kernels::Softmax softmax_;
+  DeviceValues<kernels::Softmax> softmax_;
   int64_t tiles_ = 0;                 ///< of this step
   bool keeps_tiles_ = false;          ///< in this step
   std::vector<int64_t> sample_rows_;  ///< the rows of this step that hold a sample

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "device/block_placer.hpp"
+#include "core/block_placer.hpp"
 
 namespace throng {
 namespace {

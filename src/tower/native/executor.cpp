@@ -89,8 +89,10 @@ class Executor final : public Tower {
             "a synchronised BatchNorm must get a rank's whole share at once");
     const PassScope scope;
     Pass& pass = awaiting_backward_[micro];
-    pass = {true, micro * samples.size(), static_cast<double>(samples.size()) / options_.batch,
-            Random(options_.seed, "backbone drops", inputs.on_host().step)};
+    pass = {true,
+            micro * samples.size(),
+            static_cast<double>(samples.size()) / options_.batch,
+            {Random::for_purpose(options_.seed, "backbone drops"), inputs.on_device()}};
     run_forward(compiled_, pass, samples[kPixels], embeddings);
   }
 

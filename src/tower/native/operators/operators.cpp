@@ -114,7 +114,7 @@ at::Tensor dropped(const Call& call, const at::Tensor& tensor) {
   at::Tensor result = at::empty_like(tensor);
   kernels::drop(as_buffer(tensor),
                 layer.kind == LayerKind::kDropout ? kernels::Dropped::kElements : kernels::Dropped::kImages, layer.rate,
-                call.pass.random.fork(call.node().layer), call.pass.first_image, as_buffer(result));
+                call.pass.random.forked(call.node().layer), call.pass.first_image, as_buffer(result));
   return result;
 }
 
@@ -127,7 +127,8 @@ void drop_backward(const Call& call, at::Tensor& gradient) { add_input_gradient(
 at::Tensor kept_tokens(const Call& call, const at::Tensor& like) {
   const int64_t count = std::min(call.layer().training_pixels, call.input_layer().training_pixels);
   const at::Tensor kept = at::empty({like.size(0), count}, like.options().dtype(at::kLong));
-  kernels::choose_tokens(call.layer().shape.pixels(), call.pass.random.fork(0), call.pass.first_image, as_buffer(kept));
+  kernels::choose_tokens(call.layer().shape.pixels(), call.pass.random.forked(0), call.pass.first_image,
+                         as_buffer(kept));
   return kept.view(-1);
 }
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "core/random.hpp"
+#include "core/step_random.hpp"
 #include "device/aten.hpp"
 #include "optim/parameters.hpp"
 #include "tower/native/program.hpp"
@@ -19,7 +19,7 @@ struct Pass {
   bool training = false;
   int64_t first_image = 0;  ///< the first image's index in the global batch
   double share = 1;         ///< the micro-batch's fraction of the global batch
-  Random random;
+  StepRandom random;
   std::vector<at::Tensor> outputs;
   std::vector<at::Tensor> gradients;               ///< of the loss with respect to the outputs
   std::vector<std::array<at::Tensor, 2>> moments;  ///< a norm's means and inverse deviations, for its backward pass

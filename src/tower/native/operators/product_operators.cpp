@@ -158,6 +158,7 @@ void attend_backward(const Call& call, at::Tensor& gradient) {
     const at::Tensor x = operand(call, call.input(), images);
     const at::Tensor dy = operand(call, gradient, images);
     const c10::InferenceMode with_autograd(false);
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(false);  // only this thread's launches are captured
     // Autograd refuses tensors that were made in inference mode, so it gets new ones over the same memory.
     const at::Tensor leaf = as_tensor(as_buffer(x)).view(x.sizes()).requires_grad_();
     attention(leaf, call.layer().groups).backward(as_tensor(as_buffer(dy)).view(dy.sizes()));

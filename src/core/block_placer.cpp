@@ -1,4 +1,4 @@
-#include "device/block_placer.hpp"
+#include "core/block_placer.hpp"
 
 #include <algorithm>
 

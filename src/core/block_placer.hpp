@@ -1,5 +1,5 @@
-// First-fit placement of blocks in a range of offsets. The CPU's caching allocator places tensors with it, and the
-// memory plan runs it on their sizes alone, so that the plan counts the same gaps.
+// First-fit placement of blocks in a range of offsets. The allocators of the CPU and the simulated GPU place tensors
+// with it, and the memory plan runs it on their sizes alone, so that the plan counts the same gaps.
 #pragma once
 
 #include <cstdint>

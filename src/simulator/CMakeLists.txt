@@ -1,0 +1,1 @@
+throng_layer(simulator PUBLIC throng_core)
