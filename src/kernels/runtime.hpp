@@ -15,6 +15,10 @@ class Runtime {
   ~Runtime();
 };
 
+/// Occupies the stream with one thread that takes so many steps, each a few dependent instructions. It overwrites
+/// `sink`, [1] int32.
+void keep_busy(int steps, const Buffer& sink);
+
 /// Kokkos's version and execution space, as in "Kokkos 4.6.1 (Cuda)".
 std::string describe();
 

@@ -45,6 +45,13 @@ def test_both_layouts_train_as_the_cpu_does(ranks, head_ranks, data, on_cpu, tmp
     assert_as_on_cpu(tmp_path, data, on_cpu)
 
 
+def test_synchronised_batch_norm_trains_as_one_micro_batch_does_on_the_cpu(data, tmp_path):
+    keys = [*GENTLE, "train.max_steps=4"]
+    throng(*training(data, tmp_path / "cpu", *keys, "train.micro_batch=16"), env=CPU)
+    throng(*training(data, tmp_path / "gpu", *keys, "backbone.sync_batch_norm=true"), ranks=2, env=SIMULATED)
+    np.testing.assert_allclose(losses(tmp_path / "gpu"), losses(tmp_path / "cpu"), rtol=1e-4)
+
+
 @pytest.mark.parametrize(("first", "second"), [(CPU, SIMULATED), (SIMULATED, CPU)], ids=["onto", "from"])
 def test_a_run_moves_between_the_cpu_and_the_device(first, second, data, on_cpu, tmp_path):
     throng(*training(data, tmp_path, *GENTLE, "train.max_steps=2"), env=first)

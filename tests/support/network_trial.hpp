@@ -39,24 +39,25 @@ inline Network with_exact_input(Network network) {
   return network;
 }
 
-inline Method on_the_device(Method method) {
-  method.space = device().space;
+inline Method on_the_device(Method method, const Device& on = device()) {
+  method.space = on.space;
   return method;
 }
 
 /// The weights start as the network says. Every value of the normalised input is exactly -1 or 1.
 class NetworkTrial {
  public:
-  NetworkTrial(const Network& network, const Method& method, int64_t images)
-      : tower_(make_executor(NativeSpec(with_exact_input(network)), on_the_device(method), device(),
-                             {images, 2 * images})),
-        output_(device(), DType::kFloat32, images, network.dimensions()) {
+  NetworkTrial(const Network& network, const Method& method, int64_t images, const Device& on = device())
+      : device_(on),
+        tower_(
+            make_executor(NativeSpec(with_exact_input(network)), on_the_device(method, on), on, {images, 2 * images})),
+        output_(on, DType::kFloat32, images, network.dimensions()) {
     tower_->parameters.initialise(1);
     const Random random(1, "pixels");
     const int64_t row = network.input_size * network.input_size * 3;
     std::vector<uint8_t> pixels(images * row);
     for (int64_t i = 0; i < std::ssize(pixels); ++i) pixels[i] = random.below(i, 2 + i / row) == 0 ? 2 : 0;
-    images_ = to_device(device(), pixels, row);
+    images_ = to_device(on, pixels, row);
   }
 
   /// An entry's values, in the device's order.
@@ -79,15 +80,16 @@ class NetworkTrial {
   }
 
   void backward(const std::vector<float>& output_gradient) {
-    tower_->backward(1, to_device(device(), output_gradient, output_.columns), [](int /*entry*/) {});
+    tower_->backward(1, to_device(device_, output_gradient, output_.columns), [](int /*entry*/) {});
   }
 
   /// What the passes have added up for a trained entry or a statistic: its gradient, or its batch statistic.
   std::vector<float> total(int entry) const { return to_vector<float>(tower_->parameters.total(entry)); }
 
  private:
+  Device device_;
   std::unique_ptr<Tower> tower_;
-  StepInputs inputs_{device()};
+  StepInputs inputs_{device_};
   Array output_;
   Array images_;
 };

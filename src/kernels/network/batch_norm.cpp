@@ -1,289 +1,157 @@
+// Chooses the kernels' shape by where the matrix lies, and on a GPU the width of their loads by its alignment.
 #include "kernels/network/batch_norm.hpp"
 
-#include <cmath>
+#include <algorithm>
+#include <initializer_list>
 
-#include "kernels/launch.hpp"
+#include "kernels/network/batch_norm_gpu.hpp"
+#ifndef THRONG_KERNELS_ON_GPU
+#include "kernels/network/batch_norm_cpu.hpp"
+#endif
 
 namespace throng::kernels {
 namespace {
 
-constexpr int64_t kLineWidth = 512;
-constexpr int64_t kCoefficients = 6;
-constexpr int64_t kSums = 3;
+/// Whether a GPU's widest loads serve for x and for these other matrices of its shape.
+bool is_wide(const Buffer& x, std::initializer_list<Buffer> others = {}) {
+  return x.space == Space::kCuda && has_wide_rows(x) && std::all_of(others.begin(), others.end(), has_wide_rows);
+}
 
-/// Enough blocks of partial sums to fill the device. The count ignores the threads, so the order of a sum does too.
-constexpr int64_t most_blocks(Space space) { return space == Space::kCuda ? 1024 : 32; }
+bool has_activation(const Norm& norm) { return norm.slopes.size() > 0 || norm.common_slope != 1; }
 
-/// The activations reshaped to [count, width]: a line joins several rows, so that few channels still fill the lanes.
-/// The pointers lead into the scratch. All but the last are [width]: a coefficient of each channel, repeated.
-struct Lines {
-  int64_t count;
-  int width;
-  int channels;
-  int64_t blocks;
-  int64_t folded;  ///< the first blocks, into which sum_blocks() adds the others
-  float* centre;
-  float* gain;
-  float* offset;
-  float* slope;
-  float* mean_gradient;
-  float* tilt;     ///< what the gradient loses for each unit of x - centre
-  float* partial;  ///< [blocks, kSums, width]: the partial sums of each block of lines
-};
-
-Lines lines_of(const Norm& norm) {
-  int64_t count = norm.x.rows;
-  int64_t width = norm.x.columns;
-  for (; count % 2 == 0 && 2 * width <= kLineWidth; count /= 2) width *= 2;
-  const int64_t blocks = clamped<int64_t>(count / 64, 1, most_blocks(norm.x.space));
-  const auto part = [&](int64_t index) { return norm.scratch.as<float>() + index * width; };
-  return {count,
-          static_cast<int>(width),
-          static_cast<int>(norm.x.columns),
-          blocks,
-          static_cast<int64_t>(std::sqrt(blocks)),
-          part(0),
-          part(1),
-          part(2),
-          part(3),
-          part(4),
-          part(5),
-          part(kCoefficients)};
+template <class T>
+void sum_moments_as(const Norm& norm, const Buffer& sums) {
+#ifndef THRONG_KERNELS_ON_GPU
+  if (norm.x.space == Space::kHost) return cpu_norm::sum_moments_of<T>(norm, sums.as<double>());
+#endif
+  if (is_wide(norm.x)) return gpu_norm::sum_moments<WidePack<T>>(norm, sums);
+  gpu_norm::sum_moments<SinglePack<T>>(norm, sums);
 }
 
 template <class T>
-T* or_null(const Buffer& buffer) {
-  return buffer.size() > 0 ? buffer.as<T>() : nullptr;
-}
-
-void spread_coefficients(const Norm& norm, const Lines& lines) {
-  const float* moments = norm.moments.as<float>();
-  const float* scale = or_null<float>(norm.scale);
-  const float* bias = or_null<float>(norm.bias);
-  const float* slopes = or_null<float>(norm.slopes);
-  const float common_slope = norm.common_slope;
-  for_each(
-      "norm: coefficients", lines.width, KOKKOS_LAMBDA(int64_t j) {
-        const int c = static_cast<int>(j) % lines.channels;
-        lines.centre[j] = moments[c];
-        lines.gain[j] = moments[lines.channels + c] * (scale != nullptr ? scale[c] : 1.0F);
-        lines.offset[j] = bias != nullptr ? bias[c] : 0.0F;
-        lines.slope[j] = slopes != nullptr ? slopes[c] : common_slope;
-      });
-}
-
-/// add(element, place in its line, first sum, second sum, third sum) is called for every element.
-template <class Add>
-void sum_blocks(const char* label, const Lines& lines, const Add& add) {
-  const Partition blocks(lines.count, lines.blocks);
-  for_each_row(
-      label, lines.blocks, KOKKOS_LAMBDA(const Lanes& lanes, int64_t block) {
-        const int64_t width = lines.width;
-        float* first = lines.partial + block * kSums * width;
-        float* second = first + width;
-        float* third = second + width;
-        lanes.each(lines.width, [&](int j) { first[j] = second[j] = third[j] = 0; });
-        const Range mine = blocks[block];
-        int64_t line = mine.begin;
-        for (; line + 4 <= mine.end; line += 4) {  // four at a time, so that the sums mostly stay in registers
-          lanes.each(lines.width, [&](int j) {
-            float a = 0;
-            float b = 0;
-            float c = 0;
-            add(line * width + j, j, a, b, c);
-            add((line + 1) * width + j, j, a, b, c);
-            add((line + 2) * width + j, j, a, b, c);
-            add((line + 3) * width + j, j, a, b, c);
-            first[j] += a;
-            second[j] += b;
-            third[j] += c;
-          });
-        }
-        for (; line < mine.end; ++line) {
-          lanes.each(lines.width, [&](int j) { add(line * width + j, j, first[j], second[j], third[j]); });
-        }
-      });
-  // One thread adds up each channel's total. On a GPU it would take too long over all blocks, so fold them first.
-  const int64_t stride = lines.folded * kSums * lines.width;
-  for_each(
-      "norm: fold", stride, KOKKOS_LAMBDA(int64_t first) {
-        double total = 0;
-        for (int64_t at = first; at < lines.blocks * kSums * lines.width; at += stride) total += lines.partial[at];
-        lines.partial[first] = static_cast<float>(total);
-      });
-}
-
-KOKKOS_INLINE_FUNCTION double channel_total(const Lines& lines, int64_t which, int64_t channel) {
-  double total = 0;
-  for (int64_t block = 0; block < lines.folded; ++block) {
-    const float* sums = lines.partial + (block * kSums + which) * lines.width;
-    for (int64_t j = channel; j < lines.width; j += lines.channels) total += sums[j];
+void normalise_as(const Norm& norm, const MomentSource& moments, const NormOutput& output) {
+#ifndef THRONG_KERNELS_ON_GPU
+  if (norm.x.space == Space::kHost) {
+    return cpu_norm::normalise_as<T>(norm, moments, or_null<T>(output.residual), output.out.as<T>());
   }
-  return total;
+#endif
+  if (is_wide(norm.x, {output.out, output.residual})) {
+    return gpu_norm::normalise<WidePack<T>, false>(norm, moments, output);
+  }
+  gpu_norm::normalise<SinglePack<T>, false>(norm, moments, output);
+}
+
+void normalise(const Norm& norm, const MomentSource& moments, const NormOutput& output) {
+  const bool sums_output = output.sums.size() > 0;
+  with_float_type(norm.x.type, [&]<class T>(T) {
+    if (sums_output && is_wide(norm.x, {output.out, output.residual})) {
+      return gpu_norm::normalise<WidePack<T>, true>(norm, moments, output);
+    }
+    normalise_as<T>(norm, moments, output);
+    if (sums_output) sum_moments_as<T>({.x = output.out, .scratch = norm.scratch}, output.sums);
+  });
 }
 
 template <class T>
-void sum_moments_of(const Norm& norm, double* sums) {
-  const Lines lines = lines_of(norm);
-  const T* x = norm.x.as<T>();
-  const int64_t rows = norm.x.rows;
-  // Subtracting one of the channel's own values keeps fp32 sums precise where the mean dwarfs the deviation.
-  for_each(
-      "norm: pivots", lines.width, KOKKOS_LAMBDA(int64_t j) {
-        lines.centre[j] = widen(x[rows / 2 * lines.channels + static_cast<int>(j) % lines.channels]);
-      });
-  sum_blocks(
-      "norm: moments", lines, KOKKOS_LAMBDA(int64_t at, int j, float& sum, float& squares, float& /*unused*/) {
-        const float distance = widen(x[at]) - lines.centre[j];
-        sum += distance;
-        squares += distance * distance;
-      });
-  for_each(
-      "norm: total moments", lines.channels, KOKKOS_LAMBDA(int64_t c) {
-        const double pivot = lines.centre[c];
-        const double sum = channel_total(lines, 0, c);
-        sums[c] = sum + rows * pivot;
-        sums[lines.channels + c] = channel_total(lines, 1, c) + 2 * pivot * sum + rows * pivot * pivot;
-      });
+void sum_gradients_as(const Norm& norm, const Buffer& gradient, const Buffer& sums, const NormGradients& into) {
+#ifndef THRONG_KERNELS_ON_GPU
+  if (norm.x.space == Space::kHost) {
+    return cpu_norm::sum_gradients_of<T>(norm, gradient.as<T>(), sums.as<double>(), into);
+  }
+#endif
+  if (is_wide(norm.x, {gradient})) return gpu_norm::sum_gradients<WidePack<T>>(norm, gradient, sums, into);
+  gpu_norm::sum_gradients<SinglePack<T>>(norm, gradient, sums, into);
 }
 
 template <class T>
-void normalise_as(const Norm& norm, const T* residual, T* out) {
-  const Lines lines = lines_of(norm);
-  const T* x = norm.x.as<T>();
-  spread_coefficients(norm, lines);
-  for_each_row(
-      "norm: forward", lines.count, KOKKOS_LAMBDA(const Lanes& lanes, int64_t line) {
-        const int64_t start = line * lines.width;
-        const auto output = [&](int j) {
-          const float z = (widen(x[start + j]) - lines.centre[j]) * lines.gain[j] + lines.offset[j];
-          const float leaked = z * lines.slope[j];
-          return z > 0 ? z : leaked;
-        };
-        if (residual == nullptr) {
-          lanes.each(lines.width, [&](int j) { out[start + j] = narrow<T>(output(j)); });
-        } else {
-          lanes.each(lines.width, [&](int j) { out[start + j] = narrow<T>(output(j) + widen(residual[start + j])); });
-        }
-      });
+void input_gradient_as(const Norm& norm, const Buffer& gradient, const Buffer& sums, int64_t count,
+                       const NormInputGradient& result) {
+#ifndef THRONG_KERNELS_ON_GPU
+  if (norm.x.space == Space::kHost) {
+    return cpu_norm::input_gradient_as<T>(norm, gradient.as<T>(), sums.as<double>(), count, or_null<T>(result.addend),
+                                          result.out.as<T>());
+  }
+#endif
+  if (is_wide(norm.x, {gradient, result.addend, result.out})) {
+    return gpu_norm::input_gradient<WidePack<T>, false>(norm, gradient, sums, count, result);
+  }
+  gpu_norm::input_gradient<SinglePack<T>, false>(norm, gradient, sums, count, result);
 }
 
-template <class T>
-void sum_gradients_of(const Norm& norm, const T* gradient, double* sums, const NormGradients& into) {
-  const Lines lines = lines_of(norm);
-  const T* x = norm.x.as<T>();
-  spread_coefficients(norm, lines);
-  sum_blocks(
-      "norm: gradient sums", lines, KOKKOS_LAMBDA(int64_t at, int j, float& plain, float& weighted, float& of_slope) {
-        const float distance = widen(x[at]) - lines.centre[j];
-        const float z = distance * lines.gain[j] + lines.offset[j];
-        const float dy = widen(gradient[at]);
-        const float leaked = dy * lines.slope[j];
-        const float dz = z > 0 ? dy : leaked;
-        plain += dz;
-        weighted += dz * distance;
-        of_slope += dy * (z > 0 ? 0.0F : z);
-      });
-  const float* inverse = norm.moments.as<float>() + lines.channels;
-  float* scale = or_null<float>(into.scale);
-  float* bias = or_null<float>(into.bias);
-  float* slopes = or_null<float>(into.slopes);
-  for_each(
-      "norm: total gradients", lines.channels, KOKKOS_LAMBDA(int64_t c) {
-        sums[c] = channel_total(lines, 0, c);
-        sums[lines.channels + c] = channel_total(lines, 1, c) * inverse[c];
-        if (bias != nullptr) bias[c] += static_cast<float>(sums[c]);
-        if (scale != nullptr) scale[c] += static_cast<float>(sums[lines.channels + c]);
-        if (slopes != nullptr) slopes[c] += static_cast<float>(channel_total(lines, 2, c));
-      });
+template <class Pass>
+NormGrid grid_of(const Buffer& x, int multiprocessors) {
+  using Pack = typename Pass::Pack;
+  const int resident_blocks = multiprocessors * Pass::kResident;
+  const gpu_norm::Grid<Pack> grid(x, resident_blocks);
+  return {.blocks = grid.blocks(),
+          .resident_blocks = resident_blocks,
+          .busy_threads = smaller(x.rows, grid.rows_at_once()) * (x.columns / Pack::kSize),
+          .bytes_per_load = sizeof(Pack)};
 }
 
-template <class T>
-void input_gradient_as(const Norm& norm, const T* gradient, const double* sums, int64_t count, const T* addend,
-                       T* out) {
-  const Lines lines = lines_of(norm);
-  const T* x = norm.x.as<T>();
-  const float* inverse = norm.moments.as<float>() + lines.channels;
-  spread_coefficients(norm, lines);
-  for_each(
-      "norm: gradient coefficients", lines.width, KOKKOS_LAMBDA(int64_t j) {
-        const int c = static_cast<int>(j) % lines.channels;
-        lines.mean_gradient[j] = static_cast<float>(sums[c] / count);
-        lines.tilt[j] = static_cast<float>(sums[lines.channels + c] / count) * inverse[c];
-      });
-  for_each_row(
-      "norm: backward", lines.count, KOKKOS_LAMBDA(const Lanes& lanes, int64_t line) {
-        const int64_t start = line * lines.width;
-        const auto dx = [&](int j) {
-          const float distance = widen(x[start + j]) - lines.centre[j];
-          const float dy = widen(gradient[start + j]);
-          const float leaked = dy * lines.slope[j];
-          const float dz = distance * lines.gain[j] + lines.offset[j] > 0 ? dy : leaked;
-          return (dz - lines.mean_gradient[j] - distance * lines.tilt[j]) * lines.gain[j];
-        };
-        if (addend == nullptr) {
-          lanes.each(lines.width, [&](int j) { out[start + j] = narrow<T>(dx(j)); });
-        } else {
-          lanes.each(lines.width, [&](int j) { out[start + j] = narrow<T>(dx(j) + widen(addend[start + j])); });
-        }
-      });
+template <class Pack>
+std::vector<NormGrid> grids_of(const Buffer& x, int multiprocessors) {
+  using namespace gpu_norm;
+  return {
+      grid_of<SumMoments<Pack>>(x, multiprocessors),           grid_of<Normalise<Pack, false>>(x, multiprocessors),
+      grid_of<Normalise<Pack, true>>(x, multiprocessors),      grid_of<SumGradients<Pack>>(x, multiprocessors),
+      grid_of<InputGradient<Pack, false>>(x, multiprocessors), grid_of<InputGradient<Pack, true>>(x, multiprocessors)};
 }
 
 }  // namespace
 
-int64_t norm_scratch_size(int64_t channels, Space space) {
-  return (kCoefficients + kSums * most_blocks(space)) * larger(channels, kLineWidth);
+int64_t norm_scratch_size(int64_t channels, [[maybe_unused]] Space space) {
+#ifndef THRONG_KERNELS_ON_GPU
+  if (space == Space::kHost) return cpu_norm::scratch_size(channels);
+#endif
+  return gpu_norm::scratch_size(channels);
 }
 
 void sum_moments(const Norm& norm, const Buffer& sums) {
-  with_float_type(norm.x.type, [&]<class T>(T) { sum_moments_of<T>(norm, sums.as<double>()); });
+  with_float_type(norm.x.type, [&]<class T>(T) { sum_moments_as<T>(norm, sums); });
 }
 
-void set_batch_moments(const Norm& norm, const Buffer& sums, int64_t count, double eps, const Statistics& total,
-                       double share) {
-  const int64_t channels = norm.x.columns;
-  const double* sum = sums.as<double>();
-  float* moments = norm.moments.as<float>();
-  float* means = total.mean.as<float>();
-  float* variances = total.variance.as<float>();
-  for_each(
-      "norm: batch moments", channels, KOKKOS_LAMBDA(int64_t c) {
-        const double mean = sum[c] / count;
-        const double spread = sum[channels + c] / count - mean * mean;
-        const double variance = spread < 0 ? 0 : spread;  // a NaN stays one
-        moments[c] = static_cast<float>(mean);
-        moments[channels + c] = static_cast<float>(1 / sqrt(variance + eps));
-        means[c] += static_cast<float>(share * mean);
-        variances[c] += static_cast<float>(share * variance * count / (count - 1));
-      });
+void normalise_by_batch(const Norm& norm, const BatchSums& batch, double eps, const NormOutput& output) {
+  normalise(norm,
+            {norm.moments.as<float>(), norm.x.columns, eps, batch.total.mean.as<float>(),
+             batch.total.variance.as<float>(), batch.sums.as<double>(), batch.count, batch.share},
+            output);
 }
 
-void set_running_moments(const Norm& norm, const Statistics& running, double eps) {
-  const int64_t channels = norm.x.columns;
-  float* moments = norm.moments.as<float>();
-  const float* means = running.mean.as<float>();
-  const float* variances = running.variance.as<float>();
-  for_each(
-      "norm: running moments", channels, KOKKOS_LAMBDA(int64_t c) {
-        moments[c] = means[c];
-        moments[channels + c] = static_cast<float>(1 / sqrt(variances[c] + eps));
-      });
+void normalise_by_running(const Norm& norm, const Statistics& running, double eps, const NormOutput& output) {
+  normalise(norm,
+            {norm.moments.as<float>(), norm.x.columns, eps, running.mean.as<float>(), running.variance.as<float>()},
+            output);
 }
 
-void normalise(const Norm& norm, const Buffer& residual, const Buffer& out) {
-  with_float_type(norm.x.type, [&]<class T>(T) { normalise_as<T>(norm, or_null<T>(residual), out.as<T>()); });
+void normalise_again(const Norm& norm, const NormOutput& output) {
+  normalise(norm, {norm.moments.as<float>(), norm.x.columns}, output);
 }
 
 void sum_norm_gradients(const Norm& norm, const Buffer& gradient, const Buffer& sums, const NormGradients& into) {
-  with_float_type(norm.x.type,
-                  [&]<class T>(T) { sum_gradients_of<T>(norm, gradient.as<T>(), sums.as<double>(), into); });
+  with_float_type(norm.x.type, [&]<class T>(T) { sum_gradients_as<T>(norm, gradient, sums, into); });
 }
 
 void norm_input_gradient(const Norm& norm, const Buffer& gradient, const Buffer& sums, int64_t count,
-                         const Buffer& addend, const Buffer& out) {
+                         const NormInputGradient& result) {
+  const Norm& earlier = result.earlier;
+  const bool sums_earlier = earlier.x.size() > 0;
   with_float_type(norm.x.type, [&]<class T>(T) {
-    input_gradient_as<T>(norm, gradient.as<T>(), sums.as<double>(), count, or_null<T>(addend), out.as<T>());
+    if (sums_earlier && !has_activation(norm) && !has_activation(earlier) &&
+        is_wide(norm.x, {gradient, result.addend, result.out, earlier.x})) {
+      return gpu_norm::input_gradient<WidePack<T>, true>(norm, gradient, sums, count, result);
+    }
+    input_gradient_as<T>(norm, gradient, sums, count, result);
+    if (sums_earlier) sum_gradients_as<T>(earlier, result.out, sums, result.of_earlier);
   });
+}
+
+std::vector<NormGrid> norm_grids(const Buffer& x, int multiprocessors) {
+  std::vector<NormGrid> grids;
+  with_float_type(x.type, [&]<class T>(T) {
+    grids = is_wide(x) ? grids_of<WidePack<T>>(x, multiprocessors) : grids_of<SinglePack<T>>(x, multiprocessors);
+  });
+  return grids;
 }
 
 }  // namespace throng::kernels

@@ -9,7 +9,6 @@
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "kernels/network/activations.hpp"
-#include "kernels/network/batch_norm.hpp"
 #include "tower/native/operators/operators.hpp"
 
 namespace throng {
@@ -20,14 +19,6 @@ struct PassScope {
   c10::InferenceMode no_autograd;
   CachingAllocatorScope allocator;
 };
-
-int64_t widest_norm(const Network& network) {
-  int64_t widest = 1;
-  for (const Layer& layer : network.layers) {
-    if (layer.kind == LayerKind::kBatchNorm) widest = std::max(widest, layer.shape.channels);
-  }
-  return widest;
-}
 
 void execute(const CompiledNetwork& compiled, Pass& pass, const Instruction& instruction) {
   const Call call{compiled, pass, instruction.node, instruction.action == Instruction::Action::kReplay};
@@ -68,13 +59,7 @@ class Executor final : public Tower {
               options.batch > 0 ? Parameters::Use::kTraining : Parameters::Use::kEvaluation),
         network_(spec.network),
         options_(options),
-        compiled_{network_,
-                  parameters,
-                  method,
-                  compile(network_, method),
-                  options.norm_ranks,
-                  Array(device, DType::kFloat32, kernels::norm_scratch_size(widest_norm(network_), device.space)),
-                  Array(device, DType::kFloat64, 2, widest_norm(network_))} {}
+        compiled_(network_, parameters, method, device, options.norm_ranks) {}
 
   void embed(const Batch& samples, Buffer embeddings) override {
     const PassScope scope;

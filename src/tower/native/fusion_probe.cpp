@@ -3,20 +3,19 @@
 #include <cmath>
 
 #include "core/random.hpp"
-#include "core/timer.hpp"
-#include "device/device_timer.hpp"
 #include "tower/native/builder.hpp"
 #include "tower/native/executor.hpp"
 
 namespace throng {
 namespace {
 
-/// A residual block without its convolutions, between one that widens the image and one that narrows it again.
+/// A residual block without its convolutions and the norm after it, between a convolution that widens the image and one
+/// that narrows it again.
 Network probe_network(int64_t side, int64_t channels) {
   NetworkBuilder net({}, side, {}, {});
   const int x = net.convolution(NetworkBuilder::kImage, "widen", channels, {1});
   const int branch = net.batch_norm(net.prelu(net.batch_norm(x, "first"), "prelu"), "second");
-  net.flatten(net.in_fp32(net.convolution(net.add(branch, x), "narrow", 1, {1})));
+  net.flatten(net.in_fp32(net.convolution(net.batch_norm(net.add(branch, x), "third"), "narrow", 1, {1})));
   return net.finish();
 }
 
@@ -63,18 +62,6 @@ double relative_distance(const std::vector<float>& actual, const std::vector<flo
   return distance / length;
 }
 
-double seconds_of(Probe probe, const Device& device) {
-  std::vector<double> seconds;
-  for (int round = 0; round < 7; ++round) {  // the median leaves out the first, in which the library tunes itself
-    const DeviceMark start(device);
-    probe.run();
-    const DeviceMark end(device);
-    end.wait();
-    seconds.push_back(end.seconds_since(start));
-  }
-  return median(seconds);
-}
-
 }  // namespace
 
 double fused_kernel_error(const Device& device, DType type) {
@@ -90,12 +77,6 @@ double fused_kernel_error(const Device& device, DType type) {
     worst = std::max(worst, error);
   }
   return worst;
-}
-
-double fused_kernel_speedup(const Device& device, DType type, int64_t images) {
-  const Network network = probe_network(28, 128);
-  return seconds_of({network, device, type, /*fused=*/false, images}, device) /
-         seconds_of({network, device, type, /*fused=*/true, images}, device);
 }
 
 }  // namespace throng

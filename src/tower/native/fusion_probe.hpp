@@ -9,7 +9,4 @@ namespace throng {
 /// activations of `type`. Not finite if any result is not.
 double fused_kernel_error(const Device& device, DType type);
 
-/// How many times as fast the fused kernels are, forward and backward, on `images` maps of a typical size.
-double fused_kernel_speedup(const Device& device, DType type, int64_t images);
-
 }  // namespace throng

@@ -8,25 +8,23 @@
 #include "comm/collectives.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
+#include "device/device.hpp"
 #include "tower/native/cost.hpp"
 #include "tower/native/executor.hpp"
-#include "tower/native/fusion_probe.hpp"
+#include "tower/native/norm_timing.hpp"
 
 namespace throng {
 namespace {
 
-/// On a GPU, a timing decides between our BatchNorm kernels and LibTorch's. All ranks choose alike, so that none of
-/// them is the slow one.
-Method timed_method(const Deck& deck, const Device& device, Collectives& ranks) {
+Method training_method(const Network& network, const Deck& deck, const Device& device, Collectives& ranks) {
   Method method = choose_method(deck.backbone, deck.train.precision, device.space);
-  if (method.fused || deck.backbone.operators != Operators::kAuto) return method;
-  const auto mine = static_cast<float>(fused_kernel_speedup(device, method.activations, deck.train.micro_batch));
-  const Array least = to_device(device, std::vector{mine});
-  ranks.wait(ranks.all_reduce(least, Reduction::kMin));
-  const float speedup = to_vector<float>(least)[0];
-  method.fused = speedup > 1;
-  log_info("the fused BatchNorm kernels run at {:.2f} times the stock operators' speed here: using the {}", speedup,
-           method.fused ? "fused kernels" : "stock operators");
+  if (!is_chosen_by_timing(deck.backbone, device.space)) return method;
+  if (kind_of(device) == "simulated") {
+    log_info("the simulated GPU uses the fused BatchNorm kernels without a timing. backbone.operators overrides this");
+    method.fused = true;
+  } else {
+    method.fused = fused_norms_are_faster(network, method, device, deck.train.micro_batch, ranks);
+  }
   return method;
 }
 
@@ -54,12 +52,21 @@ NativeSpec::NativeSpec(Network described) : network(std::move(described)) {
 }
 
 TowerCost NativeSpec::cost(const Deck& deck, Space space) const {
-  return network_cost(network, choose_method(deck.backbone, deck.train.precision, space), deck.train.micro_batch);
+  Method method = choose_method(deck.backbone, deck.train.precision, space);
+  TowerCost cost = network_cost(network, method, deck.train.micro_batch);
+  if (!is_chosen_by_timing(deck.backbone, space)) return cost;
+  method.fused = true;  // the plan must hold for either choice
+  const TowerCost fused = network_cost(network, method, deck.train.micro_batch);
+  const int64_t peak_bytes =
+      std::max(cost.activation_bytes + cost.workspace_bytes, fused.activation_bytes + fused.workspace_bytes);
+  cost.activation_bytes = std::max(cost.activation_bytes, fused.activation_bytes);
+  cost.workspace_bytes = peak_bytes - cost.activation_bytes;
+  return cost;
 }
 
 std::unique_ptr<Tower> NativeSpec::for_training(const Deck& deck, const Device& device, Collectives& ranks) const {
   // Validation takes no more images at a time than training does, so that it fits in the memory that was planned.
-  return make_executor(*this, timed_method(deck, device, ranks), device,
+  return make_executor(*this, training_method(network, deck, device, ranks), device,
                        {.images_evaluated_together = deck.train.micro_batch,
                         .batch = deck.train.batch,
                         .seed = deck.seed,
@@ -68,7 +75,8 @@ std::unique_ptr<Tower> NativeSpec::for_training(const Deck& deck, const Device& 
 
 std::unique_ptr<Tower> NativeSpec::for_evaluation(Precision precision, const Device& device) const {
   // How a model was run in training says nothing about the machine that evaluates it, so the method is the default.
-  return make_executor(*this, choose_method({}, precision, device.space), device,
+  // No timing is needed: without sums to take, a fused norm and what follows it are a single pass over memory.
+  return make_executor(*this, choose_method({.operators = Operators::kFused}, precision, device.space), device,
                        {.images_evaluated_together = images_evaluated_together(network, device.space)});
 }
 

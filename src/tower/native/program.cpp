@@ -34,6 +34,9 @@ std::vector<Node> fuse(const Network& network, const Method& method) {
         ++index;
       }
     }
+    if (method.fused && method.space == Space::kCuda && layer.kind == LayerKind::kBatchNorm) {
+      node.follows_norm = node.input + 1 == std::ssize(nodes) && layers[nodes.back().layer].kind == layer.kind;
+    }
     node_of[index] = static_cast<int>(nodes.size());
     nodes.push_back(node);
   }
@@ -74,8 +77,10 @@ class Scheduler {
       const bool covers_two = node.activation != kNone || (node.other != kNone && layer.kind != LayerKind::kAdd);
       return network_.layers[node.layer + (covers_two ? 1 : 0)].ends_block;
     }
-    // One cheap pass makes a fused norm's output again from its input, which is kept anyway.
-    return !(method_.fused && layer.kind == LayerKind::kBatchNorm && node.other == kNone);
+    // One cheap pass makes a fused norm's output again from its input, which is kept anyway. A GPU keeps it even so,
+    // since its products are so fast that the passes over memory count.
+    return method_.space == Space::kCuda ||
+           !(method_.fused && layer.kind == LayerKind::kBatchNorm && node.other == kNone);
   }
 
   std::vector<int> reads(const Instruction& instruction) const {
@@ -83,6 +88,7 @@ class Scheduler {
     if (instruction.action != Action::kBackward) {
       return node.other == kNone ? std::vector{node.input} : std::vector{node.input, node.other};
     }
+    if (node.follows_norm) return {node.input, nodes_[node.input].input};
     switch (const Layer& layer = network_.layers[node.layer]; layer.kind) {
       case LayerKind::kConvolution:
       case LayerKind::kLinear:
@@ -129,14 +135,17 @@ class Scheduler {
 
 }  // namespace
 
+bool is_chosen_by_timing(const BackboneSettings& settings, Space space) {
+  return settings.operators == Operators::kAuto && space == Space::kCuda && !settings.sync_batch_norm;
+}
+
 Method choose_method(const BackboneSettings& settings, Precision precision, Space space) {
   const DType type = compute_type(precision);
   const bool on_host = space == Space::kHost;
   // Without instructions for a 16-bit type, LibTorch emulates them at a fraction of fp32's speed.
   const bool emulated = on_host && !(type == DType::kBFloat16 && has_fast_bf16(space));
   const bool widened = settings.products == Products::kAuto ? emulated : settings.products == Products::kWidened;
-  const bool fused = settings.operators == Operators::kAuto ? on_host || settings.sync_batch_norm
-                                                            : settings.operators == Operators::kFused;
+  const bool fused = settings.operators != Operators::kStock && !is_chosen_by_timing(settings, space);
   return {space, type, widened ? DType::kFloat32 : type, fused, settings.recompute};
 }
 

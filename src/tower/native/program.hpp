@@ -23,7 +23,10 @@ struct Method {
   DType product_type_of(const Layer& layer) const { return layer.fp32 ? DType::kFloat32 : products; }
 };
 
-/// With Operators::kAuto on a GPU this gives the stock operators, which need more memory; a timing may overrule it.
+/// Whether a timing at start-up chooses between the fused kernels and the stock operators.
+bool is_chosen_by_timing(const BackboneSettings& settings, Space space);
+
+/// Where a timing chooses, this gives the stock operators.
 Method choose_method(const BackboneSettings& settings, Precision precision, Space space);
 
 /// Splits a micro-batch into the groups of images that a layer multiplies together. There are several where 16-bit
@@ -40,6 +43,9 @@ struct Node {
   int activation = kNone;  ///< the PReLU or ReLU layer that a BatchNorm applies
   int input = kNone;       ///< the node whose output this one reads
   int other = kNone;       ///< the node that a sum, or a fused BatchNorm, adds
+  /// This node and the one before it are fused norms on a GPU, and that one's output is this one's input. In each
+  /// direction, the first of the two to run takes the other's sums on the way.
+  bool follows_norm = false;
 };
 
 struct Instruction {

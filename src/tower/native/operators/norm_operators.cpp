@@ -1,8 +1,8 @@
 // The layers that normalise.
+#include <ATen/ops/_batch_norm_impl_index.h>
+#include <ATen/ops/_batch_norm_impl_index_backward.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/native_batch_norm.h>
-#include <ATen/ops/native_batch_norm_backward.h>
 #include <ATen/ops/native_layer_norm.h>
 #include <ATen/ops/native_layer_norm_backward.h>
 #include <ATen/ops/zeros.h>
@@ -22,7 +22,7 @@ int slopes_of(const Call& call) {
 kernels::Norm norm_of(const Call& call) {
   const Parameters& parameters = call.compiled.parameters;
   return {.x = rows_of(call.input()),
-          .moments = as_buffer(call.pass.moments[call.index][0]),
+          .moments = as_buffer(call.pass.moments[call.index].mean),
           .scale = parameters.value(call.layer().weight),
           .bias = parameters.value(call.layer().bias),
           .slopes = parameters.value(slopes_of(call)),
@@ -40,67 +40,87 @@ int64_t all_reduce_sums(const Call& call, int64_t rows) {
   return rows * ranks->size();
 }
 
-void find_moments(const Call& call) {
-  const Layer& layer = call.layer();
+kernels::NormGradients gradients_of(const Call& call) {
   const Parameters& parameters = call.compiled.parameters;
-  call.pass.moments[call.index][0] = at::empty({2, layer.shape.channels}, call.input().options().dtype(at::kFloat));
-  const kernels::Norm norm = norm_of(call);
-  if (!call.pass.training) {
-    return kernels::set_running_moments(norm, {parameters.value(layer.mean), parameters.value(layer.variance)},
-                                        layer.eps);
-  }
-  kernels::sum_moments(norm, sums_of(call));
-  kernels::set_batch_moments(norm, sums_of(call), all_reduce_sums(call, norm.x.rows), layer.eps,
-                             {parameters.total(layer.mean), parameters.total(layer.variance)}, call.pass.share);
+  return {parameters.total(call.layer().weight), parameters.total(call.layer().bias),
+          parameters.total(slopes_of(call))};
+}
+
+bool precedes_norm(const Call& call) {
+  const std::vector<Node>& nodes = call.compiled.program.nodes;
+  return call.index + 1 < std::ssize(nodes) && nodes[call.index + 1].follows_norm;
 }
 
 at::Tensor fused_norm(const Call& call) {
-  if (!call.is_replay) find_moments(call);
-  at::Tensor output = at::empty_like(call.input());
-  const int other = call.node().other;
-  kernels::normalise(norm_of(call), other == kNone ? Buffer{} : rows_of(call.pass.outputs[other]), rows_of(output));
-  return output;
+  const Layer& layer = call.layer();
+  const Parameters& parameters = call.compiled.parameters;
+  if (!call.is_replay) {
+    call.pass.moments[call.index].mean = at::empty({2, layer.shape.channels}, call.input().options().dtype(at::kFloat));
+  }
+  const kernels::Norm norm = norm_of(call);
+  at::Tensor result = at::empty_like(call.input());
+  kernels::NormOutput output{.out = rows_of(result)};
+  if (call.node().other != kNone) output.residual = rows_of(call.pass.outputs[call.node().other]);
+  if (call.is_replay) {
+    kernels::normalise_again(norm, output);
+  } else if (call.pass.training) {
+    if (!call.node().follows_norm) kernels::sum_moments(norm, sums_of(call));
+    if (precedes_norm(call)) output.sums = sums_of(call);
+    const kernels::BatchSums batch{.sums = sums_of(call),
+                                   .count = all_reduce_sums(call, norm.x.rows),
+                                   .total = {parameters.total(layer.mean), parameters.total(layer.variance)},
+                                   .share = call.pass.share};
+    kernels::normalise_by_batch(norm, batch, layer.eps, output);
+  } else {
+    kernels::normalise_by_running(norm, {parameters.value(layer.mean), parameters.value(layer.variance)}, layer.eps,
+                                  output);
+  }
+  return result;
 }
 
 void fused_norm_backward(const Call& call, at::Tensor& gradient) {
-  const Parameters& parameters = call.compiled.parameters;
   const kernels::Norm norm = norm_of(call);
   if (call.node().other != kNone) call.add_gradient(call.node().other, gradient);
-  kernels::sum_norm_gradients(
-      norm, rows_of(gradient), sums_of(call),
-      {parameters.total(call.layer().weight), parameters.total(call.layer().bias), parameters.total(slopes_of(call))});
+  if (!precedes_norm(call)) kernels::sum_norm_gradients(norm, rows_of(gradient), sums_of(call), gradients_of(call));
   at::Tensor& so_far = call.pass.gradients[call.node().input];
   at::Tensor result = is_unshared(gradient) ? gradient : at::empty_like(gradient);
-  kernels::norm_input_gradient(norm, rows_of(gradient), sums_of(call), all_reduce_sums(call, norm.x.rows),
-                               rows_of(so_far), rows_of(result));
+  kernels::NormInputGradient of_input{.out = rows_of(result), .addend = rows_of(so_far)};
+  if (call.node().follows_norm) {  // all others who read the input have had their backward pass, so this completes it
+    const Call earlier{call.compiled, call.pass, call.node().input};
+    of_input.earlier = norm_of(earlier);
+    of_input.of_earlier = gradients_of(earlier);
+  }
+  kernels::norm_input_gradient(norm, rows_of(gradient), sums_of(call), all_reduce_sums(call, norm.x.rows), of_input);
   so_far = std::move(result);
 }
 
+/// What torch.nn.BatchNorm2d calls. On a GPU that is cuDNN in fp32 and fp16, and ATen's own kernels in bf16.
 at::Tensor batch_norm(const Call& call) {
   const Layer& layer = call.layer();
   const bool training = call.pass.training;
   // With a momentum of 1 the operator leaves the batch's own statistics where the running ones would go.
-  const at::Tensor batch = at::zeros({2, layer.shape.channels}, call.input().options().dtype(at::kFloat));
-  const auto [output, mean, inverse] = at::native_batch_norm(
+  const at::Tensor batch =
+      training ? at::zeros({2, layer.shape.channels}, call.input().options().dtype(at::kFloat)) : at::Tensor();
+  const auto [output, mean, inverse, reserve, backend] = at::_batch_norm_impl_index(
       as_nchw(call.input()), call.value(layer.weight), call.value(layer.bias),
       training ? batch[0] : call.value(layer.mean), training ? batch[1] : call.value(layer.variance), training,
-      /*momentum=*/1, layer.eps);
+      /*momentum=*/1, layer.eps, /*cudnn_enabled=*/true);
   if (training && !call.is_replay) {
     call.accumulator(layer.mean).add_(batch[0], call.pass.share);
     call.accumulator(layer.variance).add_(batch[1], call.pass.share);
-    call.pass.moments[call.index] = {mean, inverse};
+    call.pass.moments[call.index] = {mean, inverse, reserve, backend};
   }
   return from_nchw(output);
 }
 
 void batch_norm_backward(const Call& call, at::Tensor& gradient) {
   const Layer& layer = call.layer();
-  const auto& [mean, inverse] = call.pass.moments[call.index];
+  const SavedMoments& saved = call.pass.moments[call.index];
   const at::Tensor scale = call.accumulator(layer.weight);
   const at::Tensor bias = call.accumulator(layer.bias);
-  const auto [of_input, of_scale, of_bias] = at::native_batch_norm_backward(
-      as_nchw(gradient), as_nchw(call.input()), call.value(layer.weight), std::nullopt, std::nullopt, mean, inverse,
-      /*train=*/true, layer.eps, {true, scale.defined(), bias.defined()});
+  const auto [of_input, of_scale, of_bias] = at::_batch_norm_impl_index_backward(
+      saved.backend, as_nchw(call.input()), as_nchw(gradient), call.value(layer.weight), std::nullopt, std::nullopt,
+      saved.mean, saved.inverse, /*train=*/true, layer.eps, {true, scale.defined(), bias.defined()}, saved.reserve);
   if (scale.defined()) scale.add_(of_scale);
   if (bias.defined()) bias.add_(of_bias);
   call.add_gradient(call.node().input, from_nchw(of_input));
@@ -116,10 +136,10 @@ at::Tensor layer_norm(const Call& call) {
 
 void layer_norm_backward(const Call& call, at::Tensor& gradient) {
   const Layer& layer = call.layer();
-  const auto& [mean, inverse] = call.pass.moments[call.index];
-  auto [of_input, of_scale, of_bias] =
-      at::native_layer_norm_backward(gradient.to(call.input_type()), call.input(), {layer.shape.channels}, mean,
-                                     inverse, call.value(layer.weight), call.value(layer.bias), {true, true, true});
+  const SavedMoments& saved = call.pass.moments[call.index];
+  auto [of_input, of_scale, of_bias] = at::native_layer_norm_backward(
+      gradient.to(call.input_type()), call.input(), {layer.shape.channels}, saved.mean, saved.inverse,
+      call.value(layer.weight), call.value(layer.bias), {true, true, true});
   call.accumulator(layer.weight).add_(of_scale);
   call.accumulator(layer.bias).add_(of_bias);
   call.add_gradient(call.node().input, std::move(of_input));

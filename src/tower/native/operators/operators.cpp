@@ -13,9 +13,18 @@
 #include <map>
 
 #include "kernels/network/activations.hpp"
+#include "kernels/network/batch_norm.hpp"
 
 namespace throng {
 namespace {
+
+int64_t widest_norm(const Network& network) {
+  int64_t widest = 1;
+  for (const Layer& layer : network.layers) {
+    if (layer.kind == LayerKind::kBatchNorm) widest = std::max(widest, layer.shape.channels);
+  }
+  return widest;
+}
 
 at::Tensor flat_or_undefined(const Buffer& buffer) {
   return buffer.size() > 0 ? as_tensor(buffer).view(-1) : at::Tensor();
@@ -161,6 +170,16 @@ void restore_tokens_backward(const Call& call, at::Tensor& gradient) {
 }
 
 }  // namespace
+
+CompiledNetwork::CompiledNetwork(const Network& described, const Parameters& values, const Method& chosen,
+                                 const Device& device, Collectives* synchronised)
+    : network(described),
+      parameters(values),
+      method(chosen),
+      program(compile(network, method)),
+      norm_ranks(synchronised),
+      norm_scratch(device, DType::kFloat32, kernels::norm_scratch_size(widest_norm(network), device.space)),
+      norm_sums(device, DType::kFloat64, 2, widest_norm(network)) {}
 
 at::Tensor Call::value(int entry) const { return flat_or_undefined(compiled.parameters.value(entry)); }
 

@@ -14,6 +14,14 @@ namespace throng {
 
 class Collectives;
 
+/// What a norm's forward pass leaves for its backward pass.
+struct SavedMoments {
+  at::Tensor mean;      ///< a fused norm keeps both here, as kernels::Norm::moments
+  at::Tensor inverse;   ///< of the deviation
+  at::Tensor reserve;   ///< cuDNN's own
+  int64_t backend = 0;  ///< which of LibTorch's BatchNorms ran
+};
+
 /// The state of one micro-batch's forward and backward pass. The vectors have an element for each node.
 struct Pass {
   bool training = false;
@@ -21,19 +29,22 @@ struct Pass {
   double share = 1;         ///< the micro-batch's fraction of the global batch
   StepRandom random;
   std::vector<at::Tensor> outputs;
-  std::vector<at::Tensor> gradients;               ///< of the loss with respect to the outputs
-  std::vector<std::array<at::Tensor, 2>> moments;  ///< a norm's means and inverse deviations, for its backward pass
+  std::vector<at::Tensor> gradients;  ///< of the loss with respect to the outputs
+  std::vector<SavedMoments> moments;
 };
 
 /// A network that is ready to run: what all of its passes share.
 struct CompiledNetwork {
+  CompiledNetwork(const Network& described, const Parameters& values, const Method& chosen, const Device& device,
+                  Collectives* synchronised = nullptr);
+
   const Network& network;
   const Parameters& parameters;
   Method method;
   Program program;
-  Collectives* norm_ranks = nullptr;  ///< the ranks over which BatchNorm is synchronised, or null
-  Array norm_scratch;                 ///< [kernels::norm_scratch_size()] fp32
-  Array norm_sums;                    ///< [2, the widest BatchNorm's channels] fp64
+  Collectives* norm_ranks;  ///< the ranks over which BatchNorm is synchronised, or null
+  Array norm_scratch;       ///< [kernels::norm_scratch_size()] fp32
+  Array norm_sums;          ///< [2, the widest BatchNorm's channels] fp64
 };
 
 /// The context of one call of an operator: which node it computes, and in which pass.
