@@ -1,12 +1,14 @@
 #include <cmath>
 
 #include "app/command.hpp"
+#include "app/tf32_choice.hpp"
 #include "comm/collectives.hpp"
 #include "config/deck.hpp"
 #include "core/random.hpp"
 #include "core/timer.hpp"
 #include "device/array.hpp"
 #include "device/device.hpp"
+#include "device/tf32.hpp"
 #include "train/replica.hpp"
 
 namespace throng {
@@ -51,7 +53,7 @@ class BenchBackbone final : public Command {
   void declare(Arguments& arguments) override {
     arguments.add("--arch", arch_, "The network").one_of(architecture_names());
     arguments.add("--batch", batch_, "Images in a step, on each rank").between(2, 1 << 16);
-    arguments.add("--precision", precision_, "Of convolutions and matrix products").one_of(precision_names());
+    arguments.add("--precision", precision_, "Of convolutions and matrix products").one_of(precision_names_with_tf32());
     arguments.add("--steps", steps_, "Whole steps to time, update included").at_least(1);
     arguments.add("--warmup", warmup_, "Steps before those").at_least(0);
     arguments.add("--size", size_, "The images' side").between(8, 1024);
@@ -59,6 +61,8 @@ class BenchBackbone final : public Command {
   }
 
   Result run(const Context& context) override {
+    if (precision_ == "tf32" && !all_have_tf32(context, precision_)) precision_ = "fp32";
+    const Tf32Scope tf32(precision_ == "tf32");
     Deck deck;
     context.world.agree([&] { deck = make_deck(context.world.size()); });
     const std::unique_ptr<Collectives> ranks = make_collectives(context.world, context.device);
@@ -101,7 +105,7 @@ class BenchBackbone final : public Command {
     const std::string text = fmt::format(
         "data.train = 'unused'\ndata.size = {}\nbackbone.arch = '{}'\ntrain.batch = {}\ntrain.micro_batch = {}\n"
         "train.precision = '{}'\noptimizer.lr = 0.001\n",
-        size_, arch_, batch_ * ranks, batch_, precision_);
+        size_, arch_, batch_ * ranks, batch_, precision_of_data(precision_));
     Deck deck = parse_deck(text, "the benchmark's deck", overrides_);
     if (deck.train.batch != batch_ * ranks || deck.train.micro_batch != batch_) {
       throw InputError("the benchmark runs one micro-batch on each rank. Give its size with --batch.");

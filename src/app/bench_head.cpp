@@ -2,12 +2,14 @@
 #include <map>
 
 #include "app/command.hpp"
+#include "app/tf32_choice.hpp"
 #include "core/random.hpp"
 #include "core/timer.hpp"
 #include "core/units.hpp"
 #include "device/device.hpp"
 #include "device/device_timer.hpp"
 #include "device/product.hpp"
+#include "device/tf32.hpp"
 #include "objective/classes/sharded_head.hpp"
 
 namespace throng {
@@ -64,12 +66,14 @@ class BenchHead final : public Command {
     arguments.add("--batch", batch_, "The global batch").between(2, 1 << 20);
     arguments.add("--dim", dimensions_, "The embedding's dimensions").between(1, 65536);
     arguments.add("--rate", rate_, "The share of the classes that a step samples").between(1e-9, 1);
-    arguments.add("--precision", precision_, "Of the products").one_of(precision_names());
+    arguments.add("--precision", precision_, "Of the products").one_of(precision_names_with_tf32());
     arguments.add("--steps", steps_, "Whole steps to time, after one that warms up").at_least(1);
     arguments.add("overrides", overrides_, "Other keys of a deck, as in head.state=bf16");
   }
 
   Result run(const Context& context) override {
+    if (precision_ == "tf32" && !all_have_tf32(context, precision_)) precision_ = "fp32";
+    const Tf32Scope tf32(precision_ == "tf32");
     const Deck deck = make_deck();
     const Communicator& world = context.world;
     const HeadShape shape(deck, {classes_, world.rank(), world.size(), batch_, 1, context.device.space});
@@ -134,7 +138,7 @@ class BenchHead final : public Command {
                                   fmt::format("train.micro_batch={}", batch_),
                                   fmt::format("backbone.embedding={}", dimensions_),
                                   fmt::format("head.sample_rate={}", rate_),
-                                  "train.precision=" + precision_};
+                                  "train.precision=" + precision_of_data(precision_)};
     keys.insert(keys.end(), overrides_.begin(), overrides_.end());
     Deck deck = parse_deck("", "bench", keys);
     if (deck.train.batch != batch_ || deck.backbone.embedding != dimensions_) {

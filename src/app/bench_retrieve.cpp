@@ -47,10 +47,11 @@ class BenchRetrieve final : public Command {
     }
     std::vector<double> seconds;
     Retrieval found;
+    const std::unique_ptr<Collectives> collectives = make_collectives(context.world, context.device);
     for (int64_t step = 0; step < steps_; ++step) {
       context.world.barrier();
       const Stopwatch clock;
-      found = retrieve({queries, gallery, context.world, context.device}, options);
+      found = retrieve({queries, gallery, context.world, context.device, *collectives}, options);
       seconds.push_back(context.world.all_reduce(clock.seconds(), Reduction::kMax));
     }
     const double search_s = median(seconds);

@@ -23,14 +23,19 @@ class Embed final : public Command {
     }
     const DatasetInfo dataset = open_whole_dataset(data_, context.world, context.io);
     OutputFile output(out_, {force_, {model_.path()}}, context.world);
-    ImageEmbedder embedder = model_.load(context, flip_);
+    ImageEmbedder embedder = model_.load(context, flip_, [&](int64_t count, Framing framing) {
+      return sample_dataset(dataset, count, framing, context.world, context.io, context.device);
+    });
     write_dataset_embeddings(dataset, embedder, context.world, context.io, output.staged());
     output.commit();
-    return {{{"images", dataset.images},
-             {"dimensions", embedder.dimensions()},
-             {"out", out_},
-             {"peak_bytes", context.world.all_gather(peak_bytes(context.device))}},
-            fmt::format("Wrote {} embeddings of {} dimensions to {}", dataset.images, embedder.dimensions(), out_)};
+    Result result{
+        {{"images", dataset.images},
+         {"dimensions", embedder.dimensions()},
+         {"out", out_},
+         {"peak_bytes", context.world.all_gather(peak_bytes(context.device))}},
+        fmt::format("Wrote {} embeddings of {} dimensions to {}", dataset.images, embedder.dimensions(), out_)};
+    model_.report_precision(result.json);
+    return result;
   }
 
  private:

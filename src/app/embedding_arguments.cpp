@@ -1,12 +1,22 @@
 #include "app/embedding_arguments.hpp"
 
+#include "app/tf32_choice.hpp"
 #include "core/activity.hpp"
+#include "core/log.hpp"
 #include "weights/import.hpp"
 
 namespace throng {
 
 void EmbeddingArguments::declare(Arguments& arguments) {
   model_arguments_.declare(arguments);
+  std::vector<std::string> precisions = precision_names_with_tf32();
+  precisions.emplace_back("auto");
+  arguments
+      .add("--precision", precision_,
+           "Of convolutions and matrix products. tf32 is a GPU's fast fp32, and auto takes it if it keeps the scores")
+      .one_of(precisions);
+  arguments.add("--tf32-bound", tf32_bound_, "The most that tf32 may change a cosine of a sample, for auto to take it")
+      .between(0, 2);
   arguments.add("--batch", batch_, "Images that a rank embeds at once; 0 suits the device").between(0, 65536);
   arguments
       .add("--centre-crop", centre_crop_,
@@ -14,19 +24,51 @@ void EmbeddingArguments::declare(Arguments& arguments) {
       .between(-1, 1);
 }
 
-ImageEmbedder EmbeddingArguments::load(const Context& context, bool flip) {
+ImageEmbedder EmbeddingArguments::load(const Context& context, bool flip, const SampleImages& sample) {
+  const bool may_use_tf32 = precision_ == "tf32" || precision_ == "auto";
+  if (!may_use_tf32) model_arguments_.precision = precision_named(precision_);
   model_ = model_arguments_.load(context);
   if (centre_crop_ < 0) context.world.agree([&] { centre_crop_ = trained_centre_crop(model_arguments_.path); });
   enter_phase("evaluation");
   const int64_t batch = batch_ > 0 ? batch_ : (context.device.space == Space::kCuda ? 256 : 32);
-  return {*model_, {.batch = batch, .flip = flip, .centre_crop = centre_crop_}, context.device};
+  ImageEmbedder embedder(*model_, {.batch = batch, .flip = flip, .centre_crop = centre_crop_}, context.device);
+  if (may_use_tf32) precision_ = wants_tf32(context, embedder, sample) ? "tf32" : "fp32";
+  embedder.use_tf32(precision_ == "tf32");
+  return embedder;
+}
+
+bool EmbeddingArguments::wants_tf32(const Context& context, ImageEmbedder& embedder, const SampleImages& sample) {
+  if (!all_have_tf32(context, precision_)) return false;
+  if (precision_ == "tf32") return true;
+  trial_ = try_tf32(embedder, sample, context.world);
+  if (trial_.pairs == 0) {
+    log_info("Embedding in fp32, since there is no pair of images on which to try tf32.");
+    return false;
+  }
+  const bool agrees = trial_.difference <= tf32_bound_;
+  log_info(
+      "Of {} sample pairs, the one that tf32 changes most scores {:.6f} in fp32 and {:.6f} in tf32. The difference, "
+      "{:.2g}, is {} --tf32-bound {:g}, so the model runs in {}.",
+      trial_.pairs, trial_.fp32_score, trial_.tf32_score, trial_.difference, agrees ? "within" : "beyond", tf32_bound_,
+      agrees ? "tf32" : "fp32");
+  return agrees;
+}
+
+void EmbeddingArguments::report_precision(nlohmann::json& result) const {
+  result["precision"] = precision_;
+  if (trial_.pairs == 0) return;
+  result["tf32_trial"] = {{"pairs", trial_.pairs},
+                          {"fp32_score", trial_.fp32_score},
+                          {"tf32_score", trial_.tf32_score},
+                          {"difference", trial_.difference},
+                          {"bound", tf32_bound_}};
 }
 
 void EmbeddingArguments::refuse_not_finite() const {
-  throw AgreedError(fmt::format("the model {} gives embeddings that are not finite. {}", model_arguments_.path,
-                                model_arguments_.precision == "fp32" ? "It has diverged: use an earlier checkpoint."
-                                                                     : "Try --precision fp32."),
-                    ExitStatus::kFailure);
+  throw AgreedError(
+      fmt::format("the model {} gives embeddings that are not finite. {}", model_arguments_.path,
+                  precision_ == "fp32" ? "It has diverged: use an earlier checkpoint." : "Try --precision fp32."),
+      ExitStatus::kFailure);
 }
 
 }  // namespace throng

@@ -12,7 +12,7 @@ namespace {
 class Export final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    model_.declare(arguments, /*computes=*/false);
+    model_.declare(arguments);
     arguments.add("--out", out_, "F.pt, F.safetensors or F.onnx").path();
     arguments.flag("--logits", logits_, "End the ONNX graph with a softmax head's class scores, not the embedding");
     arguments.add("--centres", centres_, "F.h5: write a checkpoint's class centres with their names").path();

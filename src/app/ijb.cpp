@@ -50,7 +50,9 @@ class Ijb final : public Command {
                    {"identification", nullptr},
                    {"seconds", {{"lists", clock.lap()}}}},
                   fmt::format("{}: {} images in {} templates\n", set.name, set.all_images, set.templates)};
-    ImageEmbedder embedder = model_.load(context, !no_flip_);
+    ImageEmbedder embedder = model_.load(
+        context, !no_flip_, [&](int64_t count, Framing framing) { return sample_faces(set, count, framing); });
+    model_.report_precision(result.json);
     const std::vector<float> templates = pool_templates(set, embedder, !no_detector_score_, context.world);
     if (templates.empty()) model_.refuse_not_finite();
     result.json["seconds"]["embedding"] = clock.lap();

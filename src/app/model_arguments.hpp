@@ -11,21 +11,18 @@ namespace throng {
 
 struct ModelArguments {
   std::string path;
-  std::string precision = "fp32";
+  Precision precision = Precision::kFloat32;  ///< set by a command that computes with the model
   std::string colour_order = "auto";
   int64_t input_size = 0;
   int64_t last_stride = 0;
   std::vector<double> mean;
   std::vector<double> deviation;
 
-  /// --model, what a weights file may not show, and --precision for a command that `computes` with the model.
-  void declare(Arguments& arguments, bool computes = true) {
+  /// --model, and what a weights file may not show.
+  void declare(Arguments& arguments) {
     arguments.add("--model", path, "A checkpoint, a run folder (its newest checkpoint) or a weights file")
         .required()
         .path();
-    if (computes) {
-      arguments.add("--precision", precision, "Of convolutions and matrix products").one_of(precision_names());
-    }
     arguments
         .add("--colour-order", colour_order, "What a weights file's network takes, where the file does not show it")
         .one_of({"auto", "rgb", "bgr"});
@@ -41,7 +38,7 @@ struct ModelArguments {
     for (const std::vector<double>* values : {&mean, &deviation}) {
       if (values->size() == 2 || values->size() > 3) throw InputError("--mean and --std take one number, or three.");
     }
-    ModelOptions chosen{.precision = precision_named(precision),
+    ModelOptions chosen{.precision = precision,
                         .input_size = input_size,
                         .last_stride = last_stride,
                         .mean = mean,

@@ -71,14 +71,17 @@ class Retrieve final : public Command {
   }
 
   Result run(const Context& context) override {
-    const SweepOptions sweep = search_.sweep();
+    SweepOptions sweep = search_.sweep();
     const SearchFiles files = open_search_files(queries_, gallery_, labels_, context.world);
-    const Search search{*files.queries, files.gallery ? *files.gallery : *files.queries, context.world, context.device};
+    const std::unique_ptr<Collectives> collectives = make_collectives(context.world, context.device);
+    const Search search{*files.queries, files.gallery ? *files.gallery : *files.queries, context.world, context.device,
+                        *collectives};
     const Matching matching = matching_of(search);
     std::optional<OutputFile> output;
     if (!out_.empty()) output.emplace(out_, output_rules(files), context.world);
 
     enter_phase("evaluation");
+    if (context.device.space == Space::kCuda) sweep.room_bytes = spare_bytes(search, sweep);  // for both searches
     Result result = find_neighbours(search, {.sweep = sweep, .matching = matching, .top_r = !no_map_at_r_}, output);
     if (all_pairs_) add_all_pairs(score_all_pairs(search, sweep), result);
     result.json["peak_bytes"] = context.world.all_gather(peak_bytes(context.device));
@@ -157,7 +160,8 @@ class Retrieve final : public Command {
   }
 
   static void add_all_pairs(const AllPairs& pairs, Result& result) {
-    nlohmann::json& json = result.json["all_pairs"] = {{"genuine", pairs.genuine}, {"impostors", pairs.impostors}};
+    nlohmann::json& json = result.json["all_pairs"] = {
+        {"genuine", pairs.genuine}, {"impostors", pairs.impostors}, {"tiles", tiles_by_screen(pairs)}};
     result.text += fmt::format("All pairs: {} genuine, {} impostors\n", pairs.genuine, pairs.impostors);
     for (const double far : kReportedFars) json[tar_name(far)] = nullptr;
     for (const auto& [far, tar, threshold] : pairs.points) {

@@ -39,8 +39,9 @@ struct SearchArguments {
   }
 };
 
-inline nlohmann::json tiles_by_screen(const Retrieval& retrieval) {
-  const auto [bf16, prepared, fp32, fp64] = retrieval.tiles;
+/// `result` is a Retrieval or an AllPairs.
+nlohmann::json tiles_by_screen(const auto& result) {
+  const auto [bf16, prepared, fp32, fp64] = result.tiles;
   return {{"bf16", bf16}, {"int16", prepared}, {"fp32", fp32}, {"fp64", fp64}};
 }
 

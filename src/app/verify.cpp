@@ -44,7 +44,13 @@ class Verify final : public Command {
     for (size_t i = 0; i < pairs_.size(); ++i) {
       sets.emplace_back(pairs_[i], images_of_list(images_, i), "--images", context.world, columns_);
     }
-    ImageEmbedder embedder = model_.load(context, !no_flip_);
+    ImageEmbedder embedder = model_.load(context, !no_flip_, [&](int64_t count, Framing framing) {
+      std::vector<uint8_t> pixels;
+      for (const PairSet& set : sets) {
+        std::ranges::copy(set.sample(ceil_div(count, std::ssize(sets)), framing), std::back_inserter(pixels));
+      }
+      return pixels;
+    });
 
     const std::vector<std::string> names = set_names(pairs_);
     Result result;
@@ -70,6 +76,7 @@ class Verify final : public Command {
       result.text += fmt::format("Mean accuracy: {:.4f}", accuracy);
     }
     result.json["sets"] = by_name;
+    model_.report_precision(result.json);
     return result;
   }
 

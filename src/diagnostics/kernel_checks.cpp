@@ -88,9 +88,11 @@ Finding check_retrieval(const Communicator& ranks, const Device& device) {
       wrong += lists.ids[i] != orders[lists.queries.begin + i / lists.length][i % lists.length] ? 1 : 0;
     }
   };
-  const Retrieval found = retrieve(
-      {HostEmbeddings("queries", queries, dimensions), HostEmbeddings("gallery", gallery, dimensions), ranks, device},
-      {.sweep = {.cosine = false}, .matching = Matching::kPaired, .k = 10, .take = compare_lists});
+  const std::unique_ptr<Collectives> collectives = make_collectives(ranks, device);
+  const Retrieval found =
+      retrieve({HostEmbeddings("queries", queries, dimensions), HostEmbeddings("gallery", gallery, dimensions), ranks,
+                device, *collectives},
+               {.sweep = {.cosine = false}, .matching = Matching::kPaired, .k = 10, .take = compare_lists});
   for (int64_t row = 0; row < rows; ++row) {
     wrong += found.ranks.at(row) != std::ranges::find(orders[row], row) - orders[row].begin() ? 1 : 0;
   }

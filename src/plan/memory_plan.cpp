@@ -43,6 +43,7 @@ RankMemory rank_memory(const Job& job, const Layout& layout, const BackboneCosts
   if (on_gpu) {
     constexpr int64_t kBatchesHeld = 3;  // the feed's two, and the one that the tower reads
     add("images", has_backbone ? kBatchesHeld * layout.samples(rank).size() * costs.input_bytes : 0);
+    add("validation", if_backbone(costs.validation_gpu_bytes));
     add("context allowance", kContextBytes);
     add("cuDNN allowance", if_backbone(kCudnnBytes));
     add("NCCL allowance", (layout.is_split() ? 2 : 1) * kNcclBytesPerCommunicator);

@@ -24,6 +24,7 @@ struct BackboneCosts {
   int64_t sent_image_bytes = 0;  ///< a mean image as the loader sends it; 0 until the data is packed
   int64_t loader_bytes = 0;
   int64_t validation_bytes = 0;  ///< on the host
+  int64_t validation_gpu_bytes = 0;
   int64_t checkpoint_slab_bytes = 0;
   int64_t checkpoint_read_bytes = 0;  ///< the slab through which a checkpoint is read back
 };

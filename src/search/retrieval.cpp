@@ -1,6 +1,5 @@
 #include "search/retrieval.hpp"
 
-#include <limits>
 #include <unordered_map>
 
 #include "comm/gather.hpp"
@@ -19,8 +18,22 @@ constexpr int64_t kBytesPerEntry = 4 * sizeof(Neighbour);
 /// The memory for each query of the whole search: its count of matches, and its results in both directions.
 constexpr int64_t kBytesPerResult = 64;
 
+/// What a search holds beside its sweep on the device that computes. A GPU has only the results of its own gallery
+/// rows.
+int64_t result_bytes(Space space, int64_t queries, int64_t paired_shard_rows) {
+  return (space == Space::kHost ? queries : paired_shard_rows) * kBytesPerResult;
+}
+
 Array make_lists(const Device& device, int64_t rows, int64_t length) {
   return {device, DType::kInt64, rows, 2 * length};
+}
+
+Array stage_lists(const Device& device, int64_t rows, int64_t length) {
+  return Array::staging(device, DType::kInt64, rows, 2 * length);
+}
+
+std::span<Neighbour> entries_in(const Buffer& staged_lists) {
+  return {reinterpret_cast<Neighbour*>(staged_lists.as<int64_t>()), static_cast<size_t>(staged_lists.size() / 2)};
 }
 
 Buffer as_lists(const std::vector<Neighbour>& entries, int64_t length) {
@@ -64,11 +77,17 @@ class Retriever {
         match_counts_(options.matching == Matching::kLabels && options.top_r ? count_matches(search)
                                                                              : std::vector<int64_t>()),
         length_(std::max(list_length(search, options.k), match_counts_.empty() ? 0 : std::ranges::max(match_counts_))),
-        sweep_(search, options.sweep, (length_ + 1) * kBytesPerEntry, search.queries.rows() * kBytesPerResult),
+        sweep_(search, options.sweep, (length_ + 1) * kBytesPerEntry,
+               result_bytes(
+                   search.device.space, search.queries.rows(),
+                   options.matching == Matching::kPaired ? ceil_div(search.gallery.rows(), search.ranks.size()) : 0)),
         lists_(make_lists(search.device, sweep_.plan().block_rows, length_)),
         received_(make_lists(search.device, sweep_.plan().block_rows, std::max<int64_t>(length_, 1))),
         matches_(make_lists(search.device, sweep_.plan().block_rows, 1)),
-        ahead_(search.device, DType::kInt64, sweep_.plan().block_rows) {}
+        ahead_(search.device, DType::kInt64, sweep_.plan().block_rows),
+        staged_lists_(stage_lists(search.device, lists_.rows / search.ranks.size(), length_)),
+        staged_matches_(stage_lists(search.device, matches_.rows, 1)),
+        staged_ahead_(Array::staging(search.device, DType::kInt64, ahead_.rows)) {}
 
   Retrieval run() {
     if (options_.note_long_lists && length_ > std::max(options_.k, kLongList)) options_.note_long_lists(length_);
@@ -79,8 +98,11 @@ class Retriever {
       const kernels::Rows& queries = sweep_.load_block(block);
       if (options_.matching != Matching::kNone) find_matches(queries);
       collect(block);
-      if (options_.matching != Matching::kNone) finish_ranks(block);
-      if (length_ > 0) finish_lists(block);
+      if (options_.matching != Matching::kNone) queue_ranks(block);
+      if (length_ > 0) queue_lists(block);
+      sweep_.finish_block(block);
+      if (options_.matching != Matching::kNone) take_ranks(block);
+      if (length_ > 0) take_lists(block);
       progress.update(block.end);
     }
     if (options_.matching == Matching::kPaired) {
@@ -93,6 +115,8 @@ class Retriever {
   }
 
  private:
+  Collectives& collectives() const { return search_.collectives; }
+
   /// Scores query i against gallery row i, for all i. Both directions count against that score, so it comes first.
   void score_pairs() {
     const Range shard = search_.shard();
@@ -110,7 +134,10 @@ class Retriever {
   /// Fills matches_, on every rank, with the best match of each query in the block.
   void find_matches(const kernels::Rows& queries) {
     const Buffer matches = matches_.first(queries.size());
-    if (options_.matching == Matching::kPaired) return copy(as_lists(pairs_, 1).slice(queries.range()), matches);
+    if (options_.matching == Matching::kPaired) {
+      std::copy_n(pairs_.begin() + queries.first, queries.size(), entries_in(staged_matches_).begin());
+      return copy(staged_matches_.first(queries.size()), matches);
+    }
     kernels::clear_lists(matches_);
     sweep_.for_each_segment([&](const kernels::Rows& segment) {
       kernels::collect_best_matches(queries, segment, search_.same_set(), matches);
@@ -119,7 +146,7 @@ class Retriever {
     const Buffer mine = received_.reshaped(share, 2);
     const Buffer merged = merge_across_ranks(queries.range(), matches_);
     copy(merged, mine.first(merged.rows));
-    sweep_.complete(sweep_.collectives().all_gather(mine, matches_.first(share * search_.ranks.size())));
+    collectives().wait(collectives().all_gather(mine, matches_.first(share * search_.ranks.size())));
   }
 
   void collect(Range block) {
@@ -151,30 +178,39 @@ class Retriever {
         transfers.push_back({Transfer::Direction::kReceive, peer, arrivals.slice(senders[peer])});
       }
     }
-    sweep_.complete(sweep_.collectives().exchange(transfers));
+    collectives().wait(collectives().exchange(transfers));
     for (int peer = 0; peer < search_.ranks.size(); ++peer) {
       if (peer != me) kernels::merge_lists(arrivals.slice(senders[peer]), mine);
     }
     return mine;
   }
 
-  void finish_ranks(Range block) {
-    sweep_.complete(sweep_.collectives().all_reduce(ahead_.first(block.size()), Reduction::kSum));
-    const std::vector<int64_t> ahead = to_vector<int64_t>(ahead_.first(block.size()));
-    const std::vector<Neighbour> matches = download(matches_.first(block.size()));
-    for (size_t i = 0; i < ahead.size(); ++i) result_.ranks.push_back(matches[i].matches() ? ahead[i] : -1);
+  void queue_ranks(Range block) {
+    collectives().wait(collectives().all_reduce(ahead_.first(block.size()), Reduction::kSum));
+    queue_copy(ahead_, staged_ahead_);
+    if (options_.matching != Matching::kPaired) queue_copy(matches_, staged_matches_);  // pairs came from there
   }
 
-  void finish_lists(Range block) {
+  void queue_lists(Range block) {
     const Buffer merged = merge_across_ranks(block, lists_);
     kernels::sort_lists(merged);
-    const std::vector<Neighbour> entries = download(merged);
+    queue_copy(merged, staged_lists_.first(merged.rows));
+  }
+
+  void take_ranks(Range block) {
+    for (int64_t i = 0; i < block.size(); ++i) {
+      result_.ranks.push_back(entries_in(staged_matches_)[i].matches() ? staged_ahead_.as<int64_t>()[i] : -1);
+    }
+  }
+
+  void take_lists(Range block) {
+    const std::span<const Neighbour> entries = entries_in(staged_lists_);
     const Range queries = sweep_.share_of(block, search_.ranks.rank()).shifted(block.begin);
     if (!match_counts_.empty()) measure_precision(queries, entries);
     if (!options_.take) return;
     NeighbourLists lists{queries, list_length(search_, options_.k)};
     for (int64_t i = 0; i < queries.size(); ++i) {
-      for (const Neighbour& entry : std::span(entries).subspan(i * length_, lists.length)) {
+      for (const Neighbour& entry : entries.subspan(i * length_, lists.length)) {
         lists.ids.push_back(entry.row());
         lists.scores.push_back(entry.score);
       }
@@ -182,7 +218,7 @@ class Retriever {
     options_.take(lists);
   }
 
-  void measure_precision(Range queries, const std::vector<Neighbour>& entries) {
+  void measure_precision(Range queries, std::span<const Neighbour> entries) {
     std::vector<double> r_precision;
     std::vector<double> average_precision;
     for (int64_t i = 0; i < queries.size(); ++i) {
@@ -204,10 +240,13 @@ class Retriever {
   std::vector<int64_t> match_counts_;  ///< [queries], or empty unless R-precision is wanted
   int64_t length_;                     ///< of the lists: k, or the most matches of any query
   Sweep sweep_;
-  Array lists_;                   ///< [block rows, 2 x length] int64: each query's neighbours in this rank's shard
-  Array received_;                ///< [block rows, 2 x length] int64: the lists that other ranks send
-  Array matches_;                 ///< [block rows, 2] int64: each query's best match, as a list of length 1
-  Array ahead_;                   ///< [block rows] int64: how many gallery rows beat that match
+  Array lists_;           ///< [block rows, 2 x length] int64: each query's neighbours in this rank's shard
+  Array received_;        ///< [block rows, 2 x length] int64: the lists that other ranks send
+  Array matches_;         ///< [block rows, 2] int64: each query's best match, as a list of length 1
+  Array ahead_;           ///< [block rows] int64: how many gallery rows beat that match
+  Array staged_lists_;    ///< [a rank's share of a block, 2 x length] int64, in staging memory: the merged lists
+  Array staged_matches_;  ///< matches_ in staging memory
+  Array staged_ahead_;    ///< ahead_ in staging memory, summed over the ranks
   std::vector<Neighbour> pairs_;  ///< [queries] when paired, the entry of each query's partner
   Array gallery_matches_;         ///< [shard rows, 2] int64: the same entries, for this rank's gallery rows
   Array ahead_of_gallery_;        ///< [shard rows] int64: how many queries beat each of those
@@ -220,14 +259,17 @@ int64_t list_length(const Search& search, int64_t k) {
   return std::min(k, search.gallery.rows() - (search.same_set() ? 1 : 0));
 }
 
-int64_t self_search_host_bytes(int64_t rows, int64_t dimensions, int64_t most_matches, int ranks, Space space) {
+SearchMemory self_search_memory(int64_t rows, int64_t dimensions, int64_t most_matches, int ranks, Space space,
+                                int64_t room_bytes) {
   const SweepShape shape{rows, rows, dimensions, DType::kFloat32, ranks, (most_matches + 1) * kBytesPerEntry};
-  const SweepPlan plan = plan_sweep(shape, space, std::numeric_limits<int64_t>::max());
   const int64_t results = rows * kBytesPerResult;
-  if (space == Space::kHost) return results + sweep_bytes(shape, plan);
-  // With a GPU, the host holds only the rows in staging memory, and this rank's share of a block's lists.
-  return results + staged_rows(dimensions) * dimensions * size_of(shape.type) +
-         plan.block_rows / ranks * most_matches * int64_t{sizeof(Neighbour)};
+  const SweepPlan plan = plan_sweep(shape, space, room_bytes - result_bytes(space, rows, 0));
+  if (space == Space::kHost) return {.host_bytes = results + sweep_bytes(shape, plan, space)};
+  // With a GPU, the host holds only what is in staging memory: rows, this rank's share of a block's lists, and each
+  // query's match with its count.
+  const int64_t entries = plan.block_rows / ranks * most_matches + 2 * plan.block_rows;
+  return {.host_bytes = results + plan_staging(shape, plan, space).bytes + entries * int64_t{sizeof(Neighbour)},
+          .gpu_bytes = sweep_bytes(shape, plan, space)};
 }
 
 Retrieval retrieve(const Search& search, const RetrievalOptions& options) {

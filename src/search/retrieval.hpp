@@ -54,9 +54,15 @@ struct Retrieval {
 /// `k`, or the number of rows that can be a query's neighbours if that is less.
 int64_t list_length(const Search& search, int64_t k);
 
-/// The host memory that retrieve() takes on a rank to search `rows` labelled fp32 rows against each other, when a query
-/// has up to `most_matches` matches. It makes do with less where memory is short.
-int64_t self_search_host_bytes(int64_t rows, int64_t dimensions, int64_t most_matches, int ranks, Space space);
+struct SearchMemory {
+  int64_t host_bytes = 0;
+  int64_t gpu_bytes = 0;
+};
+
+/// What retrieve() takes on a rank to search `rows` labelled fp32 rows against each other, when a query has up to
+/// `most_matches` matches and SweepOptions::room_bytes is `room_bytes`.
+SearchMemory self_search_memory(int64_t rows, int64_t dimensions, int64_t most_matches, int ranks, Space space,
+                                int64_t room_bytes);
 
 /// Collective.
 Retrieval retrieve(const Search& search, const RetrievalOptions& options);

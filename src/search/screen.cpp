@@ -1,5 +1,7 @@
 #include "search/screen.hpp"
 
+#include "device/tf32.hpp"
+
 namespace throng {
 namespace {
 
@@ -8,10 +10,8 @@ namespace {
 constexpr int64_t kPreparedTileRows = 128;
 
 /// With more than this fraction of a tile's pairs in doubt, scoring them costs more than the next finer screen does.
-double doubt_limit(ScreenKind kind, Space space) {
-  if (space == Space::kCuda) return kind == ScreenKind::kBFloat16 ? 1e-4 : 1e-2;
-  return kind == ScreenKind::kFloat32 ? 0.15 : 0.03;
-}
+/// These limits were set on a CPU. Counting a GPU's operations and memory traffic gives about the same.
+double doubt_limit(ScreenKind kind) { return kind == ScreenKind::kFloat32 ? 0.15 : 0.03; }
 
 size_t index_of(ScreenKind kind) { return static_cast<size_t>(kind); }
 
@@ -50,15 +50,20 @@ Buffer Screen::Operand::as(ScreenKind kind) {
   return copy;
 }
 
-Screen::Screen(ScreenKind cheapest, const SweepPlan& plan, int64_t dimensions, const Device& device)
-    : cheapest_(cheapest),
+Screen::Screen(ScreenKind cheapest, const SweepPlan& plan, int64_t dimensions, const Device& device,
+               Collectives& collectives)
+    : collectives_(collectives),
+      cheapest_(cheapest),
       kind_(cheapest),
       tile_rows_(cheapest == ScreenKind::kPrepared ? std::min(plan.tile_rows, kPreparedTileRows) : plan.tile_rows),
       queries_(plan.block_rows, dimensions, cheapest, device),
       gallery_(plan.tile_columns, dimensions, cheapest, device),
       screened_(device, DType::kFloat32, tile_rows_, plan.tile_columns),
       exact_(device, DType::kFloat64, tile_rows_, plan.tile_columns),
-      doubts_(device, DType::kInt64, 1) {}
+      doubts_(device, DType::kInt64, 1),
+      staged_doubts_(Array::staging(device, DType::kInt64, 1)) {
+  change_to(cheapest);
+}
 
 void Screen::set_queries(const kernels::Rows& block) { queries_.set(block); }
 
@@ -67,7 +72,9 @@ void Screen::scan(const kernels::Rows& columns, bool same_set, const Collect& co
   if (cheapest_ == ScreenKind::kPrepared) prepared_gallery_.set(transposed(gallery_.as(cheapest_)));
   for (const Range rows : chunks({0, queries_.rows.size()}, tile_rows_)) {
     collect(form(rows, same_set), rows);
-    adapt(rows.size(), columns.size());
+    unjudged_pairs_ += rows.size() * columns.size();
+    unjudged_matches_ += 2 * std::min(rows.size(), columns.size());  // a match ties with itself, in both directions
+    if (doubts_.space == Space::kHost || is_on_trial_) wait_and_adapt();
   }
 }
 
@@ -86,27 +93,41 @@ kernels::Tile Screen::form(Range rows, bool same_set) {
   } else {
     const Buffer queries = queries_.as(kind_).slice(rows);
     tile.screened.type = product_type(queries.space, queries.type);
+    const Tf32Scope true_fp32(/*allowed=*/false);  // screen_error() holds for nothing less
     multiply(queries, transposed(gallery_.as(kind_)), tile.screened);
   }
   ++tiles_.at(index_of(kind_));
   return tile;
 }
 
-void Screen::adapt(int64_t rows, int64_t columns) {
-  const int64_t doubts = to_vector<int64_t>(doubts_)[0] - doubts_so_far_;
-  doubts_so_far_ += doubts;
-  const int64_t matches = 2 * std::min(rows, columns);  // a match ties with itself, in both directions, on any screen
-  if (kind_ != ScreenKind::kExact &&
-      static_cast<double>(doubts - matches) > doubt_limit(kind_, doubts_.space) * static_cast<double>(rows * columns)) {
-    kind_ = kind_ == ScreenKind::kFloat32 ? ScreenKind::kExact : ScreenKind::kFloat32;
-    // A screen that fails at its first tile is left alone for longer each time.
-    int64_t& patience = patience_.at(index_of(kind_));
-    patience = tiles_of_kind_ == 0 ? 4 * patience : 1;
-    tiles_of_kind_ = 0;
-  } else if (++tiles_of_kind_ >= patience_.at(index_of(kind_)) && kind_ != cheapest_) {
-    kind_ = kind_ == ScreenKind::kExact ? ScreenKind::kFloat32 : cheapest_;
-    tiles_of_kind_ = 0;
+void Screen::wait_and_adapt() {
+  queue_copy(doubts_, staged_doubts_);
+  collectives_.synchronise();
+  if (unjudged_pairs_ == 0) return;
+  const int64_t doubts = *staged_doubts_.as<int64_t>() - judged_doubts_;
+  adapt(static_cast<double>(doubts - unjudged_matches_) > doubt_limit(kind_) * static_cast<double>(unjudged_pairs_));
+  judged_doubts_ += doubts;
+  unjudged_pairs_ = unjudged_matches_ = 0;
+}
+
+void Screen::adapt(bool too_many_doubts) {
+  if (too_many_doubts && kind_ != ScreenKind::kExact) {
+    const ScreenKind finer = kind_ == ScreenKind::kFloat32 ? ScreenKind::kExact : ScreenKind::kFloat32;
+    // A screen that fails at once is left alone for longer each time.
+    int64_t& patience = patience_.at(index_of(finer));
+    patience = times_judged_good_ == 0 ? 4 * patience : 1;
+    change_to(finer);
+  } else if (is_on_trial_) {
+    is_on_trial_ = false;
+  } else if (++times_judged_good_ >= patience_.at(index_of(kind_)) && kind_ != cheapest_) {
+    change_to(kind_ == ScreenKind::kExact ? ScreenKind::kFloat32 : cheapest_);
   }
+}
+
+void Screen::change_to(ScreenKind kind) {
+  kind_ = kind;
+  times_judged_good_ = 0;
+  is_on_trial_ = doubts_.space == Space::kCuda && kind != ScreenKind::kExact;
 }
 
 }  // namespace throng

@@ -18,23 +18,21 @@ constexpr int64_t kLibraryBytes = 48 * kMiB;
 constexpr double kSmallestNorm = 1e-100;
 constexpr double kLargestNorm = 1e100;
 
-SweepPlan choose_plan(const Search& search, const SweepOptions& options, DType type, int64_t bytes_per_query,
-                      int64_t other_bytes) {
+SweepShape shape_of(const Search& search, int64_t bytes_per_query) {
+  const DType type = search.queries.needs_fp64() || search.gallery.needs_fp64() ? DType::kFloat64 : DType::kFloat32;
+  return {search.queries.rows(), search.gallery.rows(), search.queries.dimensions(), type,
+          search.ranks.size(),   bytes_per_query};
+}
+
+SweepPlan choose_plan(const Search& search, const SweepOptions& options, const SweepShape& shape, int64_t other_bytes) {
   if (options.plan) return *options.plan;
-  const bool on_host = search.device.space == Space::kHost;
-  const int ranks_on_node = search.ranks.node().size();
-  const int64_t limit = options.memory_bytes > 0
-                            ? options.memory_bytes
-                            : memory_limit_bytes(search.device) / (on_host ? ranks_on_node : 1) / 4 * 3;
-  const int64_t taken = (on_host ? resident_bytes() : peak_bytes(search.device)) + kLibraryBytes + other_bytes;
-  const int64_t budget = search.ranks.all_reduce(limit - taken, Reduction::kMin);
-  const SweepShape shape{search.queries.rows(), search.gallery.rows(), search.queries.dimensions(), type,
-                         search.ranks.size(),   bytes_per_query};
+  const int64_t budget = (options.room_bytes ? *options.room_bytes : spare_bytes(search, options)) - other_bytes;
   const SweepPlan plan = plan_sweep(shape, search.device.space, budget);
-  if (options.memory_bytes > 0 && sweep_bytes(shape, plan) > budget) {
+  const int64_t needed = sweep_bytes(shape, plan, search.device.space);
+  if (options.memory_bytes > 0 && needed > budget) {
     log_warning(
         "a rank needs about {} for this search, which is more than the {} given. It goes on in the least memory.",
-        format_bytes(limit - budget + sweep_bytes(shape, plan)), format_bytes(limit));
+        format_bytes(options.memory_bytes - budget + needed), format_bytes(options.memory_bytes));
   }
   return plan;
 }
@@ -56,6 +54,16 @@ SweepPlan choose_plan(const Search& search, const SweepOptions& options, DType t
 
 }  // namespace
 
+int64_t spare_bytes(const Search& search, const SweepOptions& options) {
+  const bool on_host = search.device.space == Space::kHost;
+  const int ranks_on_node = search.ranks.node().size();
+  const int64_t limit = options.memory_bytes > 0
+                            ? options.memory_bytes
+                            : memory_limit_bytes(search.device) / (on_host ? ranks_on_node : 1) / 4 * 3;
+  const int64_t taken = (on_host ? resident_bytes() : peak_bytes(search.device)) + kLibraryBytes;
+  return search.ranks.all_reduce(limit - taken, Reduction::kMin);
+}
+
 Sweep::RowStorage::RowStorage(int64_t capacity, int64_t dimensions, DType type, const Device& device)
     : values(device, type, capacity, dimensions),
       norms(device, DType::kFloat64, capacity),
@@ -70,17 +78,16 @@ void Sweep::RowStorage::set_range(Range range) {
 
 Sweep::Sweep(const Search& search, const SweepOptions& options, int64_t bytes_per_query, int64_t other_bytes)
     : search_(search),
-      type_(search.queries.needs_fp64() || search.gallery.needs_fp64() ? DType::kFloat64 : DType::kFloat32),
-      plan_(choose_plan(search, options, type_, bytes_per_query, other_bytes)),
-      collectives_(make_collectives(search.ranks, search.device)),
-      staged_values_(
-          Array::staging(search.device, type_, staged_rows(search.queries.dimensions()), search.queries.dimensions())),
-      staged_labels_(Array::staging(search.device, DType::kInt64, staged_values_.rows)),
-      share_(plan_.block_rows / search.ranks.size(), staged_values_.columns, type_, search.device),
-      block_(plan_.block_rows, staged_values_.columns, type_, search.device),
-      segment_(plan_.segment_rows, staged_values_.columns, type_, search.device),
-      screen_(options.screen.value_or(fastest_screen(search.device.space)), plan_, staged_values_.columns,
-              search.device) {
+      shape_(shape_of(search, bytes_per_query)),
+      plan_(choose_plan(search, options, shape_, other_bytes)),
+      uploader_(plan_staging(shape_, plan_, search.device.space), shape_.dimensions, shape_.type, search.device),
+      share_(plan_.block_rows / search.ranks.size(), shape_.dimensions, shape_.type, search.device),
+      block_(plan_.block_rows, shape_.dimensions, shape_.type, search.device),
+      segment_(plan_.segment_rows, shape_.dimensions, shape_.type, search.device),
+      screen_(options.screen.value_or(fastest_screen(search.device.space)), plan_, shape_.dimensions, search.device,
+              search.collectives) {
+  require(search.collectives.size() == search.ranks.size() && search.collectives.rank() == search.ranks.rank(),
+          "a search's collectives must be over its ranks");
   require(search.queries.dimensions() == search.gallery.dimensions(), "both sides must have the same dimensions");
   require(plan_.block_rows % search.ranks.size() == 0, "a block's rows must be a multiple of the rank count");
   block_.rows.cosine = segment_.rows.cosine = options.cosine;
@@ -107,20 +114,9 @@ double Sweep::check_rows(const Embeddings& side, RowStorage& storage) {
   return search_.ranks.all_reduce(largest, Reduction::kMax);
 }
 
-void Sweep::upload(const Embeddings& side, Range rows, Buffer values, Buffer labels) {
-  for (const Range part : chunks({0, rows.size()}, staged_values_.rows)) {
-    side.read(part.shifted(rows.begin), staged_values_.first(part.size()));
-    side.read_labels(part.shifted(rows.begin), std::span(staged_labels_.as<int64_t>(), part.size()));
-    copy(staged_values_.first(part.size()), values.slice(part));
-    copy(staged_labels_.first(part.size()), labels.slice(part));
-    collectives_->synchronise();  // before the staging memory is filled again
-    beat();
-  }
-}
-
 void Sweep::load(const Embeddings& side, Range rows, RowStorage& to) {
   to.set_range(rows);
-  upload(side, rows, to.values, to.labels);
+  uploader_.upload(side, rows, to.values, to.labels);
   kernels::measure_norms(to.rows);
 }
 
@@ -129,16 +125,30 @@ Range Sweep::share_of(Range block, int rank) const {
   return Partition(ceil_div(block.size(), ranks) * ranks, ranks)[rank].intersect({0, block.size()});
 }
 
+void Sweep::load_share(Range block) {
+  if (block == shared_block_) return;
+  const Range rows = share_of(block, search_.ranks.rank()).shifted(block.begin);
+  uploader_.upload(search_.queries, rows, share_.values, share_.labels);
+  shared_block_ = block;
+}
+
 const kernels::Rows& Sweep::load_block(Range block) {
-  upload(search_.queries, share_of(block, search_.ranks.rank()).shifted(block.begin), share_.values, share_.labels);
+  load_share(block);
   const int64_t share = share_of(block, 0).size();
   const int64_t padded = share * search_.ranks.size();
-  collectives_->wait(collectives_->all_gather(share_.values.first(share), block_.values.first(padded)));
-  complete(collectives_->all_gather(share_.labels.first(share), block_.labels.first(padded)));
+  Collectives& collectives = search_.collectives;
+  collectives.wait(collectives.all_gather(share_.values.first(share), block_.values.first(padded)));
+  collectives.wait(collectives.all_gather(share_.labels.first(share), block_.labels.first(padded)));
   block_.set_range(block);
   kernels::measure_norms(block_.rows);
   screen_.set_queries(block_.rows);
   return block_.rows;
+}
+
+void Sweep::finish_block(Range block) {
+  const Range next{block.end, std::min(block.end + plan_.block_rows, search_.queries.rows())};
+  if (!next.empty()) load_share(next);
+  screen_.wait_and_adapt();
 }
 
 const kernels::Rows& Sweep::load_block_alone(Range rows) {

@@ -23,11 +23,18 @@ struct SweepShape {
   int64_t bytes_per_query;  ///< what the collectors hold for each query of a block
 };
 
-/// How many rows go from a file to the device at once, through staging memory.
-int64_t staged_rows(int64_t dimensions);
+/// The staging memory through which rows go from a file to the device. The host fills one slot while a GPU copies from
+/// another. Unless the shard streams, a GPU's slots together hold a rank's share of a block.
+struct Staging {
+  int64_t slots;
+  int64_t rows;  ///< of each slot
+  int64_t bytes;
+};
 
-/// The bytes that a rank allocates under a plan.
-int64_t sweep_bytes(const SweepShape& shape, const SweepPlan& plan);
+Staging plan_staging(const SweepShape& shape, const SweepPlan& plan, Space space);
+
+/// The bytes that a rank allocates in `space` under a plan. A GPU's staging memory is the host's, and so is left out.
+int64_t sweep_bytes(const SweepShape& shape, const SweepPlan& plan, Space space);
 
 /// The fastest plan within `budget_bytes`, or failing that the smallest.
 SweepPlan plan_sweep(const SweepShape& shape, Space space, int64_t budget_bytes);

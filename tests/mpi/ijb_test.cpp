@@ -66,7 +66,7 @@ TEST(IjbPairs, AnErrorNamesTheFirstBadLineOfTheWholeList) {
 nlohmann::json search_open_set(const std::vector<float>& probes, const std::vector<int64_t>& subjects) {
   const HostEmbeddings queries("probes", probes, 2, subjects);
   const HostEmbeddings gallery("gallery", {1, 0, 0, 1}, 2, {0, 1});
-  return open_set_metrics({queries, gallery, world(), test::device()});
+  return open_set_metrics({queries, gallery, world(), test::device(), *make_collectives(world(), test::device())});
 }
 
 TEST(OpenSet, CountsAMateThatComesFirstAndBeatsAllButTheAllowedStrangers) {

@@ -80,13 +80,18 @@ void check_query(const Case& drawn, int64_t query, const Retrieval& got, std::sp
   }
 }
 
-TEST(Retrieval, EqualsBruteForceBitForBitHoweverItIsCutUp) {
+class Searching : public testing::Test {
+ protected:
+  std::unique_ptr<Collectives> collectives = make_collectives(world(), test::device());
+};
+
+TEST_F(Searching, EqualsBruteForceBitForBitHoweverItIsCutUp) {
   for (int64_t seed = 0; seed < 72; ++seed) {
     SCOPED_TRACE(seed);
     const Case drawn(seed);
     const HostEmbeddings queries = embeddings_of(drawn.queries);
     const HostEmbeddings other = embeddings_of(drawn.other);
-    const Search search{queries, drawn.same_set ? queries : other, world(), test::device()};
+    const Search search{queries, drawn.same_set ? queries : other, world(), test::device(), *collectives};
     const int64_t k = seed % 5 == 0 ? kMostNeighbours : 1 + drawn.random.below(20, 12);
     const int64_t length = list_length(search, k);
     std::vector<int64_t> ids;
@@ -104,7 +109,7 @@ TEST(Retrieval, EqualsBruteForceBitForBitHoweverItIsCutUp) {
   }
 }
 
-TEST(Retrieval, AllPairsEqualsSortingEveryScore) {
+TEST_F(Searching, AllPairsEqualsSortingEveryScore) {
   for (int64_t seed = 0; seed < 36; ++seed) {
     SCOPED_TRACE(seed);
     Case drawn(seed);
@@ -112,8 +117,8 @@ TEST(Retrieval, AllPairsEqualsSortingEveryScore) {
     drawn.sweep.cosine |= drawn.hardness == Hardness::kWildNorms;  // levels do not resolve 120 orders of magnitude
     const HostEmbeddings queries = embeddings_of(drawn.queries);
     const HostEmbeddings other = embeddings_of(drawn.other);
-    const AllPairs got =
-        score_all_pairs({queries, drawn.same_set ? queries : other, world(), test::device()}, drawn.sweep);
+    const AllPairs got = score_all_pairs(
+        {queries, drawn.same_set ? queries : other, world(), test::device(), *collectives}, drawn.sweep);
 
     std::vector<double> genuine;
     std::vector<double> impostors;
@@ -135,7 +140,7 @@ TEST(Retrieval, AllPairsEqualsSortingEveryScore) {
   }
 }
 
-TEST(Retrieval, GivesTheGoldenRanksAndMetrics) {
+TEST_F(Searching, GivesTheGoldenRanksAndMetrics) {
   const auto golden = nlohmann::json::parse(read_file("tests/golden/retrieval.json", "the golden values"));
   const auto side = [&](const char* name) {
     std::vector<float> values;
@@ -143,7 +148,7 @@ TEST(Retrieval, GivesTheGoldenRanksAndMetrics) {
     return HostEmbeddings(name, values, std::ssize(golden[name][0]));
   };
   for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kPrepared, ScreenKind::kFloat32}) {
-    const Retrieval got = retrieve({side("queries"), side("gallery"), world(), test::device()},
+    const Retrieval got = retrieve({side("queries"), side("gallery"), world(), test::device(), *collectives},
                                    {.sweep = {.cosine = false, .screen = screen}, .matching = Matching::kPaired});
     for (const auto& [direction, ranks] :
          {std::pair{"query_to_gallery", got.ranks}, {"gallery_to_query", got.gallery_ranks}}) {
@@ -155,12 +160,13 @@ TEST(Retrieval, GivesTheGoldenRanksAndMetrics) {
   }
 }
 
-TEST(Retrieval, TheScreenIsOnlyAsFineAsTheScoresNeed) {
-  const auto tiles = [](Hardness hardness, ScreenKind screen) {
+TEST_F(Searching, TheScreenIsOnlyAsFineAsTheScoresNeed) {
+  const auto tiles = [&](Hardness hardness, ScreenKind screen) {
     const HostEmbeddings set = embeddings_of(test::hard_set(hardness, 800, 16, 1, Random(1, "set")));
     const HostEmbeddings copy = set;  // NOLINT(performance-unnecessary-copy-initialization): one object is one set
     const SweepOptions sweep{.screen = screen, .plan = SweepPlan{120, 800, 20, 160}};
-    return retrieve({set, copy, world(), test::device()}, {.sweep = sweep, .matching = Matching::kPaired}).tiles;
+    return retrieve({set, copy, world(), test::device(), *collectives}, {.sweep = sweep, .matching = Matching::kPaired})
+        .tiles;
   };
   EXPECT_THAT(tiles(Hardness::kRandom, ScreenKind::kBFloat16), testing::ElementsAre(testing::Ge(200), 0, 0, 0));
   EXPECT_THAT(tiles(Hardness::kRandom, ScreenKind::kPrepared), testing::ElementsAre(0, testing::Ge(200), 0, 0));
@@ -171,12 +177,12 @@ TEST(Retrieval, TheScreenIsOnlyAsFineAsTheScoresNeed) {
   }
 }
 
-TEST(Retrieval, AllRanksNameTheFirstRowThatHasNoScore) {
-  const auto search_with = [](float value, bool cosine) {
+TEST_F(Searching, AllRanksNameTheFirstRowThatHasNoScore) {
+  const auto search_with = [&](float value, bool cosine) {
     std::vector<float> values(40, 1);
     values[26] = values[27] = values[38] = values[39] = value;
     const HostEmbeddings set("a.npy", values, 2);
-    retrieve({set, set, world(), test::device()}, {.sweep = {.cosine = cosine}, .k = 1});
+    retrieve({set, set, world(), test::device(), *collectives}, {.sweep = {.cosine = cosine}, .k = 1});
   };
   EXPECT_THAT([&] { search_with(NAN, false); }, test::fails_with<AgreedError>("a.npy, row 13 holds a NaN"));
   EXPECT_THAT([&] { search_with(INFINITY, true); }, test::fails_with<AgreedError>("a.npy, row 13 holds an infinity"));

@@ -21,7 +21,7 @@ RC_GTEST_PROP(Retrieval, ListsAreThoseOfASortOfAllScores, ()) {
   NeighbourLists got;
   const SweepOptions sweep{
       .cosine = false, .screen = *rc::gen::element(ScreenKind::kBFloat16, ScreenKind::kPrepared, ScreenKind::kFloat32)};
-  retrieve({embeddings, embeddings, test::world(), test::device()},
+  retrieve({embeddings, embeddings, test::world(), test::device(), *make_collectives(test::world(), test::device())},
            {.sweep = sweep, .k = k, .take = [&](const NeighbourLists& lists) { got = lists; }});
   std::vector<int64_t> expected;
   for (int64_t query = 0; query < rows; ++query) {
@@ -62,14 +62,25 @@ TEST(SweepPlan, KeepsToItsBudgetHoweverLargeTheGallery) {
     for (const int64_t budget : {16 * kMiB, 100 * kMiB, 4 * kGiB}) {
       SweepShape shape{95'702, 10'000'000, 512, DType::kFloat32, 3, 11 * 64};
       const SweepPlan plan = plan_sweep(shape, space, budget);
-      const int64_t bytes = sweep_bytes(shape, plan);
+      const int64_t bytes = sweep_bytes(shape, plan, space);
       EXPECT_LE(bytes, budget);
       EXPECT_EQ(plan.block_rows % shape.ranks, 0);
       shape.gallery *= 10;
-      EXPECT_EQ(sweep_bytes(shape, plan_sweep(shape, space, budget)), bytes);
+      EXPECT_EQ(sweep_bytes(shape, plan_sweep(shape, space, budget), space), bytes);
     }
   }
   EXPECT_EQ(plan_sweep({95'702, 95'702, 512, DType::kFloat32, 2, 64}, Space::kHost, kGiB).segment_rows, 47'851);
+}
+
+TEST(SweepPlan, ASearchInTrainingKeepsToItsRoomOnAGpu) {
+  constexpr int64_t kRoom = 512 * kMiB;
+  for (const int64_t rows : {20'000, 200'000, 20'000'000}) {
+    for (const int64_t most_matches : {5, 5'000}) {
+      EXPECT_THAT(self_search_memory(rows, 512, most_matches, 8, Space::kCuda, kRoom).gpu_bytes,
+                  testing::AllOf(testing::Gt(kRoom / 4), testing::Le(kRoom)))
+          << rows << " rows, " << most_matches << " matches";
+    }
+  }
 }
 
 TEST(Npy, RefusesEveryTruncationOfItsOwnFile) {

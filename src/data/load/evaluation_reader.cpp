@@ -36,7 +36,6 @@ EvaluationReader::EvaluationReader(DatasetInfo dataset, const Communicator& rank
       framing_(framing),
       batch_(std::min(batch, mine_.size())),
       io_(io),
-      device_(device),
       decoder_(device, decoding_threads(device), batch_, framing.size) {
   if (!mine_.empty() && same_start_.size() > 1) {
     io_.run("evaluation", [this] {
@@ -70,7 +69,7 @@ void EvaluationReader::start_batch() {
         const WindowShare::Sample& sample = encoded_.samples[index];
         return DecodedSample{maker.plain(encoded_.bytes_of(sample), framing_), sample.label, sample.source_row};
       },
-      /*copied=*/DeviceMark(device_));
+      /*copied=*/DeviceMark());
 }
 
 void EvaluationReader::read_batch() {

@@ -24,7 +24,8 @@ class EvaluationReader {
 
   /// How many images this rank gets.
   int64_t size() const { return mine_.size(); }
-  /// Up to `batch` images, valid until the next call, or an empty batch at the end. Call it on the main thread.
+  /// Up to `batch` images, valid until the next call, or an empty batch at the end. Call it on the main thread, and
+  /// leave no copy from the last batch queued on a GPU.
   Batch next();
 
  private:
@@ -39,7 +40,6 @@ class EvaluationReader {
   Framing framing_;
   int64_t batch_;
   IoQueue& io_;
-  Device device_;
   std::optional<ShardReader> shared_shard_;  ///< that shard, if several ranks start in it
   std::optional<ShardReader> own_shard_;     ///< the shard that this rank has opened alone
   BlockContents block_;                      ///< the block that was read last

@@ -1,7 +1,6 @@
 // What LibTorch needs of a device besides operators: memory, views and copies.
 #include "device/simulated/backend.hpp"
 
-#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/ops/_reshape_alias_native.h>

@@ -25,20 +25,31 @@ constexpr int64_t kMostNamedImages = 10'000'000;
 /// The memory in which a rank sorts its embeddings, and so also the size of the largest write to the output.
 constexpr int64_t kSortingBytes = 32 * kMiB;
 
+/// What is kept of a batch until its embeddings arrive, by when the reader has moved on.
+struct BatchNames {
+  std::vector<int64_t> rows;
+  std::vector<int64_t> labels;
+
+  explicit BatchNames(const Batch& batch)
+      : rows(batch.ids.as<int64_t>(), batch.ids.as<int64_t>() + batch.size()),
+        labels(batch[kLabel].as<int64_t>(), batch[kLabel].as<int64_t>() + batch.size()) {}
+  int64_t size() const { return std::ssize(rows); }
+};
+
 /// Collective. Normalises a batch's embeddings and sends each to the rank that owns its row. Returns the records that
 /// this rank has received.
-std::vector<std::byte> send_to_owners(const Batch& batch, std::span<float> embeddings, const Partition& owners,
+std::vector<std::byte> send_to_owners(const BatchNames& batch, std::span<float> embeddings, const Partition& owners,
                                       const Communicator& ranks) {
   std::vector<int64_t> order(batch.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](int64_t i) { return batch.ids.as<int64_t>()[i]; });
+  std::ranges::sort(order, {}, [&](int64_t i) { return batch.rows[i]; });
   std::vector<std::byte> outgoing;
   std::vector<int64_t> bytes_for(ranks.size());
   for (const int64_t i : order) {
     const int64_t dimensions = std::ssize(embeddings) / batch.size();
     const std::span<float> embedding = embeddings.subspan(i * dimensions, dimensions);
     normalise(embedding);
-    const EmbeddedImage image{batch.ids.as<int64_t>()[i], batch[kLabel].as<int64_t>()[i], embedding};
+    const EmbeddedImage image{batch.rows[i], batch.labels[i], embedding};
     image.append_record(outgoing);
     bytes_for[owners.owner(image.row)] += EmbeddedImage::record_bytes(dimensions);
   }
@@ -126,19 +137,31 @@ void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Co
   const int64_t record_bytes = EmbeddedImage::record_bytes(embedder.dimensions());
   Progress progress("Embedding", dataset.images);
   std::vector<EmbeddedImage> images;
-  for (int64_t done = 0; done < dataset.images;) {
-    may_break();
-    const Batch batch = reader.next();
-    const std::vector<std::byte> incoming = send_to_owners(batch, embedder.embed(batch[kPixels]), owners, ranks);
+  int64_t done = 0;
+  const auto deliver = [&](const BatchNames& batch, std::span<float> embeddings) {
+    const std::vector<std::byte> incoming = send_to_owners(batch, embeddings, owners, ranks);
     images.clear();
     for (int64_t at = 0; at < std::ssize(incoming); at += record_bytes) {
       images.push_back(EmbeddedImage::from_record(Bytes(incoming).subspan(at, record_bytes)));
     }
     take(images);
-    const int64_t arrived = ranks.all_reduce(batch.size(), Reduction::kSum);
-    require(arrived > 0, "the reader must give every image of the data set");
-    progress.update(done += arrived);
+    progress.update(done += ranks.all_reduce(batch.size(), Reduction::kSum));
+  };
+  // Every rank takes as many batches as the one with the most images, since delivering a batch is collective.
+  for (int64_t first = 0; first < owners.largest(); first += embedder.batch()) {
+    may_break();
+    const Batch batch = reader.next();
+    embedder.submit(batch[kPixels], std::bind_front(deliver, BatchNames(batch)));
   }
+  embedder.finish();
+  require(done == dataset.images, "the reader must give every image of the data set");
+}
+
+std::vector<uint8_t> sample_dataset(const DatasetInfo& dataset, int64_t count, Framing framing,
+                                    const Communicator& ranks, IoQueue& io, const Device& device) {
+  EvaluationReader reader(dataset, ranks, io, device, framing, count);
+  const Buffer pixels = reader.next()[kPixels];
+  return {pixels.as<uint8_t>(), pixels.as<uint8_t>() + pixels.size()};
 }
 
 DatasetInfo open_whole_dataset(const Path& folder, const Communicator& ranks, IoQueue& io) {

@@ -19,6 +19,10 @@ void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Co
                    const std::function<void(std::span<const EmbeddedImage>)>& take,
                    const BreakPoint& may_break = never_break);
 
+/// This rank's first images, as SampleImages gives them. Collective.
+std::vector<uint8_t> sample_dataset(const DatasetInfo& dataset, int64_t count, Framing framing,
+                                    const Communicator& ranks, IoQueue& io, const Device& device);
+
 /// Opens a packed data set, and checks that all its shards are there. Collective.
 DatasetInfo open_whole_dataset(const Path& folder, const Communicator& ranks, IoQueue& io);
 

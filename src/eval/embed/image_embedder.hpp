@@ -8,6 +8,7 @@
 
 #include "data/augment/transform.hpp"
 #include "device/array.hpp"
+#include "device/device_timer.hpp"
 #include "tower/tower.hpp"
 
 namespace throng {
@@ -20,25 +21,52 @@ struct EmbeddingOptions {
 
 class ImageEmbedder {
  public:
+  /// Gets a batch's [images, dimensions] embeddings, which it may change.
+  using Take = std::function<void(std::span<float> embeddings)>;
+
   ImageEmbedder(Tower& model, const EmbeddingOptions& options, const Device& device);
+  ImageEmbedder(ImageEmbedder&&) = default;
+  /// Drops a batch that is under way, once the device is done with it.
+  ~ImageEmbedder();
 
   int64_t batch() const { return options_.batch; }
   int64_t dimensions() const { return model_.dimensions(); }
   Framing framing() const { return {static_cast<int>(model_.input_size()), options_.centre_crop}; }
+  int64_t image_bytes() const { return 3 * model_.input_size() * model_.input_size(); }
   const Device& device() const { return device_; }
 
-  /// Takes [images, size x size x 3] uint8, at most a batch. Returns [images, dimensions], valid until the next call.
+  /// Whether the batches from now on may use TF32 for the model's fp32 products and convolutions.
+  void use_tf32(bool allowed) { uses_tf32_ = allowed; }
+
+  /// Starts on [images, size x size x 3] uint8, at most a batch, which the caller may then overwrite. A CPU calls
+  /// `take` at once. A GPU stays a batch ahead of the host, which waits once for each: `take` is called during the next
+  /// submit(), or finish().
+  void submit(Buffer images, Take take);
+  void finish();
+  /// submit() and finish() in one. The result is valid until the next batch.
   std::span<float> embed(Buffer images);
 
  private:
+  /// A batch's staging memory. With options.flip, the mirrored images' rows follow the plain ones.
+  struct Slot {
+    Array images;       ///< [rows, size x size x 3] uint8
+    Array embeddings;   ///< [rows, dimensions] fp32
+    int64_t count = 0;  ///< of the plain images
+    DeviceMark done;
+    Take take;  ///< empty unless the batch is under way
+  };
+
+  void queue_pass(Buffer staged_images, Buffer staged_embeddings);
+  void hand_over(Slot& slot) const;
+
   Tower& model_;
   EmbeddingOptions options_;
   Device device_;
-  Array images_;                    ///< [batch, size x size x 3] uint8, on the device
-  Array embeddings_;                ///< [batch, dimensions] fp32, on the device
-  std::vector<uint8_t> mirrored_;   ///< [images, size x size x 3]
-  std::vector<float> sum_;          ///< [images, dimensions] the result
-  std::vector<float> of_mirrored_;  ///< [images, dimensions] the mirrored images' embeddings
+  bool uses_tf32_ = false;
+  Array images_;      ///< [batch, size x size x 3] uint8, on a GPU; a CPU computes in the slot
+  Array embeddings_;  ///< [batch, dimensions] fp32, likewise
+  std::vector<Slot> slots_;
+  size_t next_slot_ = 0;
 };
 
 /// Takes encoded images one at a time, decodes them on the rank's threads, and hands on their embeddings.
@@ -51,7 +79,7 @@ class ImageQueue {
   ImageQueue(ImageEmbedder& embedder, Decode decode, Take take);
 
   void push(int64_t index, Bytes bytes);
-  /// Embeds what is waiting. Call it at the end.
+  /// Embeds what is waiting, and hands on all that is under way. Call it at the end.
   void flush();
 
  private:
@@ -60,12 +88,17 @@ class ImageQueue {
     std::string bytes;
   };
 
+  void submit_waiting();
+
   ImageEmbedder& embedder_;
   Decode decode_;
   Take take_;
   std::vector<Waiting> waiting_;
   std::vector<uint8_t> pixels_;  ///< [waiting images, size x size x 3]
 };
+
+/// Frames `picture`, and adds its pixels to `pixels`.
+void append_framed(const Image& picture, Framing framing, std::vector<uint8_t>& pixels);
 
 /// Scales to unit length, and leaves zeros alone. Returns the norm that it had, which is not finite if a value was not.
 double normalise(std::span<float> embedding);

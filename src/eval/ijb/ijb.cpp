@@ -37,6 +37,14 @@ std::vector<double> score_pairs(const kernels::Rows& rows, const std::vector<int
   return all;
 }
 
+Image aligned_face(const IjbSet& set, const IjbImage& image, Bytes bytes) {
+  try {
+    return align_face(decode_image(bytes), image.landmarks);
+  } catch (const InputError& reason) {
+    throw InputError("{}: {}. Unpack the set again.", (set.crops / image.name).string(), reason.what());
+  }
+}
+
 HostEmbeddings select_templates(const char* name, const IjbSubjects& side, const std::vector<float>& templates,
                                 int64_t dimensions) {
   std::vector<float> values;
@@ -48,19 +56,25 @@ HostEmbeddings select_templates(const char* name, const IjbSubjects& side, const
 
 }  // namespace
 
+std::vector<uint8_t> sample_faces(const IjbSet& set, int64_t count, Framing framing) {
+  const int64_t taken = std::min(count, std::ssize(set.images));
+  const auto image_at = [&](size_t step) -> const IjbImage& { return set.images[step * set.images.size() / taken]; };
+  std::vector<std::string> names(taken);
+  for (size_t step = 0; step < names.size(); ++step) names[step] = image_at(step).name;
+  std::vector<uint8_t> pixels;
+  // pool_templates() reports an image that is missing.
+  read_named_images(set.crops, names, [&](size_t step, Bytes bytes) {
+    append_framed(aligned_face(set, image_at(step), bytes), framing, pixels);
+  });
+  return pixels;
+}
+
 std::vector<float> pool_templates(const IjbSet& set, ImageEmbedder& embedder, bool by_detector_score,
                                   const Communicator& ranks) {
   const int64_t dimensions = embedder.dimensions();
   std::vector<double> sums(set.templates * dimensions);  // [templates, dimensions]
   Progress progress("Embedding " + set.name, std::ssize(set.images));
-  const auto align = [&](int64_t index, Bytes bytes) {
-    const IjbImage& image = set.images[index];
-    try {
-      return align_face(decode_image(bytes), image.landmarks);
-    } catch (const InputError& reason) {
-      throw InputError("{}: {}. Unpack the set again.", (set.crops / image.name).string(), reason.what());
-    }
-  };
+  const auto align = [&](int64_t index, Bytes bytes) { return aligned_face(set, set.images[index], bytes); };
   ImageQueue queue(embedder, align, [&](int64_t index, std::span<const float> embedding) {
     const IjbImage& image = set.images[index];
     const double weight = (by_detector_score ? image.detector_score : 1.0) / image.images_of_media;
@@ -107,7 +121,8 @@ nlohmann::json identify_templates(const IjbSet& set, const std::vector<float>& t
   const int64_t dimensions = std::ssize(templates) / set.templates;
   const HostEmbeddings probes = select_templates("the probes", set.probes, templates, dimensions);
   const HostEmbeddings gallery = select_templates("the gallery", set.gallery, templates, dimensions);
-  const Retrieval found = retrieve({probes, gallery, ranks, device},
+  const std::unique_ptr<Collectives> collectives = make_collectives(ranks, device);
+  const Retrieval found = retrieve({probes, gallery, ranks, device, *collectives},
                                    {.sweep = {.cosine = false}, .matching = Matching::kLabels, .top_r = false});
   nlohmann::json metrics = rank_metrics(found.ranks, 1);
   metrics["gallery"] = gallery.rows();
@@ -115,7 +130,7 @@ nlohmann::json identify_templates(const IjbSet& set, const std::vector<float>& t
   nlohmann::json& open_set = metrics["open_set"];
   for (const int half : {1, 2}) {
     const HostEmbeddings alone = select_templates("the gallery", set.galleries.at(half - 1), templates, dimensions);
-    open_set[fmt::format("G{}", half)] = open_set_metrics({probes, alone, ranks, device});
+    open_set[fmt::format("G{}", half)] = open_set_metrics({probes, alone, ranks, device, *collectives});
   }
   for (const double fpir : kReportedFpirs) {
     const nlohmann::json first = open_set["G1"][tpir_name(fpir)];

@@ -9,6 +9,9 @@
 
 namespace throng {
 
+/// Some of this rank's aligned faces, as SampleImages gives them.
+std::vector<uint8_t> sample_faces(const IjbSet& set, int64_t count, Framing framing);
+
 /// Returns [templates, dimensions] unit rows on every rank: the raw embeddings are averaged within each media, and
 /// summed over a template's media. Empty if the model gave a value that is not finite.
 std::vector<float> pool_templates(const IjbSet& set, ImageEmbedder& embedder, bool by_detector_score,

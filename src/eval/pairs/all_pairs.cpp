@@ -59,9 +59,11 @@ std::vector<int64_t> count_pairs(const Search& search, Sweep& sweep, const std::
     sweep.for_each_tile(
         [&](const kernels::Tile& tile, Range /*rows*/) { kernels::count_levels(tile, on_device, shift, counts); },
         search.same_set() ? block.begin : 0);
+    sweep.finish_block(block);
     progress.update(block.end);
   }
-  sweep.complete(sweep.collectives().all_reduce(counts, Reduction::kSum));
+  search.collectives.wait(search.collectives.all_reduce(counts, Reduction::kSum));
+  search.collectives.synchronise();
   return to_vector<int64_t>(counts);
 }
 
@@ -84,6 +86,8 @@ AllPairs score_all_pairs(const Search& search, SweepOptions options) {
       result.impostors += counts[2 * bin];
       result.genuine += counts[2 * bin + 1];
     }
+    result.tiles = sweep.screen().tiles();
+    search.ranks.all_reduce(host_buffer(std::span<int64_t>(result.tiles)), Reduction::kSum);
     if (result.genuine == 0 || result.impostors == 0) return result;
     for (size_t i = 0; i < brackets.size(); ++i) {
       if (brackets[i].settled) continue;

@@ -17,6 +17,7 @@ struct AllPairs {
   int64_t genuine = 0;  ///< pairs with the same label
   int64_t impostors = 0;
   std::vector<OperatingPoint> points;  ///< for each of kReportedFars; none unless there are both kinds of pair
+  ScreenCounts tiles{};                ///< how many tiles each kind of screen formed, over all ranks
 };
 
 /// Within one set each pair counts once. Each sweep over all pairs narrows a histogram around every threshold, until no

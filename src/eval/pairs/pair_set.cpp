@@ -75,6 +75,16 @@ Image PairSet::decode(int64_t image, Bytes bytes) const {
   }
 }
 
+std::vector<uint8_t> PairSet::sample(int64_t count, Framing framing) const {
+  const int64_t taken = std::min(count, mine_.size());
+  std::vector<uint8_t> pixels;
+  for (int64_t step = 0; step < taken; ++step) {
+    const int64_t i = step * mine_.size() / taken;
+    append_framed(decode(mine_.begin + i, as_bytes(images_[i])), framing, pixels);
+  }
+  return pixels;
+}
+
 nlohmann::json PairSet::score(ImageEmbedder& embedder, const BreakPoint& may_break) const {
   const int64_t dimensions = embedder.dimensions();
   std::vector<float> mine(mine_.size() * dimensions);

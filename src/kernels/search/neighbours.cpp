@@ -1,12 +1,11 @@
-// The collectors that keep each query's best gallery rows. A list is a heap whose root is its worst entry.
+// A CPU's collectors of each query's best gallery rows. A list is a heap whose root is its worst entry.
 #include <limits>
 
 #include "kernels/search/pair_score.hpp"
+#include "kernels/search/team_collectors.hpp"
 
 namespace throng::kernels {
 namespace {
-
-constexpr float kAboveAll = 3e38F;
 
 /// Replaces the heap's root with `entry`, and sifts it down.
 KOKKOS_INLINE_FUNCTION void replace_worst(Neighbour* heap, int64_t size, Neighbour entry) {
@@ -20,22 +19,6 @@ KOKKOS_INLINE_FUNCTION void replace_worst(Neighbour* heap, int64_t size, Neighbo
   heap[at] = entry;
 }
 
-/// Bisects for a screened score that slightly more than `wanted` columns reach. Returns kAboveAll for a short row.
-template <class Screened>
-KOKKOS_INLINE_FUNCTION float cutoff_for_best(const Lanes& lanes, const Screened* screened, int columns,
-                                             int64_t wanted) {
-  if (columns < 2 * wanted) return kAboveAll;
-  float low = -lanes.max(columns, [&](int j) { return -widen(screened[j]); });
-  float high = lanes.max(columns, [&](int j) { return widen(screened[j]); });
-  for (int halving = 0; halving < 12; ++halving) {
-    const float middle = (low + high) / 2;
-    const int reaching = lanes.count(columns, [&](int j) { return widen(screened[j]) >= middle; });
-    (reaching >= wanted ? low : high) = middle;
-    if (wanted <= reaching && reaching <= wanted + wanted / 4) break;
-  }
-  return low;
-}
-
 template <class Screened>
 void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
   const TileView<Screened> tile(whole);
@@ -46,7 +29,7 @@ void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
         Neighbour* heap = entries + i * size;
         const Screened* screened = tile.row(i);
         const double norm = tile.queries.screen_norm(i);
-        const int64_t own = tile.same_set ? tile.own_column(i) : -1;
+        const int own = tile.left_out_column(i);
         // Offers the list those columns whose screened score is in [lowest, limit).
         const auto offer = [&](float lowest, float limit) {
           const auto find_floor = [&] { return larger(tile.floor_of(heap[0].score, norm), lowest); };
@@ -89,11 +72,13 @@ void clear_lists(Buffer lists) {
 }
 
 void collect_neighbours(const Tile& tile, Buffer lists) {
+  if (teams::work_on(lists)) return teams::collect_neighbours(tile, lists);
   tile.screened.type == DType::kBFloat16 ? collect_neighbours_as<BFloat16>(tile, lists)
                                          : collect_neighbours_as<float>(tile, lists);
 }
 
 void collect_best_matches(const Rows& queries, const Rows& gallery, bool same_set, Buffer matches) {
+  if (teams::work_on(matches)) return teams::collect_best_matches(queries, gallery, same_set, matches);
   const PairsView pairs(queries, gallery);
   Neighbour* best = entries_of(matches);
   for_each_row(
@@ -112,6 +97,7 @@ void collect_best_matches(const Rows& queries, const Rows& gallery, bool same_se
 }
 
 void merge_lists(Buffer others, Buffer lists) {
+  if (teams::work_on(lists)) return teams::merge_lists(others, lists);
   const Neighbour* from = entries_of(others);
   Neighbour* to = entries_of(lists);
   const int64_t size = lists.columns / 2;
@@ -125,6 +111,7 @@ void merge_lists(Buffer others, Buffer lists) {
 }
 
 void sort_lists(Buffer lists) {
+  if (teams::work_on(lists)) return;  // teams keep them sorted
   Neighbour* entries = entries_of(lists);
   const int64_t size = lists.columns / 2;
   for_each(

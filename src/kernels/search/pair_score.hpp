@@ -9,12 +9,10 @@
 
 namespace throng::kernels {
 
-/// A tile's row is scanned in "strips" of this many columns, and a strip with no candidate is skipped as a whole.
-#ifdef THRONG_KERNELS_ON_GPU
-constexpr int kStrip = 128;
-#else
+/// A CPU scans a tile's row in "strips" of this many columns, and skips a strip with no candidate as a whole.
 constexpr int kStrip = 64;
-#endif
+
+constexpr float kAboveAll = 3e38F;
 
 /// A dot product is this many interleaved sums, added up as a tree. Changing it changes scores in their last bit.
 constexpr int kPartialSums = 16;
@@ -25,6 +23,26 @@ KOKKOS_FORCEINLINE_FUNCTION double add_product(double sum, float a, float b) {
 }
 
 KOKKOS_FORCEINLINE_FUNCTION double add_product(double sum, double a, double b) { return fma(a, b, sum); }
+
+/// Adds up a dot product's kPartialSums sums, and then the values beyond the last whole group of that many.
+template <class T>
+KOKKOS_FORCEINLINE_FUNCTION double finish_dot_product(const double* sums, const T* left, const T* right, int length) {
+  double quarter[4];
+  for (int i = 0; i < 4; ++i) quarter[i] = (sums[i] + sums[i + 8]) + (sums[i + 4] + sums[i + 12]);
+  double total = (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
+  for (int i = length - length % kPartialSums; i < length; ++i) total = add_product(total, left[i], right[i]);
+  return total;
+}
+
+/// One of those sums alone.
+template <class T>
+KOKKOS_INLINE_FUNCTION double partial_dot_product(const T* left, const T* right, int length, int which) {
+  double sum = 0;
+  for (int group = 0; group < length / kPartialSums; ++group) {
+    sum = add_product(sum, left[group * kPartialSums + which], right[group * kPartialSums + which]);
+  }
+  return sum;
+}
 
 /// The dot products of each of `left` with each of `right`. Computing several at once saves loads, and changes no bit.
 template <int kLeft, int kRight, class T>
@@ -46,14 +64,7 @@ KOKKOS_INLINE_FUNCTION void dot_products(const T* const (&left)[kLeft], const T*
   asm("" : "+m"(sums));  // stops Clang from narrowing the loop's vectors to suit the pairwise sums below
 #endif
   for (int a = 0; a < kLeft; ++a) {
-    for (int b = 0; b < kRight; ++b) {
-      double quarter[4];
-      const double* sum = sums[a][b];
-      for (int i = 0; i < 4; ++i) quarter[i] = (sum[i] + sum[i + 8]) + (sum[i + 4] + sum[i + 12]);
-      double total = (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
-      for (int i = whole; i < length; ++i) total = add_product(total, left[a][i], right[b][i]);
-      out[a][b] = total;
-    }
+    for (int b = 0; b < kRight; ++b) out[a][b] = finish_dot_product(sums[a][b], left[a], right[b], length);
   }
 }
 
@@ -112,6 +123,18 @@ struct PairsView {
                                     : dot_product(queries.row<float>(i), gallery.row<float>(j), length),
                     i, j);
   }
+  /// score() in two steps, so that a team can share it: each of the kPartialSums sums, and then the score from them.
+  KOKKOS_INLINE_FUNCTION double partial_sum(int64_t i, int64_t j, int which) const {
+    const int length = queries.dimensions;
+    return queries.is_fp64 ? partial_dot_product(queries.row<double>(i), gallery.row<double>(j), length, which)
+                           : partial_dot_product(queries.row<float>(i), gallery.row<float>(j), length, which);
+  }
+  KOKKOS_INLINE_FUNCTION double score_from(const double* sums, int64_t i, int64_t j) const {
+    const int length = queries.dimensions;
+    return from_dot(queries.is_fp64 ? finish_dot_product(sums, queries.row<double>(i), gallery.row<double>(j), length)
+                                    : finish_dot_product(sums, queries.row<float>(i), gallery.row<float>(j), length),
+                    i, j);
+  }
   KOKKOS_INLINE_FUNCTION bool matches(int64_t i, int64_t j) const {
     return queries.labels[i] >= 0 && queries.labels[i] == gallery.labels[j];
   }
@@ -142,6 +165,16 @@ struct TileView : PairsView {
   KOKKOS_INLINE_FUNCTION double exact_score(int64_t i, int64_t j) const {
     return exact != nullptr ? exact[i * gallery.count + j] : score(i, j);
   }
+  /// The column that is not query i's neighbour because it is the query itself. It may lie just outside the tile.
+  KOKKOS_INLINE_FUNCTION int left_out_column(int64_t i) const {
+    return static_cast<int>(same_set ? clamped<int64_t>(own_column(i), -1, gallery.count) : -1);
+  }
+  /// Where query i's pairs begin, if each pair within one set is to count once.
+  KOKKOS_INLINE_FUNCTION int first_counted_column(int64_t i) const {
+    return static_cast<int>(same_set ? clamped<int64_t>(own_column(i) + 1, 0, gallery.count) : 0);
+  }
+  /// How far query i's scaled exact scores may lie from its screened ones, if those are fp32.
+  KOKKOS_INLINE_FUNCTION double level_error(int64_t i) const { return error * queries.screen_norm(i) + 0x1p-22; }
   KOKKOS_INLINE_FUNCTION void add_doubts(int64_t count) const {
     if (count > 0) Kokkos::atomic_add(doubts, count);
   }
@@ -181,6 +214,26 @@ KOKKOS_FORCEINLINE_FUNCTION void for_each_passing(const Lanes& lanes, int count,
       }
     });
   }
+}
+
+/// Bisects for a screened score that slightly more than `wanted` columns reach. Returns kAboveAll for a short row.
+template <class Screened>
+KOKKOS_INLINE_FUNCTION float cutoff_for_best(const Lanes& lanes, const Screened* screened, int columns,
+                                             int64_t wanted) {
+  if (columns < 2 * wanted) return kAboveAll;
+  float low = -lanes.max(columns, [&](int j) { return -widen(screened[j]); });
+  float high = lanes.max(columns, [&](int j) { return widen(screened[j]); });
+  for (int halving = 0; halving < 12; ++halving) {
+    const float middle = (low + high) / 2;
+    const int reaching = lanes.count(columns, [&](int j) { return widen(screened[j]) >= middle; });
+    (reaching >= wanted ? low : high) = middle;
+    if (wanted <= reaching && reaching <= wanted + wanted / 4) break;
+  }
+  return low;
+}
+
+KOKKOS_INLINE_FUNCTION int64_t level_of(double scaled_score) {
+  return static_cast<int64_t>(floor(scaled_score * static_cast<double>(int64_t{1} << kLevelBits)));
 }
 
 inline Neighbour* entries_of(const Buffer& lists) { return reinterpret_cast<Neighbour*>(lists.as<int64_t>()); }

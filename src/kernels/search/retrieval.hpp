@@ -69,7 +69,8 @@ void score_diagonal(const Rows& queries, const Rows& gallery, Buffer matches);
 /// Scores the pairs of rows that `pairs`, [n, 2] int32, names, into `scores`, [n] fp64.
 void score_listed_pairs(const Rows& rows, Buffer pairs, Buffer scores);
 
-// Until it is sorted, a list is a heap of a query's best entries so far. collect_neighbours() adds a tile's to it.
+// A list holds a query's best entries so far, in an order of the collectors' own until it is sorted.
+// collect_neighbours() adds a tile's to it.
 void clear_lists(Buffer lists);
 void collect_neighbours(const Tile& tile, Buffer lists);
 /// Updates `matches`, lists of length 1, with each query's best gallery row of the same label.

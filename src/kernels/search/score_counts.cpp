@@ -1,6 +1,7 @@
-// The collectors that count pairs: those that beat a match, which gives its place in the results, and histograms.
+// A CPU's collectors that count pairs: those that beat a match, which gives its place in the results, and histograms.
 #include "core/prefetch.hpp"
 #include "kernels/search/pair_score.hpp"
+#include "kernels/search/team_collectors.hpp"
 
 namespace throng::kernels {
 namespace {
@@ -51,19 +52,14 @@ void count_ahead_in_columns_as(const Tile& whole, const Buffer& matches, const B
   const TileView<Screened> tile(whole);
   const Neighbour* entries = entries_of(matches);
   auto* ahead = counts.as<int64_t>();
-  // Each thread walks down its own columns: one on a GPU, so that reads coalesce, and a whole strip on a CPU.
-#ifdef THRONG_TEAM_KERNELS
-  constexpr int kWidth = 1;
-#else
-  constexpr int kWidth = kStrip;
-#endif
+  // A core walks down a whole strip of columns at once.
   for_each(
-      "count_ahead_in_columns", ceil_div(tile.gallery.count, kWidth), KOKKOS_LAMBDA(int64_t strip) {
-        const int64_t left = strip * kWidth;
-        const auto width = static_cast<int>(smaller<int64_t>(kWidth, tile.gallery.count - left));
-        float floor[kWidth] = {};
-        float ceiling[kWidth] = {};
-        int32_t found[kWidth] = {};
+      "count_ahead_in_columns", ceil_div(tile.gallery.count, kStrip), KOKKOS_LAMBDA(int64_t strip) {
+        const int64_t left = strip * kStrip;
+        const auto width = static_cast<int>(smaller<int64_t>(kStrip, tile.gallery.count - left));
+        float floor[kStrip] = {};
+        float ceiling[kStrip] = {};
+        int32_t found[kStrip] = {};
         for (int j = 0; j < width; ++j) {
           floor[j] = tile.floor_of(entries[left + j].score, tile.gallery.screen_norm(left + j));
           ceiling[j] = tile.ceiling_of(entries[left + j].score, tile.gallery.screen_norm(left + j));
@@ -91,23 +87,22 @@ void count_ahead_in_columns_as(const Tile& whole, const Buffer& matches, const B
       });
 }
 
-KOKKOS_INLINE_FUNCTION int64_t level_of(double scaled_score) {
-  return static_cast<int64_t>(floor(scaled_score * static_cast<double>(int64_t{1} << kLevelBits)));
-}
-
 }  // namespace
 
 void count_ahead_in_rows(const Tile& tile, Buffer matches, Buffer ahead) {
+  if (teams::work_on(ahead)) return teams::count_ahead_in_rows(tile, matches, ahead);
   tile.screened.type == DType::kBFloat16 ? count_ahead_in_rows_as<BFloat16>(tile, matches, ahead)
                                          : count_ahead_in_rows_as<float>(tile, matches, ahead);
 }
 
 void count_ahead_in_columns(const Tile& tile, Buffer matches, Buffer ahead) {
+  if (teams::work_on(ahead)) return teams::count_ahead_in_columns(tile, matches, ahead);
   tile.screened.type == DType::kBFloat16 ? count_ahead_in_columns_as<BFloat16>(tile, matches, ahead)
                                          : count_ahead_in_columns_as<float>(tile, matches, ahead);
 }
 
 void count_levels(const Tile& whole, Buffer starts, int shift, Buffer counts) {
+  if (teams::work_on(counts)) return teams::count_levels(whole, starts, shift, counts);
   const TileView<float> tile(whole);
   const auto* start_of = starts.as<int64_t>();
   auto* bins = counts.as<int64_t>();
@@ -117,9 +112,9 @@ void count_levels(const Tile& whole, Buffer starts, int shift, Buffer counts) {
   for_each_row(
       "count_levels", tile.queries.count, KOKKOS_LAMBDA(const Lanes& lanes, int64_t i) {
         const int columns = tile.gallery.count;
-        const auto first = static_cast<int>(tile.same_set ? clamped<int64_t>(tile.own_column(i) + 1, 0, columns) : 0);
+        const int first = tile.first_counted_column(i);
         const float* screened = tile.row(i);
-        const double error = tile.error * tile.queries.screen_norm(i) + 0x1p-22;
+        const double error = tile.level_error(i);
         for (int64_t histogram = 0; histogram < histograms; ++histogram) {
           const int64_t start = start_of[histogram];
           const auto low = static_cast<float>(static_cast<double>(start) * level_size - error);

@@ -56,7 +56,9 @@ Job describe_job(const Deck& deck, const ModelSpec& model, const std::optional<D
     const int64_t images = layout.most_micro_batches() * layout.micro_batch();
     costs.sent_image_bytes = dataset ? sent_image_bytes(*dataset) : 0;
     costs.loader_bytes = loader_bytes(planned, layout.backbone_ranks(), images, dataset ? &*dataset : nullptr);
-    costs.validation_bytes = validation.bytes(layout.backbone_ranks(), layout.micro_batch(), space);
+    const ValidationMemory::Need validating = validation.need(layout.backbone_ranks(), layout.micro_batch(), space);
+    costs.validation_bytes = validating.host_bytes;
+    costs.validation_gpu_bytes = validating.gpu_bytes;
     costs.checkpoint_slab_bytes = kCheckpointSlabBytes;
     costs.checkpoint_read_bytes = kReadSlabBytes;
     return costs;

@@ -14,6 +14,7 @@
 #include "data/load/evaluation_reader.hpp"
 #include "eval/embed/dataset_embedding.hpp"
 #include "eval/retrieval/retrieval_metrics.hpp"
+#include "run/validation/validation_memory.hpp"
 #include "search/retrieval.hpp"
 
 namespace throng {
@@ -120,8 +121,9 @@ nlohmann::json Validation::search(const DatasetInfo& dataset, const BreakPoint& 
   if (!all_finite(values)) return nullptr;
   const HostEmbeddings all(dataset.folder.string(), std::move(values), dimensions, gather_rows(ranks, labels));
   // The rows have unit length already, and the dot product also takes the zeros of a dead model.
-  const Retrieval found = retrieve({all, all, ranks, device_},
-                                   {.sweep = {.cosine = false}, .matching = Matching::kLabels, .may_break = may_break});
+  const SweepOptions sweep{.cosine = false, .room_bytes = validation_search_room_bytes(device_.space)};
+  const Retrieval found = retrieve({all, all, ranks, device_, trainer_.collectives()},
+                                   {.sweep = sweep, .matching = Matching::kLabels, .may_break = may_break});
   return query_metrics(found, 1);
 }
 

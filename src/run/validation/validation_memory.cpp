@@ -1,6 +1,7 @@
 #include "run/validation/validation_memory.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <string>
 
@@ -8,6 +9,7 @@
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/units.hpp"
 #include "data/dataset.hpp"
 #include "eval/pairs/pair_set.hpp"
 #include "formats/archives/image_store.hpp"
@@ -106,6 +108,11 @@ int64_t largest_share_bytes(const PairSetSizes& set, int ranks) {
 
 }  // namespace
 
+int64_t validation_search_room_bytes(Space space) {
+  // A CPU's tiles are small, and its host holds the whole set anyway. A GPU's memory is better spent on training.
+  return space == Space::kCuda ? 512 * kMiB : std::numeric_limits<int64_t>::max();
+}
+
 ValidationMemory::ValidationMemory(const Deck& deck, const Communicator& ranks)
     : dimensions_(deck.backbone.embedding),
       input_bytes_(3 * deck.data.size * deck.data.size),
@@ -132,10 +139,13 @@ ValidationMemory::ValidationMemory(const Deck& deck, const Communicator& ranks)
   }
 }
 
-int64_t ValidationMemory::bytes(int backbone_ranks, int64_t micro_batch, Space space) const {
+ValidationMemory::Need ValidationMemory::need(int backbone_ranks, int64_t micro_batch, Space space) const {
   const int64_t row_bytes = dimensions_ * size_of(DType::kFloat32);
   // A micro-batch is there three times, as pixels and as embeddings: plain, mirrored, and in the network's own arrays.
-  const int64_t embedder_bytes = 3 * micro_batch * (input_bytes_ + row_bytes);
+  // For a GPU there are two of them in staging memory, and the network's own are on the device.
+  const bool on_gpu = space == Space::kCuda;
+  const int64_t batch_bytes = micro_batch * (input_bytes_ + row_bytes);
+  const int64_t embedder_bytes = (on_gpu ? 5 : 3) * batch_bytes;
   // An EvaluationReader holds a block, an encoded micro-batch, a decoded picture, and a second micro-batch of pixels.
   const auto reader_bytes = [&](const PackedSetSizes& set) {
     return set.block_bytes + micro_batch * (set.image_bytes + input_bytes_) + 3 * set.most_pixels;
@@ -145,6 +155,7 @@ int64_t ValidationMemory::bytes(int backbone_ranks, int64_t micro_batch, Space s
 
   int64_t held = 0;
   int64_t added = 0;
+  int64_t search_gpu_bytes = 0;
   for (const PairSetSizes& set : pair_sets_) {
     if (set.pairs == 0) continue;
     const int64_t share = largest_share_bytes(set, backbone_ranks);
@@ -157,9 +168,10 @@ int64_t ValidationMemory::bytes(int backbone_ranks, int64_t micro_batch, Space s
     if (set.images == 0) continue;
     const int64_t labelled_row_bytes = row_bytes + kNumberBytes;
     const int64_t embedding = reader_bytes(set) + gathered_rows(set.images) * labelled_row_bytes;
-    const int64_t searching =
-        set.images * labelled_row_bytes +
-        self_search_host_bytes(set.images, dimensions_, set.largest_class - 1, backbone_ranks, space);
+    const SearchMemory search = self_search_memory(set.images, dimensions_, set.largest_class - 1, backbone_ranks,
+                                                   space, validation_search_room_bytes(space));
+    const int64_t searching = set.images * labelled_row_bytes + search.host_bytes;
+    search_gpu_bytes = std::max(search_gpu_bytes, search.gpu_bytes);
     added = std::max(added, embedder_bytes + std::max(embedding, searching));
   }
   for (const PackedSetSizes& set : classification_sets_) {
@@ -168,7 +180,7 @@ int64_t ValidationMemory::bytes(int backbone_ranks, int64_t micro_batch, Space s
     const int64_t embeddings = gathered_rows(std::min(set.images, backbone_ranks * micro_batch)) * row_bytes;
     added = std::max({added, set.opening_bytes, embedder_bytes + reader_bytes(set) + embeddings});
   }
-  return held + added;
+  return {.host_bytes = held + added, .gpu_bytes = on_gpu && added > 0 ? batch_bytes + search_gpu_bytes : 0};
 }
 
 }  // namespace throng

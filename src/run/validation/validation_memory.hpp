@@ -1,4 +1,4 @@
-// The host memory that a deck's validation sets take on a backbone rank, worked out from the sets themselves.
+// The memory that a deck's validation sets take on a backbone rank, worked out from the sets themselves.
 #pragma once
 
 #include <cstdint>
@@ -10,14 +10,23 @@
 
 namespace throng {
 
+/// The most that a search in training allocates on the device that computes. The plan and the search both divide the
+/// work by it, so the search takes what was planned, however full the device is by then.
+int64_t validation_search_room_bytes(Space space);
+
 class ValidationMemory {
  public:
   /// Rank 0 reads the pair lists, their images and the packed sets' labels, and tells the others their sizes. A set
   /// that is not there yet counts for nothing, and is named in the log. Collective.
   ValidationMemory(const Deck& deck, const Communicator& ranks);
 
+  struct Need {
+    int64_t host_bytes = 0;
+    int64_t gpu_bytes = 0;
+  };
+
   /// What the pair sets hold throughout a run, and the most that opening or scoring any one set adds to that.
-  int64_t bytes(int backbone_ranks, int64_t micro_batch, Space space) const;
+  Need need(int backbone_ranks, int64_t micro_batch, Space space) const;
 
   struct PairSetSizes {
     int64_t pairs = 0;
