@@ -1,10 +1,12 @@
 # shellcheck shell=bash
-# The test sets in PAIRS, IJB and RETRIEVAL, and a model's scores on them. Sourced after common.sh.
+# The test sets in PAIRS, IJB and RETRIEVAL, and a model's scores on them in EVAL_PRECISION. Sourced after common.sh.
 
 # locate_test_sets [FOLDER]: sets `pair_sets`, `pair_images`, `ijb_roots` and `retrieval_sets`. FOLDER stands in for an
 # unset PAIRS if it holds a train.rec, since insightface ships its .bin sets beside the training data.
 locate_test_sets() {
   local path listed
+  [[ ${EVAL_PRECISION:-auto} =~ ^(auto|fp32|tf32|bf16|fp16)$ ]] ||
+    die "EVAL_PRECISION=$EVAL_PRECISION must be auto, fp32, tf32, bf16 or fp16."
   ijb_roots=() retrieval_sets=()
   read_paths PAIRS listed
   read_paths IJB ijb_roots
@@ -50,24 +52,30 @@ record() {
   mv -- "$file.partial" "$file" && say "$file: $(cat "$file")"
 }
 
-# result_name FOLDER KIND SET [IMAGES]: two sets of one name, or one list with other images, must not share a result.
-result_name() { printf '%s/%s-%s-%.6s' "$1" "$2" "$(basename -- "${3%.bin}")" "$(realpath -- "${@:3}" | sha256sum)"; }
+# result_name FOLDER KIND SET [IMAGES]: two sets of one name, one list with other images, or one set in another precision
+# must not share a result.
+result_name() {
+  local precision=-${EVAL_PRECISION:-auto}
+  printf '%s/%s-%s-%.6s%s' "$1" "$2" "$(basename -- "${3%.bin}")" "$(realpath -- "${@:3}" | sha256sum)" "${precision%-auto}"
+}
 
-# evaluate MODEL FOLDER
+# evaluate MODEL FOLDER. Under `auto` each command scores a sample of its own set in fp32 and in tf32, logs both, and takes
+# tf32 only if they agree.
 evaluate() {
-  local set name index images
+  local set name index images model=(--model "$1" --precision "${EVAL_PRECISION:-auto}")
   mkdir -p -- "$2" || return
+  if has_test_sets; then say "Scoring with --precision ${EVAL_PRECISION:-auto}. EVAL_PRECISION chooses auto, fp32, tf32, bf16 or fp16."; fi
   for index in "${!pair_sets[@]}"; do
     set=${pair_sets[index]} images=${pair_images[index]}
     name=$(result_name "$2" verify "$set" ${images:+"$images"})
-    record "$name.json" on_all throng verify --model "$1" --pairs "$set" ${images:+--images "$images"} || return
+    record "$name.json" on_all throng verify "${model[@]}" --pairs "$set" ${images:+--images "$images"} || return
   done
   for set in "${ijb_roots[@]}"; do
-    record "$(result_name "$2" ijb "$set").json" on_all throng ijb --model "$1" --root "$set" || return
+    record "$(result_name "$2" ijb "$set").json" on_all throng ijb "${model[@]}" --root "$set" || return
   done
   for set in "${retrieval_sets[@]}"; do
     name=$(result_name "$2" retrieve "$set")
-    [ -e "$name.h5" ] || on_all throng embed --model "$1" --data "$set" --out "$name.h5" || return
+    [ -e "$name.h5" ] || on_all throng embed "${model[@]}" --data "$set" --out "$name.h5" || return
     record "$name.json" on_all throng retrieve --queries "$name.h5" || return
   done
 }

@@ -9,8 +9,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from devices import is_cuda_build
 from harness import PATIENCE_S, ROOT, throng
-from jobs import DECK, metrics, small_data, write_pair_list
+from jobs import DECK, metrics, small_data, training, write_pair_list
 
 SRUN = 'echo "$*" >>"$0.log"; while [ "${1#-}" != "$1" ]; do shift; done; exec "$@"'
 
@@ -98,6 +99,26 @@ def test_a_pipe_source_is_neither_logged_nor_stored(job: Allocation, faces: Path
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+def test_scoring_takes_tf32_after_showing_what_it_does(job: Allocation, faces: Path, tmp_path: Path) -> None:
+    throng("pack", faces, "--out", tmp_path / "data")
+    throng(*training(tmp_path / "data", tmp_path / "model", "train.max_steps=2"))
+    pairs = write_pair_list(tmp_path / "pairs.txt", faces)
+    variables = {"MODEL": "model", "PAIRS": pairs, "PAIR_IMAGES": faces}
+    if not is_cuda_build():
+        variables["THRONG_DEVICE"] = "simulated"
+
+    log = job.run("evaluate", RETRIEVAL="data", **variables)
+    assert "Scoring with --precision auto" in log
+    (first,) = tmp_path.glob("run/scores-1/verify-*.json")
+    trial = json.loads(first.read_text())["tf32_trial"]
+    assert f"scores {trial['fp32_score']:.6f} in fp32 and {trial['tf32_score']:.6f} in tf32" in log
+    assert log.count("so the model runs in tf32") == 2
+
+    assert "so the model runs in" not in job.run("evaluate", EVAL_PRECISION="fp32", **variables)
+    second = first.with_stem(f"{first.stem}-fp32")
+    assert [json.loads(score.read_text())["precision"] for score in (first, second)] == ["tf32", "fp32"]
+
+
 def pretend_to_be_built_for_gpus(job: Allocation) -> None:
     job.install(
         "throng", f'[ "$1" != plan ] || {{ shift; set -- plan --device gpu "$@"; }}; exec {shutil.which("throng")} "$@"'
@@ -133,6 +154,7 @@ def test_the_plan_before_packing_is_for_the_jobs_memory(job: Allocation, faces: 
         ({"PAIRS": "a.txt:b.bin", "PAIR_IMAGES": "bin:bin"}, "2 paths for the 1 pair lists"),
         ({"PAIRS": "b.bin:bin"}, "bin in PAIRS holds no .bin"),
         ({"EXPORT": "first"}, "must be last or best"),
+        ({"EVAL_PRECISION": "fast"}, "must be auto, fp32, tf32, bf16 or fp16"),
     ],
 )
 def test_a_wrong_variable_is_refused_before_any_step(
