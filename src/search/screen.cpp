@@ -1,5 +1,6 @@
 #include "search/screen.hpp"
 
+#include "core/error.hpp"
 #include "device/tf32.hpp"
 
 namespace throng {
@@ -62,6 +63,7 @@ Screen::Screen(ScreenKind cheapest, const SweepPlan& plan, int64_t dimensions, c
       exact_(device, DType::kFloat64, tile_rows_, plan.tile_columns),
       doubts_(device, DType::kInt64, 1),
       staged_doubts_(Array::staging(device, DType::kInt64, 1)) {
+  require(cheapest != ScreenKind::kPrepared || device.space == Space::kHost, "a prepared screen must run on a CPU");
   change_to(cheapest);
 }
 

@@ -35,7 +35,7 @@ def validated(folder: Path, output: Path, *keys: str) -> list[Any]:
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """Images as folders, packed, as a pair list and in IJB's layout, and a run of the CPU that was validated on them."""
+    """Images as folders, packed, as a pair list and in IJB's layout, and a CPU run that was validated on them."""
     folder = tmp_path_factory.mktemp("simulated_evaluation")
     faces = small_data(folder / "faces", "--folders")
     throng("pack", faces, "--out", folder / "data")
@@ -86,7 +86,10 @@ def embedded(folder: Path) -> Path:
 
 
 def scoring(command: str, folder: Path) -> list[Any]:
-    sets = {"verify": ["--pairs", folder / "pairs.txt", "--images", folder / "faces"], "ijb": ["--root", folder / "ijb"]}
+    sets = {
+        "verify": ["--pairs", folder / "pairs.txt", "--images", folder / "faces"],
+        "ijb": ["--root", folder / "ijb"],
+    }
     return [command, "--model", folder / "run", "--batch", 9, *sets[command]]
 
 

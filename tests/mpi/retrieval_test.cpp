@@ -18,6 +18,11 @@ using test::world;
 
 HostEmbeddings embeddings_of(const PlainSet& set) { return {"set", set.values, set.dimensions, set.labels}; }
 
+/// `screen`, unless it is the one that only a CPU has and the device is a GPU.
+ScreenKind usable(ScreenKind screen) {
+  return screen == ScreenKind::kPrepared && test::device().space != Space::kHost ? ScreenKind::kBFloat16 : screen;
+}
+
 /// A search whose every choice is drawn from its seed, the same on all ranks.
 struct Case {
   Random random;
@@ -40,7 +45,7 @@ struct Case {
     queries = test::hard_set(hardness, rows, dimensions, classes, random.fork(4));
     other = test::hard_set(hardness, matching == Matching::kPaired ? rows : 1 + random.below(5, 2 * most), dimensions,
                            classes, random.fork(6));
-    sweep = {.cosine = random.below(7, 2) == 0, .screen = static_cast<ScreenKind>(random.below(8, 4))};
+    sweep = {.cosine = random.below(7, 2) == 0, .screen = usable(static_cast<ScreenKind>(random.below(8, 4)))};
     if (random.below(9, 4) == 0) return;
     sweep.plan = {.block_rows = world().size() * (5 + random.below(10, 20)),
                   .segment_rows = 7 + random.below(11, 80),
@@ -148,8 +153,9 @@ TEST_F(Searching, GivesTheGoldenRanksAndMetrics) {
     return HostEmbeddings(name, values, std::ssize(golden[name][0]));
   };
   for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kPrepared, ScreenKind::kFloat32}) {
-    const Retrieval got = retrieve({side("queries"), side("gallery"), world(), test::device(), *collectives},
-                                   {.sweep = {.cosine = false, .screen = screen}, .matching = Matching::kPaired});
+    const Retrieval got =
+        retrieve({side("queries"), side("gallery"), world(), test::device(), *collectives},
+                 {.sweep = {.cosine = false, .screen = usable(screen)}, .matching = Matching::kPaired});
     for (const auto& [direction, ranks] :
          {std::pair{"query_to_gallery", got.ranks}, {"gallery_to_query", got.gallery_ranks}}) {
       EXPECT_EQ(nlohmann::json(ranks), golden[fmt::format("{}_ranks", direction)]);
@@ -161,6 +167,7 @@ TEST_F(Searching, GivesTheGoldenRanksAndMetrics) {
 }
 
 TEST_F(Searching, TheScreenIsOnlyAsFineAsTheScoresNeed) {
+  SKIP_UNLESS_ON_CPU("only a CPU has the int16 screen, and judges a screen after every tile");
   const auto tiles = [&](Hardness hardness, ScreenKind screen) {
     const HostEmbeddings set = embeddings_of(test::hard_set(hardness, 800, 16, 1, Random(1, "set")));
     const HostEmbeddings copy = set;  // NOLINT(performance-unnecessary-copy-initialization): one object is one set

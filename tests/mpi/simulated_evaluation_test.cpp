@@ -95,7 +95,7 @@ TEST(SimulatedSearch, AStreamedShardWithNearTiesGivesTheCpusResults) {
 }
 
 // With 512 dimensions, 1.6% of unrelated pairs lie within the fp32 product's error of the first histogram's bin edges,
-// and about 4% in the bins that the second pass splits.
+// and about 3% in the bins that the second pass splits.
 TEST(SimulatedSearch, AllPairsStaysOnTheProductAndWaitsOnceABlock) {
   if (world().size() > 2) GTEST_SKIP();
   const HostEmbeddings set = drawn_set(Hardness::kRandom, kRows, 512);

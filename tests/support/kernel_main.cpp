@@ -1,14 +1,22 @@
 // Runs tests of the kernels alone, with neither MPI nor LibTorch, so that they build quickly against any Kokkos.
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <iostream>
+#include <string>
 
 #include "kernels/runtime.hpp"
+#include "simulator/simulator.hpp"
 #include "support/device_vector.hpp"
 
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
-  const throng::kernels::Runtime runtime({.space = throng::test::kernel_space(), .threads = 2});
+#ifndef THRONG_CUDA
+  if (throng::simulator::is_chosen()) throng::simulator::open();
+#endif
+  const char* asked = std::getenv("THRONG_TEST_THREADS");
+  const int threads = asked != nullptr ? std::stoi(asked) : 2;
+  const throng::kernels::Runtime runtime({.space = throng::test::kernel_space(), .threads = threads});
   std::cout << throng::kernels::describe() << '\n';
   return RUN_ALL_TESTS();
 }

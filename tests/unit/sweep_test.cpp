@@ -19,8 +19,9 @@ RC_GTEST_PROP(Retrieval, ListsAreThoseOfASortOfAllScores, ()) {
                            std::vector<int64_t>(rows)};
   const HostEmbeddings embeddings("set", set.values, dimensions);
   NeighbourLists got;
-  const SweepOptions sweep{
-      .cosine = false, .screen = *rc::gen::element(ScreenKind::kBFloat16, ScreenKind::kPrepared, ScreenKind::kFloat32)};
+  std::vector<ScreenKind> screens{ScreenKind::kBFloat16, ScreenKind::kFloat32};
+  if (test::device().space == Space::kHost) screens.push_back(ScreenKind::kPrepared);
+  const SweepOptions sweep{.cosine = false, .screen = *rc::gen::elementOf(screens)};
   retrieve({embeddings, embeddings, test::world(), test::device(), *make_collectives(test::world(), test::device())},
            {.sweep = sweep, .k = k, .take = [&](const NeighbourLists& lists) { got = lists; }});
   std::vector<int64_t> expected;
