@@ -7,6 +7,8 @@
 
 #ifdef THRONG_CUDA
 #include <cuda_runtime_api.h>
+#else
+#include "simulator/simulator.hpp"
 #endif
 
 namespace throng::test {
@@ -41,15 +43,17 @@ void copy_bytes(void* to, const void* from, int64_t bytes) {
 
 #else
 
-Space kernel_space() { return Space::kHost; }
+Space kernel_space() { return simulator::is_open() ? Space::kCuda : Space::kHost; }
 
 // Aligned as cudaMalloc's is, since kernels may choose wide loads by the address.
 std::shared_ptr<void> allocate_on_device(int64_t bytes) {
+  if (simulator::is_open()) return {simulator::allocate(bytes), simulator::release};
   constexpr int64_t kAlignment = 256;
   return {std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment), std::free};
 }
 
 void copy_bytes(void* to, const void* from, int64_t bytes) {
+  if (simulator::is_open()) return simulator::copy_now(to, from, bytes);
   if (bytes > 0) std::memcpy(to, from, bytes);
 }
 
