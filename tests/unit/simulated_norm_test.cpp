@@ -35,7 +35,7 @@ TEST(GpuNorm, FillsAnH100WithWideLoadsAtEachOfIr100sShapes) {
       EXPECT_EQ(grid.busy_threads, grid.blocks * 256);
       // The embeddings are too few to fill the card, so each of their loads has a thread.
       const bool is_embedding = layer.shape.pixels() == 1;
-      EXPECT_GE(grid.busy_threads, is_embedding ? x.bytes() / 16 : 0.98 * grid.resident_blocks * 256);
+      EXPECT_GE(grid.busy_threads, is_embedding ? x.bytes() / 16 : grid.resident_blocks * 256 * 98 / 100);
     }
   }
   EXPECT_EQ(shapes.size(), 9);
