@@ -57,6 +57,16 @@ add_test(NAME unit COMMAND unit_tests)
 foreach(ranks 1 2 3 4 5)
   add_test(NAME mpi_${ranks} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:mpi_tests>)
 endforeach()
+# The same tests on the simulated GPU, which faults where a real one would. Those left out are slow, and either touch
+# no device or repeat others on larger networks.
+if(NOT THRONG_CUDA)
+  set(on_simulated ${CMAKE_COMMAND} -E env THRONG_DEVICE=simulated OMP_NUM_THREADS=1)
+  add_test(NAME kernels_simulated COMMAND ${on_simulated} $<TARGET_FILE:kernel_tests>)
+  add_test(NAME unit_simulated COMMAND ${on_simulated} $<TARGET_FILE:unit_tests>
+    --gtest_filter=-Advice.*:Parsers.*:Watchdog.*:Pickle/*:Golden/*:*/GoldenNetwork.*:*/WholeNetwork.*:Simulated*)
+  add_test(NAME mpi_simulated COMMAND ${on_simulated} ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2
+    $<TARGET_FILE:mpi_tests> --gtest_filter=-Simulated*:Graphs.*)
+endif()
 get_property(all_tests DIRECTORY PROPERTY TESTS)
 set_tests_properties(${all_tests} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
   ENVIRONMENT RC_PARAMS=seed=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

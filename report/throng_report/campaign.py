@@ -40,8 +40,8 @@ def runs_of_campaign(campaign: Campaign, runs: list[Run]) -> tuple[CampaignDeck,
     usable = [run for run in runs if run.is_timed and run.is_evidence and run.series != "classes"]
     if not usable:
         raise InputError(
-            "no run can be costed from. It must have ended a job, with no more ranks or threads than cores, and "
-            "outside the series of growing classes."
+            "no run can be costed from. It must have ended a job on a real device, with no more ranks or threads than "
+            "cores, and outside the series of growing classes."
         )
     if campaign.deck:
         target = named_deck(campaign.deck)

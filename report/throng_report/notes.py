@@ -58,7 +58,10 @@ def on_runs(runs: list[Run], all_series: list[Series]) -> list[str]:
         )
     cold = [run for run in timed if not run.summary["warmed_up"]]
     notes += [f"{run.name} was timed during warm-up, and looks too slow. Give it more steps." for run in cold]
-    return notes + [f"{run.name} has no timings until its first job ends." for run in runs if not run.is_timed]
+    if simulated := [run.name for run in runs if run.is_simulated]:
+        notes.append(f"The times of {listed(simulated)} are left out, since they are the simulated GPU's.")
+    unfinished = [run for run in runs if not run.is_timed and not run.is_simulated]
+    return notes + [f"{run.name} has no timings until its first job ends." for run in unfinished]
 
 
 def spread(run: Run) -> float:

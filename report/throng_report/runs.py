@@ -25,8 +25,12 @@ class Run:
     source_deck: Json  # of a point, the deck that it was made from, before any override; otherwise `deck`
 
     @property
+    def is_simulated(self) -> bool:
+        return self.summary.get("device") == "simulated"
+
+    @property
     def is_timed(self) -> bool:
-        return bool(self.summary.get("step_seconds"))
+        return bool(self.summary.get("step_seconds")) and not self.is_simulated
 
     @property
     def ranks(self) -> int:

@@ -28,7 +28,7 @@ Array random_matrix(const Device& device, DType type, int64_t rows, int64_t colu
 class PlainProducts {
  public:
   PlainProducts(const Device& device, const HeadShape& shape, Collectives& ranks) : ranks_(ranks) {
-    const int64_t side = device.space == Space::kCuda ? 8192 : 2048;
+    const int64_t side = kind_of(device) == "cuda" ? 8192 : 2048;
     cases_.push_back({random_matrix(device, shape.compute, side, side),
                       random_matrix(device, shape.compute, side, side), Array(device, shape.compute, side, side)});
     cases_.push_back({random_matrix(device, shape.compute, shape.rows(), shape.width),

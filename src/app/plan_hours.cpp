@@ -37,6 +37,10 @@ MeasuredRun read_measured_run(const Path& folder) {
   }
   try {
     const auto summary = nlohmann::json::parse(read_file(file, "the measured run's summary"));
+    if (summary.value("device", "") == "simulated") {
+      throw InputError("--measured {} ran on the simulated GPU, whose times mean nothing. Measure on a real device.",
+                       folder.string());
+    }
     if (summary.at("warmed_up") != true) {
       throw InputError("--measured {} ran too few steps to warm up. Run it again with train.max_steps=23.",
                        folder.string());

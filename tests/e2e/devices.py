@@ -10,6 +10,7 @@ import pytest
 
 # They open no device, so any number of their ranks can share a host.
 COMMANDS_WITHOUT_DEVICE = {"pack", "plan", "inspect", "synth", "export", "keys", "home", "--help"}
+SIMULATED_NOTICE = "Computing on a simulated GPU, as THRONG_DEVICE asks. Its times mean nothing.\n"
 
 
 @functools.cache
@@ -19,8 +20,17 @@ def is_cuda_build() -> bool:
     return program is not None and Path(program).with_name("throng-cuda").exists()
 
 
+def is_simulated() -> bool:
+    return os.environ.get("THRONG_DEVICE") == "simulated"
+
+
 def is_cpu() -> bool:
-    return not is_cuda_build() and os.environ.get("THRONG_DEVICE") != "simulated"
+    return not is_cuda_build() and not is_simulated()
+
+
+def is_peak_of_small_job(peak_bytes: int) -> bool:
+    """A real device's peak counts the libraries, or the context."""
+    return (0 if is_simulated() else 2**24) < peak_bytes < 2**32
 
 
 @functools.cache
@@ -41,4 +51,5 @@ def cpu_only(reason: str) -> pytest.MarkDecorator:
     return pytest.mark.skipif(not is_cpu(), reason=reason)
 
 
+true_times = pytest.mark.skipif(is_simulated(), reason="nothing reports the simulated GPU's times")
 bit_for_bit = pytest.mark.skipif(is_cuda_build(), reason="cuDNN makes two runs differ by rounding")

@@ -90,8 +90,9 @@ def test_kills_during_background_writes_leave_a_run_that_resumes_exactly(data, t
 
 
 def test_the_copy_is_planned_and_made_only_where_it_fits(data):
-    def plan(*options):
-        return throng("plan", DECK, "data.classes=2000000", "data.train=absent", "--ranks", 2, *options)
+    def plan(*options, device="cpu"):
+        job = [DECK, "data.classes=2000000", "data.train=absent"]
+        return throng("plan", *job, "--ranks", 2, "--device", device, *options)
 
     blocking = plan("checkpoint.write=blocking")
     roomy = plan("--host-memory", "64GiB")
@@ -106,7 +107,7 @@ def test_the_copy_is_planned_and_made_only_where_it_fits(data):
         [0, 0],
     )
     assert not plan(*barely, BACKGROUND)["fits"]
-    on_gpus = [plan("--device", "gpu", f"checkpoint.write={way}") for way in ("auto", "blocking")]
+    on_gpus = [plan(f"checkpoint.write={way}", device="gpu") for way in ("auto", "blocking")]
     assert on_gpus[0]["peak_bytes"] == on_gpus[1]["peak_bytes"]
     assert on_gpus[0]["node_host_bytes"][0] > on_gpus[1]["node_host_bytes"][0] + 1.5 * head_bytes
 

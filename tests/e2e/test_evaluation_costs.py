@@ -48,7 +48,8 @@ def test_embed_writes_in_blocks(folder, tmp_path):
 
 @functools.cache
 def peak(folder, ranks, *sets):
-    return throng("plan", DECK, f"data.train={folder / 'small'}", WIDE, *sets, "--ranks", ranks)["peak_bytes"][0]
+    job = [DECK, f"data.train={folder / 'small'}", WIDE, *sets]
+    return throng("plan", *job, "--ranks", ranks, "--device", "cpu")["peak_bytes"][0]
 
 
 def planned(folder, *sets, ranks=1):

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from devices import cpu_only
+from devices import SIMULATED_NOTICE, cpu_only
 from harness import ROOT, refused, run, throng
 from jobs import DECK, small_data, training
 
@@ -72,7 +72,7 @@ def test_other_counts_than_the_decks_are_reported_before_the_first_step(data, tm
     arguments = training(data, tmp_path / "a", "train.max_steps=1", "data.classes=50", "data.images=999")
     for said in run(*arguments, ranks=2).stderr, run("plan", *arguments[1:]).stderr:
         assert said.count("41 classes, where data.classes is 50") == 1
-        assert "220 images, where data.images is 999" in said.splitlines()[0]
+        assert "220 images, where data.images is 999" in said.removeprefix(SIMULATED_NOTICE).splitlines()[0]
     matching = training(data, tmp_path / "b", "train.max_steps=1", "data.classes=41", "data.images=220")
     said = run(*matching, ranks=2).stderr
     assert "warning" not in said

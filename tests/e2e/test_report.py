@@ -8,9 +8,11 @@ import shutil
 import subprocess
 
 import pytest
-from devices import skip_without_gpus_for
+from devices import skip_without_gpus_for, true_times
 from harness import PATIENCE_S, command, throng
 from jobs import small_data, training
+
+pytestmark = true_times
 
 HOSTILE = "=<b>$_a^|&%"
 

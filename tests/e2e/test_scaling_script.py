@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 
-from devices import skip_without_gpus_for
+from devices import skip_without_gpus_for, true_times
 from harness import PATIENCE_S, ROOT
 from jobs import DECK
 
@@ -36,6 +36,7 @@ def left_out(tmp_path):
     return {note.stem: note.read_text() for note in (tmp_path / "my points/left-out").iterdir()}
 
 
+@true_times
 def test_without_slurm_the_points_run_under_mpirun(tmp_path):
     skip_without_gpus_for("train", 2)
     no_slurm, sizes = {"sbatch": "exit 1"}, {"DECK": DECK, "RANKS": "2", "STEPS": 5, "CLASSES": 400}

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from devices import is_cpu
+from devices import is_cpu, is_peak_of_small_job
 from harness import refused, run, throng
 
 
@@ -40,7 +40,7 @@ def test_bench_comm_gives_what_a_projection_needs():
     assert [row["bytes"] for row in result["operations"]["all_reduce"]] == [8, 128, 2048, 4096]
     assert result["bandwidth_bytes_per_s"] == pytest.approx(4096 / result["seconds_per_step"])
     assert result["latency_s"] > 0
-    assert 2**24 < result["peak_bytes"] < 2**32, "a small job with its libraries, in bytes"
+    assert is_peak_of_small_job(result["peak_bytes"])
 
 
 def test_bench_comm_claims_no_link_on_one_rank():

@@ -1,10 +1,12 @@
 """Training on the simulated GPU, which takes a GPU's path through the program, beside training on the CPU."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from devices import is_cuda_build
 from harness import refused, run, throng
-from jobs import arrays, losses, small_data, training
+from jobs import DECK, arrays, losses, small_data, training
 
 pytestmark = pytest.mark.skipif(is_cuda_build(), reason="only a build for CPUs has the simulated GPU")
 
@@ -75,6 +77,14 @@ def test_replays_and_a_resume_equal_plain_steps_bit_for_bit(layout, way, data, t
     assert (plain["graphs"], replayed["graphs"], replayed["resumed_from"]) == (False, True, 6)
     assert losses(tmp_path / "replayed") == losses(tmp_path / "plain")
     assert arrays(replayed["checkpoint"]) == arrays(plain["checkpoint"])
+
+
+def test_its_times_are_neither_reported_nor_planned_from(data, tmp_path):
+    throng(*training(data, tmp_path / "run", "train.max_steps=5"), env=SIMULATED)
+    assert "ran on the simulated GPU" in refused("plan", DECK, f"data.train={data}", "--measured", tmp_path / "run")
+    subprocess.run(["throng-report", tmp_path / "run", "--out", tmp_path / "report"], check=True)
+    assert "since they are the simulated GPU" in (tmp_path / "report/index.html").read_text()
+    assert "Time by phase" not in (tmp_path / "report/index.html").read_text()
 
 
 def test_selftest_passes_with_its_check_of_graphs(tmp_path):

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from devices import is_peak_of_small_job
 from harness import ROOT, SHARED, refused, run, throng
 from jobs import arrays, checkpoints, losses, metrics, small_data, training
 
@@ -155,4 +156,4 @@ def test_each_benchmark_gives_its_figures(command, data):
     result = throng("bench", *command, *(["--data", data] if command[0] == "loader" else []), "--steps", 3, ranks=2)
     assert result["steps"] == 3
     assert 0 < result["seconds_per_step"] < math.inf
-    assert 2**24 < result["peak_bytes"] < 2**32, "a small job with its libraries, in bytes"
+    assert is_peak_of_small_job(result["peak_bytes"])
