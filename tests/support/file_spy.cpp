@@ -63,7 +63,7 @@ int open(const char* path, int flags, ...) {
 int open64(const char* path, int flags, ...) __attribute__((alias("open")));
 
 /// What open() becomes under _FORTIFY_SOURCE.
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
+// NOLINTNEXTLINE(clang-diagnostic-reserved-identifier)
 int __open_2(const char* path, int flags) { return spy_on_open(path, flags, 0); }
 
 FILE* fopen(const char* path, const char* mode) {
