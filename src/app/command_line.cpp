@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <regex>
 #include <sstream>
 
 #include "core/files.hpp"
@@ -56,6 +57,18 @@ std::string without_leading_zeros(std::string number) {
   return number;
 }
 
+/// CLI11 drops every comma, so it would read 0,5 as 5.
+std::string fault_in_decimal(const std::string& number) {
+  if (number.find(',') == std::string::npos) return "";
+  return fmt::format("{} has a comma. Write a decimal point, as in 0.5, and nothing between thousands", number);
+}
+
+std::string fault_in_whole_number(const std::string& number) {
+  static const std::regex kGroupedInThousands("[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+");
+  if (number.find(',') == std::string::npos || std::regex_match(number, kGroupedInThousands)) return "";
+  return fmt::format("{} must be one whole number", number);
+}
+
 /// What is wrong with one number of a list, or nothing.
 std::string fault_in_list(const std::string& number) {
   if (number.size() > 1 && number[0] == '0') {
@@ -99,11 +112,14 @@ Option Arguments::add(const std::string& name, std::string& value, const std::st
 }
 
 Option Arguments::add(const std::string& name, int64_t& value, const std::string& help) {
-  return Option(app_->add_option(name, value, help)->transform(without_leading_zeros)->capture_default_str());
+  return Option(app_->add_option(name, value, help)
+                    ->transform(without_leading_zeros)
+                    ->check(fault_in_whole_number)
+                    ->capture_default_str());
 }
 
 Option Arguments::add(const std::string& name, double& value, const std::string& help) {
-  return Option(app_->add_option(name, value, help)->capture_default_str());
+  return Option(app_->add_option(name, value, help)->check(fault_in_decimal)->capture_default_str());
 }
 
 Option Arguments::add(const std::string& name, std::vector<std::string>& values, const std::string& help) {

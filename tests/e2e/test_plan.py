@@ -79,6 +79,15 @@ def test_other_counts_than_the_decks_are_reported_before_the_first_step(data, tm
     assert float(re.search(r"Transport: .*MPI.* 2 ranks on 1 host\..* ([\d.e-]+) GB/s", said)[1]) > 0
 
 
+def test_a_decimal_comma_is_refused_and_not_dropped(data):
+    plan = ["plan", DECK, f"data.train={data}"]
+    for option, typed in ("--tflops", "0,5"), ("--bandwidth", "12,500"):
+        assert f"{typed} has a comma" in refused(*plan, option, typed)
+    for typed in "1,6", "0,016":
+        assert "must be one whole number" in refused("bench", "retrieve", "--queries", typed)
+    assert throng("bench", "retrieve", "--queries", 8, "--dim", 2, "--steps", "1,000")["steps"] == 1000
+
+
 def test_the_heads_phases_add_up_to_its_step():
     bench = throng("bench", "head", "--classes", 20000, "--batch", 64, "--dim", 32, "--steps", 1)
     assert set(bench["seconds"]) == {"sampling", "softmax", "communication", "update"}
