@@ -15,7 +15,7 @@ void EmbeddingArguments::declare(Arguments& arguments) {
       .add("--precision", precision_,
            "Of convolutions and matrix products. tf32 is a GPU's fast fp32, and auto takes it if it keeps the scores")
       .one_of(precisions);
-  arguments.add("--tf32-bound", tf32_bound_, "The most that tf32 may change a cosine of a sample, for auto to take it")
+  arguments.add("--tf32-bound", tf32_bound_, "For --precision auto: the most that tf32 may change a sample's cosine")
       .between(0, 2);
   arguments.add("--batch", batch_, "Images that a rank embeds at once; 0 suits the device").between(0, 65536);
   arguments

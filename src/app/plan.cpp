@@ -88,7 +88,7 @@ class Plan final : public Command {
     arguments.add("--ranks", rank_counts_, "The job's ranks, one for each GPU; or a list of counts, as in 8,64,512")
         .between(1, 16384);
     arguments.add("--ranks-per-node", ranks_per_node_, "By default 8 GPUs, or all the CPU ranks").at_least(1);
-    arguments.add("--device", device_, "What the ranks compute on; by default, what this build does")
+    arguments.add("--device", device_, "What the ranks compute on; by default, what `train` would use")
         .one_of({"cpu", "gpu"});
     arguments.add("--memory", memory_, "A rank's, as in 40GiB. By default 40GiB for a GPU; CPUs share this host's");
     arguments.add("--host-memory", host_memory_, "A node's, as in 256GiB");

@@ -30,7 +30,7 @@ struct SearchArguments {
     SweepOptions options{.cosine = metric == "cosine"};
     if (!memory.empty()) options.memory_bytes = std::max<int64_t>(parse_bytes(memory, "--memory"), 1);
     if (screen == "int16" && chosen_space() != Space::kHost) {
-      throw InputError("--screen int16 is for CPUs, and this build computes on GPUs. Leave it out, or use bf16.");
+      throw InputError("--screen int16 is for CPUs, and this command computes on a GPU. Leave it out, or use bf16.");
     }
     if (screen == "bf16") options.screen = ScreenKind::kBFloat16;
     if (screen == "int16") options.screen = ScreenKind::kPrepared;

@@ -32,6 +32,8 @@ class Report {
       result_.text += fmt::format("rank {}: {}, {} of {} cores", rank, host, threads, cores);
       if (gpu.visible > 0) {
         place["gpu"] = {{"bus_id", gpu.bus_id}, {"visible", gpu.visible}, {"reachable_peers", gpu.reachable_peers}};
+      }
+      if (!gpu.bus_id.empty()) {  // the simulated GPU is on no bus
         result_.text += fmt::format(", GPU {} (sees {}, reaches {})", gpu.bus_id, gpu.visible, gpu.reachable_peers);
       }
       result_.text += '\n';
@@ -131,8 +133,9 @@ class Selftest final : public Command {
     }
 
     announce("bandwidth");
-    // NVLink needs a large buffer to show its rate.
-    const LinkRates rates = measure_links(world, device, (device.space == Space::kCuda ? 256 : 16) * kMiB);
+    // NVLink needs a large buffer to show its rate. The simulated GPU has no rate to show.
+    const int64_t link_bytes = (device.space == Space::kCuda ? 256 : 16) * kMiB;
+    const LinkRates rates = kind_of(device) == "simulated" ? LinkRates{} : measure_links(world, device, link_bytes);
     report.add_rate("within_host", "all-reduce within a host", rates.within_host);
     report.add_rate("between_hosts", "all-reduce between hosts", rates.between_hosts);
     report.add_rate("write", "collective write", io.written_bytes_per_s);

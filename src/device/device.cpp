@@ -32,8 +32,8 @@ Space chosen_space() {
   const std::string_view choice = variable != nullptr ? variable : "";
   if (choice.empty() || choice == (kCudaBuild ? "cuda" : "cpu")) return kCudaBuild ? Space::kCuda : Space::kHost;
   if (!kCudaBuild && simulator::is_chosen()) return Space::kCuda;
-  throw InputError("THRONG_DEVICE is \"{}\", but this Throng was built {}. Unset it, or set it to {}.", choice,
-                   kCudaBuild ? "for CUDA" : "without CUDA", kCudaBuild ? "cuda" : "cpu or simulated");
+  throw InputError("THRONG_DEVICE is \"{}\", which this build for {} does not have. Unset it, or set it to {}.", choice,
+                   kCudaBuild ? "CUDA" : "CPUs", kCudaBuild ? "cuda" : "cpu or simulated");
 }
 
 Device open_device(int node_rank, int threads) {

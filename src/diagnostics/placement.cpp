@@ -35,9 +35,10 @@ std::optional<std::string> host_warning(const std::vector<RankPlace>& ranks, con
     return fmt::format("{} has {} GPUs for this job and {} ranks, so some stay idle. Start one rank for each GPU.",
                        first.host, first.gpu.visible, count);
   }
-  if (first.gpu.visible == 0 || count == 1 || rates.within_host.value_or(0) >= kPcieBytesPerSecond) return {};
-  const std::string slow = fmt::format("GPUs within a host exchange {:.1f} GB/s, which is slow for NVLink",
-                                       rates.within_host.value_or(0) / 1e9);
+  if (first.gpu.visible == 0 || count == 1 || !rates.within_host || *rates.within_host >= kPcieBytesPerSecond)
+    return {};
+  const std::string slow =
+      fmt::format("GPUs within a host exchange {:.1f} GB/s, which is slow for NVLink", *rates.within_host / 1e9);
   if (first.gpu.visible < count) {
     return fmt::format(
         "{}, and a rank on {} sees only {} of its {} GPUs. The scheduler may be hiding NVLink peers: ask with "

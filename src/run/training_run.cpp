@@ -88,6 +88,7 @@ class TrainingRun {
     }
     const nlohmann::json summary = summarise();
     log_info("{}", describe_summary(summary));
+    if (deck_.train.graphs && device_.space == Space::kCuda) LaunchTally::explain(summary, step_ - resumed_from_);
     if (step_ > resumed_from_) world_.agree_on_root([&] { write_summary(summary); });
     return {summary, step_ < last_step_ || is_validation_owed_};
   }

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from devices import is_cpu, is_peak_of_small_job
+from devices import is_cpu, is_peak_of_small_job, is_simulated
 from harness import refused, run, throng
 
 
@@ -14,7 +14,7 @@ def test_selftest_passes_on_three_ranks_and_leaves_nothing(tmp_path):
     assert set(parts) >= {"collectives", "kernels", "I/O"}
     assert (parts["networks"], parts["optimisers"], parts["checkpoint"]) == (6 * 3, 4, 3)
     assert [place["rank"] for place in result["placement"]] == [0, 1, 2]
-    assert result["bytes_per_s"]["within_host"] > 0
+    assert is_simulated() or result["bytes_per_s"]["within_host"] > 0
     assert result["bytes_per_s"]["between_hosts"] is None
     assert not list(tmp_path.iterdir())
 

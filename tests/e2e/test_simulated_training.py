@@ -79,6 +79,13 @@ def test_replays_and_a_resume_equal_plain_steps_bit_for_bit(layout, way, data, t
     assert arrays(replayed["checkpoint"]) == arrays(plain["checkpoint"])
 
 
+def test_a_job_says_so_if_it_never_replayed(data, tmp_path):
+    keys = ["train.max_steps=5", f"validation.retrieval=['{data}']"]
+    for name, every, warns in ("often", 1, True), ("seldom", 4, False):
+        said = run(*training(data, tmp_path / name, *keys, f"validation.every_steps={every}"), env=SIMULATED).stderr
+        assert ("replayed no step" in said) == warns
+
+
 def test_its_times_are_neither_reported_nor_planned_from(data, tmp_path):
     throng(*training(data, tmp_path / "run", "train.max_steps=5"), env=SIMULATED)
     assert "ran on the simulated GPU" in refused("plan", DECK, f"data.train={data}", "--measured", tmp_path / "run")
@@ -92,6 +99,7 @@ def test_selftest_passes_with_its_check_of_graphs(tmp_path):
     assert done.stdout.count("ok     graphs") == 2
     assert "simulated GPU" in done.stderr
     assert "capture" not in done.stderr
+    assert "NVLink" not in done.stderr
 
 
 @pytest.mark.parametrize("choice", ["cuda", "simulate"])

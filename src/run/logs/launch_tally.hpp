@@ -6,6 +6,7 @@
 
 #include "comm/communicator.hpp"
 #include "core/launches.hpp"
+#include "core/log.hpp"
 #include "device/device.hpp"
 
 namespace throng {
@@ -27,6 +28,15 @@ class LaunchTally {
     const int64_t most = world.all_reduce(launches_, Reduction::kMax);
     const bool is_known = most > 0 && (graphs || kind_of(device) == "simulated");
     return {{"graphs", graphs}, {"launches_per_step", is_known ? nlohmann::json(most) : nlohmann::json()}};
+  }
+
+  /// For a job that was to use graphs, and whose `summary` holds what gather() gave.
+  static void explain(const nlohmann::json& summary, int64_t steps) {
+    constexpr int64_t kStepsThatSuffice = 4;
+    if (steps < kStepsThatSuffice || summary.at("graphs") == true) return;
+    log_info(
+        "Some rank replayed no step from graphs, which is slower. A replay needs two steps in a row with no validation "
+        "between them, no frozen backbone, and no batch whose labels crowd on one rank's classes.");
   }
 
  private:
