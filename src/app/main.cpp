@@ -35,7 +35,7 @@ Result run_command(const RegisteredCommand& chosen, const Communicator& world) {
     if (kind_of(device) == "simulated")
       log_info("Computing on a simulated GPU, as THRONG_DEVICE asks. Its times mean nothing.");
     if (device.space == Space::kCuda) require_own_gpus(gather_places(world, device));
-    kernels.emplace(device);
+    world.agree([&] { kernels.emplace(device); });
   }
   IoQueue io;
   return chosen.command->run({world, device, io});

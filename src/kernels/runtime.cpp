@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "kernels/architecture.hpp"
 #include "kernels/launch.hpp"
 
 namespace throng::kernels {
@@ -10,6 +11,7 @@ namespace {
 std::optional<ExecutionSpace> instance;
 
 void initialise(const Device& device) {
+  check_architecture(device);
 #if KOKKOS_VERSION >= 30700
   Kokkos::InitializationSettings settings;
   settings.set_num_threads(device.threads).set_disable_warnings(true);

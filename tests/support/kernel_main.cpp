@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <exception>
 #include <iostream>
 #include <string>
 
@@ -9,7 +10,7 @@
 #include "simulator/simulator.hpp"
 #include "support/device_vector.hpp"
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   testing::InitGoogleTest(&argc, argv);
 #ifndef THRONG_CUDA
   if (throng::simulator::is_chosen()) throng::simulator::open();
@@ -19,4 +20,7 @@ int main(int argc, char** argv) {
   const throng::kernels::Runtime runtime({.space = throng::test::kernel_space(), .threads = threads});
   std::cout << throng::kernels::describe() << '\n';
   return RUN_ALL_TESTS();
+} catch (const std::exception& error) {  // as when there is no GPU, or not the one that the kernels were built for
+  std::cerr << "error: " << error.what() << '\n';
+  return 2;
 }
