@@ -33,3 +33,8 @@ if(EXISTS ${torch_headers}/fmt AND NOT torch_headers STREQUAL fmt_headers)
     target_include_directories(torch BEFORE INTERFACE ${links})
   endif()
 endif()
+
+# A wheel's libraries export their own copy of std::filesystem, whose remove_all crashes. The C++ library comes first.
+if(EXISTS ${TORCH_INSTALL_PREFIX}/version.py)
+  target_link_options(torch INTERFACE LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
+endif()
