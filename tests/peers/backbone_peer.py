@@ -25,27 +25,47 @@ def keep_freed_memory():
     libc.mallopt(mmap_max, 0)
 
 
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+
+
+def prepare(device: str) -> None:
+    if device == "cuda":
+        torch.backends.cudnn.benchmark = True
+    else:
+        keep_freed_memory()
+
+
+def wait_for_device() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
 def peak_bytes():
+    """Of the GPU's tensors if there are any, and else of the process."""
+    if torch.cuda.is_initialized() and torch.cuda.max_memory_allocated() > 0:
+        return torch.cuda.max_memory_allocated()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def measure(options):
-    network = torch_networks.build(options.arch, options.size).to(memory_format=torch.channels_last)
+    network = torch_networks.build(options.arch, options.size).to(options.device, memory_format=torch.channels_last)
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     optimiser = torch.optim.SGD(trained, lr=0.001, momentum=0.9, weight_decay=5e-4, fused=True)
     forward = torch.compile(network) if options.mode == "compile" else network
-    pixels = torch.randint(256, (options.batch, options.size, options.size, 3), dtype=torch.uint8)
-    gradient = torch.randn(options.batch, 512) / options.batch
+    pixels = torch.randint(256, (options.batch, options.size, options.size, 3), dtype=torch.uint8).to(options.device)
+    gradient = torch.randn(options.batch, 512, device=options.device) / options.batch
     before_steps = peak_bytes() + 2 * sum(parameter.nbytes for parameter in trained)
     seconds = []
     for _ in range(options.warmup + options.steps):
         start = time.perf_counter()
-        with torch.autocast("cpu", PRECISIONS[options.precision], enabled=options.precision != "fp32"):
+        with torch.autocast(options.device, PRECISIONS[options.precision], enabled=options.precision != "fp32"):
             embeddings = forward(torch_networks.normalised(options.arch, pixels))
         embeddings.float().backward(gradient)
         torch.nn.utils.clip_grad_norm_(trained, 5, foreach=True)
         optimiser.step()
         optimiser.zero_grad()
+        wait_for_device()
         seconds.append(time.perf_counter() - start)
     per_step = statistics.median(seconds[options.warmup :])
     return {
@@ -66,9 +86,10 @@ def main():
     parser.add_argument("--warmup", type=int, default=2)
     parser.add_argument("--size", type=int, default=112)
     parser.add_argument("--allocator", choices=["caching", "plain"], default="caching", help="plain needs less memory")
+    add_device_option(parser)
     options = parser.parse_args()
-    if options.allocator == "caching":
-        keep_freed_memory()
+    if options.allocator == "caching" or options.device == "cuda":
+        prepare(options.device)
     print(json.dumps(measure(options)))
 
 

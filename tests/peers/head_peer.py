@@ -6,7 +6,7 @@ import statistics
 import time
 
 import torch
-from backbone_peer import PRECISIONS, keep_freed_memory, peak_bytes
+from backbone_peer import PRECISIONS, add_device_option, peak_bytes, prepare, wait_for_device
 from torch import distributed, nn
 
 
@@ -46,10 +46,10 @@ class PartialFc(nn.Module):
     def forward(self, embeddings, labels):
         local = labels - self.first
         (rows,) = ((local >= 0) & (local < len(self.centres))).nonzero(as_tuple=True)
-        lots = torch.rand(len(self.centres)).index_fill_(0, local[rows], 2)
+        lots = torch.rand(len(self.centres), device=labels.device).index_fill_(0, local[rows], 2)
         chosen = lots.topk(self.sampled).indices.sort().values
         columns = torch.searchsorted(chosen, local[rows])
-        with torch.autocast("cpu", PRECISIONS[self.precision], enabled=self.precision != "fp32"):
+        with torch.autocast(labels.device.type, PRECISIONS[self.precision], enabled=self.precision != "fp32"):
             cosines = nn.functional.normalize(embeddings) @ nn.functional.normalize(self.centres[chosen]).T
         cosines = cosines.float().clamp(-1, 1)
         cosines[rows, columns] -= 0.4
@@ -65,6 +65,7 @@ def print_timing(step, steps, warm_up=1):
     for _ in range(warm_up + steps):
         start = time.perf_counter()
         step()
+        wait_for_device()
         seconds.append(time.perf_counter() - start)
     if not distributed.is_initialized() or distributed.get_rank() == 0:
         print(json.dumps({"seconds_per_step": statistics.median(seconds[warm_up:]), "peak_bytes": peak_bytes()}))
@@ -76,14 +77,17 @@ def main():
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--rate", type=float, required=True)
     parser.add_argument("--precision", choices=list(PRECISIONS), default="bf16")
+    parser.add_argument("--mode", choices=["eager", "compile"], default="eager")
+    add_device_option(parser)
     options = parser.parse_args()
-    keep_freed_memory()
-    head = PartialFc(0, options.classes, options.dim, options.rate, options.precision)
+    prepare(options.device)
+    head = PartialFc(0, options.classes, options.dim, options.rate, options.precision).to(options.device)
     optimiser = sgd(head.parameters())
-    embeddings = torch.randn(options.batch, options.dim, requires_grad=True)
+    forward = torch.compile(head) if options.mode == "compile" else head
+    embeddings = torch.randn(options.batch, options.dim, device=options.device, requires_grad=True)
 
     def step():
-        head(embeddings, torch.randint(options.classes, (options.batch,))).backward()
+        forward(embeddings, torch.randint(options.classes, (options.batch,), device=options.device)).backward()
         optimiser.step()
         optimiser.zero_grad()
 

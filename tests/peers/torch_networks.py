@@ -2,7 +2,6 @@
 
 import torch
 from torch import nn
-from torchvision.models import resnet
 
 STAGES = (64, 128, 256, 512)
 IR_DEPTHS = {
@@ -193,6 +192,8 @@ def build(arch, size=112, embedding=512, widths=None, depths=None):
         return MobileFaceNet(size, embedding)
     if widths:
         raise ValueError("torchvision's ResNets have fixed widths")
+    from torchvision.models import resnet  # which the GPU check's node need not have
+
     if arch in ("resnet", "resnet18"):
         return resnet.ResNet(resnet.BasicBlock, depths or [2, 2, 2, 2], embedding)
     if arch in ("resnet_bottleneck", "resnet50"):
