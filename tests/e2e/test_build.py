@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from devices import is_cuda_build
 from harness import ROOT
 
 BUILD = Path(shutil.which("throng") or "").resolve().parents[1]
@@ -16,7 +17,8 @@ BUILD = Path(shutil.which("throng") or "").resolve().parents[1]
 def test_every_source_of_a_release_is_optimised_and_fortified():
     commands = json.loads((BUILD / "compile_commands.json").read_text())
     of_program = {each["file"]: each["command"] for each in commands if "/tests/" not in each["output"]}
-    sources = [path for path in (ROOT / "src").rglob("*.cpp") if not path.name.startswith(("cuda", "nccl"))]
+    of_the_other_build = "simulated/*" if is_cuda_build() else "cuda*"
+    sources = [path for path in (ROOT / "src").rglob("*.cpp") if not path.match(of_the_other_build)]
     assert len(sources) > 150
     for source in sources:
         flags = shlex.split(of_program[str(source)])

@@ -53,7 +53,7 @@ Path saved(const std::vector<NamedTensor>& tensors) {
 
 /// Only the names and shapes, which spares the published networks their gigabytes.
 Recognised recognise_shapes(const Network& network, const ModelOptions& options = {}) {
-  TensorFile file{MappedFile("CMakeLists.txt", "any file")};
+  TensorFile file{MappedFile("tests/fixtures/small.toml", "any file")};
   for (const Entry& entry : network.entries) file.tensors.push_back({entry.name, StoredType::kFloat32, entry.shape});
   return recognise(file, options);
 }

@@ -1,0 +1,1 @@
+"""The GPU check, as a bundle runs it. docs/gpu-check.md describes it."""
