@@ -76,7 +76,8 @@ def goal(parts: Mapping[str, Json], sizes: str) -> Json:
 
 def warnings(parts: Mapping[str, Json]) -> list[str]:
     """Throng's own, each once. They often explain a timing, as when Kokkos was built for another GPU."""
-    lines = (line for record in parts.values() for line in record.get("stderr", "").splitlines())
+    records = (record for name, record in parts.items() if not name.startswith("tests/"))  # which provoke some
+    lines = (line for record in records for line in record.get("stderr", "").splitlines())
     return list(dict.fromkeys(line.removeprefix("warning: ") for line in lines if line.startswith("warning: ")))
 
 

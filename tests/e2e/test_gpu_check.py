@@ -97,8 +97,9 @@ def test_small_sizes_give_ratios_but_do_not_meet_the_goal() -> None:
 def test_the_last_lines_give_each_warning_once_and_what_the_node_lacks() -> None:
     warned = {"status": "passed", "stderr": "selftest: kernels\nwarning: built for sm_80\n"}
     records = {"machine": {"status": "failed", "stderr": "error: no GPU\n"}, "one": warned, "two": warned}
+    records["tests/mpi"] = {"status": "passed", "stderr": "warning: provoked\n"}
     said = describe_verdicts(verdicts.judged(records, "full") | {"parts": records})
-    assert said.splitlines()[2:] == ["warning: built for sm_80", "2 of 3 parts passed.", "error: no GPU"]
+    assert said.splitlines()[2:] == ["warning: built for sm_80", "3 of 4 parts passed.", "error: no GPU"]
 
 
 def test_a_node_that_the_bundle_was_not_made_for_is_told_so() -> None:
@@ -129,7 +130,8 @@ def test_the_program_takes_the_checks_commands(tmp_path: Path, monkeypatch: pyte
     if not is_cuda_build():
         monkeypatch.setenv("THRONG_DEVICE", "simulated")  # which has graphs
     tiny = replace(parts.SIZES["small"], networks={"vit_t": 1}, pixels=9, batch=4, steps=1, training_steps=6)
-    stages = parts.Plan(tmp_path, "cpu", tiny, 1, tmp_path).stages()
+    stages = parts.Plan(tmp_path, "cpu", replace(tiny, trained="iresnet"), 1, tmp_path).stages()
+    (tmp_path / "defaults.toml").write_text("backbone.widths = [8, 8, 8, 8]\nbackbone.embedding = 16\n")  # for speed
     stages = parts.only(stages, ["training/graphs", "training/plain", "vit_t/throng", "head/throng", "search/throng"])
     report = check(stages, 3000, ROOT, {"sizes": "small"}, tmp_path / "report.json")
     assert report["passed"], report["parts"]
