@@ -5,6 +5,7 @@ It exits with 1 if a part failed or ran out of time, and with 3 if all passed bu
 
 import argparse
 import json
+import os
 import re
 import signal
 import sys
@@ -77,23 +78,44 @@ def check(stages: Sequence[Stage], seconds: float, folder: Path, heading: Json, 
     return report
 
 
-def main() -> int:
+def fault_of_folder(option: str, folder: Path) -> str | None:
+    if not folder.is_dir():
+        return f"{option} needs {folder} to be a folder. Make it first, or name another."
+    if not os.access(folder, os.W_OK | os.X_OK):
+        return f"{option} needs to write in {folder}, which is not allowed. Name another place."
+    return None
+
+
+def fault_of_report(out: Path, force: bool) -> str | None:
+    if out.exists() and not (out.is_file() and os.access(out, os.W_OK)):
+        return f"--out {out} exists, and is not a file that can be written. Name a new file."
+    if out.exists() and not force:
+        return f"{out} exists. Name another report with --out, or replace this one with --force."
+    return fault_of_folder("--out", out.parent)
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="run check", description=__doc__)
     parser.add_argument("--bundle", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--out", type=Path, default=Path("gpu-check.json"), help="the report (default: %(default)s)")
+    parser.add_argument("--force", action="store_true", help="replace a report that exists")
     parser.add_argument("--seconds", type=float, default=570, help="the time for all parts (default: %(default)s)")
-    parser.add_argument("--only", nargs="+", metavar="PART", help="as in: --only selftest training head/eager")
+    parser.add_argument("--only", nargs="+", action="extend", metavar="PART", help="as in: selftest head/eager")
     parser.add_argument("--sizes", choices=list(SIZES), help="default: full on a GPU, and small on a CPU")
     parser.add_argument("--ranks", type=int, default=1, help="for selftest and the MPI tests; each needs its own GPU")
     parser.add_argument("--scratch", type=Path, help="a folder with 4 GiB free (default: the temporary folder)")
     options = parser.parse_args()
     if not 0 < options.seconds < float("inf") or options.ranks < 1:
-        parser.error("--seconds and --ranks must be above 0.")
-    for option, folder in ("--out", options.out.parent), ("--scratch", options.scratch):
-        if folder is not None and not folder.is_dir():
-            parser.error(f"the folder {folder} of {option} does not exist. Make it first.")
-    if options.out.is_dir():
-        parser.error(f"--out {options.out} is a folder. Name a file, as in {options.out / 'gpu-check.json'}.")
+        parser.error("--seconds and --ranks must be finite, and above 0.")
+    options.out = options.out.resolve()  # so that a link stays one
+    scratch_fault = fault_of_folder("--scratch", options.scratch) if options.scratch else None
+    if fault := fault_of_report(options.out, options.force) or scratch_fault:
+        parser.error(fault)
+    return options
+
+
+def main() -> int:
+    options = parse_options()
     bundle = json.loads((options.bundle / "bundle.json").read_text())
     sizes = options.sizes or ("full" if bundle["form"] == "cuda" else "small")
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:  # so that the parts are ended too
@@ -104,8 +126,10 @@ def main() -> int:
         try:
             stages = only(stages, options.only) if options.only else stages
         except ValueError as error:
-            parser.error(str(error))
-        heading = {"sizes": sizes, "bundle": bundle}
+            print(f"error: {error}", file=sys.stderr)
+            return 2
+        heading = {"sizes": sizes, "only": options.only, "bundle": bundle}
+        print(f"The report is {options.out}. It is written after every part.", flush=True)
         report = check(stages, options.seconds, options.bundle / "share/throng", heading, options.out)
     print(f"\n{describe_verdicts(report)}\nThe report is {options.out}.")
     return exit_status(report)

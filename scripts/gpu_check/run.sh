@@ -14,8 +14,9 @@ END
   exit 2
 fi
 
-if ! torch=$("$python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])' 2>/dev/null); then
-  echo "error: $python has no PyTorch. Set THRONG_PYTHON to a Python that has the version in $bundle/bundle.json." >&2
+torch=$("$python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])' 2>/dev/null) || true
+if [ ! -d "$torch" ]; then
+  echo "error: $python is not a Python with PyTorch. Set THRONG_PYTHON to one that has the version in $bundle/bundle.json." >&2
   exit 2
 fi
 for folder in "$torch"/../nvidia/*/lib "$torch/lib"; do

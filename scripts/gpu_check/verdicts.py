@@ -38,7 +38,7 @@ def graphs(parts: Mapping[str, Json]) -> Json:
     """Whether training from CUDA graphs gives the losses that it gives without."""
     replayed, plain = result_of(parts, "training/graphs"), result_of(parts, "training/plain")
     if not replayed or not plain:
-        return {"passed": None, "why": "it needs training/graphs and training/plain"}
+        return {"passed": None, "why": "it needs training/graphs and training/plain to pass"}
     figures: Json = {key: replayed[key] for key in ("graphs", "launches_per_step")}
     if len(replayed["losses"]) != len(plain["losses"]) or None in replayed["losses"] + plain["losses"]:
         return {"passed": False, "why": "a step is missing, or its loss is not finite"} | figures
@@ -61,7 +61,7 @@ def goal(parts: Mapping[str, Json], sizes: str) -> Json:
     """Whether a whole IR-100 step is as fast as it should be on an H100."""
     ours, theirs = result_of(parts, "training/graphs"), result_of(parts, "training/arcface_torch")
     if not ours or not theirs:
-        return {"passed": None, "why": "it needs training/graphs and training/arcface_torch"}
+        return {"passed": None, "why": "it needs training/graphs and training/arcface_torch to pass"}
     step_s = ours["seconds_per_step"]
     speed_up = theirs["seconds_per_step"] / step_s
     figures = {"step_s": step_s, "most_step_s": GOAL_STEP_S, "speed_up": speed_up, "least_speed_up": GOAL_SPEED_UP}

@@ -161,3 +161,40 @@ def test_a_bundle_that_is_too_large_is_refused(tmp_path: Path) -> None:
     assert pack_bundle.archive(tmp_path / "bundle", out, limit_bytes=2**17) == out.stat().st_size
     with tarfile.open(out) as archive:
         assert archive.getnames() == ["bundle", "bundle/large"]
+
+
+@pytest.fixture
+def run_check(tmp_path):
+    """The bundle's own `run check`, over this build."""
+    bundle = tmp_path / "bundle"
+    (bundle / "share").mkdir(parents=True)
+    (bundle / "share/throng").symlink_to(ROOT)
+    (bundle / "gpu_check").symlink_to(ROOT / "scripts/gpu_check")
+    (bundle / "bundle.json").write_text('{"form": "cpu"}')
+    shutil.copy(ROOT / "scripts/gpu_check/run.sh", bundle / "run")
+
+    def run(*options, status, python=sys.executable):
+        # With no time, every part is ended at once.
+        command = ["bash", bundle / "run", "check", "--seconds", "0.001", "--only", "head/throng", *options]
+        environment = os.environ | {"THRONG_PYTHON": python}
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        return done.stderr
+
+    return run
+
+
+def test_an_earlier_report_is_replaced_only_by_force_and_through_its_link(run_check, tmp_path):
+    (tmp_path / "earlier.json").write_text("mine")
+    (tmp_path / "gpu-check.json").symlink_to("earlier.json")
+    os.mkfifo(tmp_path / "pipe")
+    assert "replace this one with --force" in run_check(status=2)
+    assert "not a file that can be written" in run_check("--out", "pipe", "--force", status=2)
+    assert "to be a folder" in run_check("--force", "--scratch", "earlier.json", status=2)
+    assert "not a Python with PyTorch" in run_check("--force", status=2, python="true")
+    assert (tmp_path / "earlier.json").read_text() == "mine"
+
+    run_check("--force", "--only", "search/throng", status=1)
+    report = json.loads((tmp_path / "earlier.json").read_text())
+    assert report["only"] == list(report["parts"]) == ["head/throng", "search/throng"]
+    assert (tmp_path / "gpu-check.json").is_symlink()
