@@ -13,12 +13,14 @@ from pictures import samples
 from PIL import Image
 
 
+@pytest.mark.whole_recipe
 def test_faces_of_unseen_people_are_verified(lfw, tmp_path):
     throng("train", shared("decks/lfw_small.toml"), f"data.train={lfw}", f"output={tmp_path}", ranks=2)
     pairs = ["--pairs", shared("data/lfw/pairs_test_10fold.txt"), "--images", shared("data/lfw/test.zip")]
     assert throng("verify", "--model", tmp_path, *pairs, ranks=2)["accuracy"] >= 0.825
 
 
+@pytest.mark.whole_recipe
 def test_unseen_characters_are_retrieved(tmp_path):
     for name in "background", "evaluation":
         throng("pack", shared(f"data/omniglot/{name}.tar.gz"), "--out", tmp_path / name, ranks=2)

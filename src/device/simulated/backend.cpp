@@ -70,11 +70,12 @@ at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, std::op
 
 /// LibTorch resizes only outputs, whose values need not be kept.
 const at::Tensor& resize(const at::Tensor& tensor, at::IntArrayRef sizes, std::optional<at::MemoryFormat> format) {
-  if (tensor.sizes() == sizes && !format) return tensor;
-  const at::Tensor fresh = at::empty(sizes, tensor.options(), format);
-  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(fresh.storage());
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(fresh.sizes(), fresh.strides(), 0);
-  return tensor;
+  if (tensor.sizes() != sizes || format) {
+    const at::Tensor fresh = at::empty(sizes, tensor.options(), format);
+    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(fresh.storage());
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(fresh.sizes(), fresh.strides(), 0);
+  }
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): the signature is LibTorch's
 }
 
 std::span<std::byte> bytes_of(const at::Tensor& tensor) {
