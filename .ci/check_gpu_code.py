@@ -33,7 +33,9 @@ def resources_in(report: str) -> list[Resources]:
         Resources(each["kernel"], each["gpu"], int(each["registers"]), int(each["stored"]) + int(each["loaded"]))
         for each in RESOURCES.finditer(shortened(report))
     ]
-    if not found or len(found) != report.count("Compiling entry function"):
+    # A source may have no kernel, but ptxas says something of every source.
+    kernels = max(report.count("Compiling entry function"), report.count(" registers"))
+    if "ptxas info" not in report or len(found) != kernels:
         sys.exit(f"error: ptxas's report has a form that {__file__} does not know. Adapt RESOURCES there.")
     return found
 
