@@ -62,20 +62,20 @@ result_name() {
 # evaluate MODEL FOLDER. Under `auto` each command scores a sample of its own set in fp32 and in tf32, logs both, and takes
 # tf32 only if they agree.
 evaluate() {
-  local set name index images model=(--model "$1" --precision "${EVAL_PRECISION:-auto}")
+  local set name index images with_model=(--model "$1" --precision "${EVAL_PRECISION:-auto}")
   mkdir -p -- "$2" || return
   if has_test_sets; then say "Scoring with --precision ${EVAL_PRECISION:-auto}. EVAL_PRECISION chooses auto, fp32, tf32, bf16 or fp16."; fi
   for index in "${!pair_sets[@]}"; do
     set=${pair_sets[index]} images=${pair_images[index]}
     name=$(result_name "$2" verify "$set" ${images:+"$images"})
-    record "$name.json" on_all throng verify "${model[@]}" --pairs "$set" ${images:+--images "$images"} || return
+    record "$name.json" on_all throng verify "${with_model[@]}" --pairs "$set" ${images:+--images "$images"} || return
   done
   for set in "${ijb_roots[@]}"; do
-    record "$(result_name "$2" ijb "$set").json" on_all throng ijb "${model[@]}" --root "$set" || return
+    record "$(result_name "$2" ijb "$set").json" on_all throng ijb "${with_model[@]}" --root "$set" || return
   done
   for set in "${retrieval_sets[@]}"; do
     name=$(result_name "$2" retrieve "$set")
-    [ -e "$name.h5" ] || on_all throng embed "${model[@]}" --data "$set" --out "$name.h5" || return
+    [ -e "$name.h5" ] || on_all throng embed "${with_model[@]}" --data "$set" --out "$name.h5" || return
     record "$name.json" on_all throng retrieve --queries "$name.h5" || return
   done
 }
