@@ -14,6 +14,8 @@ set(throng_home ${CMAKE_INSTALL_DATADIR}/throng)
 install(DIRECTORY inputs jobscripts modules docs DESTINATION ${throng_home} USE_SOURCE_PERMISSIONS)
 install(DIRECTORY report/throng_report DESTINATION ${throng_home}/report FILES_MATCHING PATTERN *.py
   PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY import/throng_import DESTINATION ${throng_home}/import FILES_MATCHING PATTERN *.py
+  PATTERN __pycache__ EXCLUDE)
 install(FILES LICENSE DESTINATION ${throng_home})
 
 # The program looks for that folder from where it is, so an installation may move. In the build tree it is the source.
@@ -22,8 +24,10 @@ set_source_files_properties(src/app/home.cpp TARGET_DIRECTORY throng PROPERTIES
   COMPILE_DEFINITIONS THRONG_HOME_FROM_BIN="${bin_to_data}/throng")
 file(GENERATE OUTPUT $<TARGET_FILE_DIR:throng>/.throng-home CONTENT ${PROJECT_SOURCE_DIR})
 
-configure_file(report/throng-report.in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/throng-report @ONLY)
-install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/throng-report TYPE BIN)
+foreach(script report import)
+  configure_file(${script}/throng-${script}.in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/throng-${script} @ONLY)
+  install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/throng-${script} TYPE BIN)
+endforeach()
 
 # The package holds Throng alone, and finds its libraries where the build did.
 set(CPACK_GENERATOR TGZ)

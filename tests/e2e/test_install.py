@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,11 @@ def test_an_installed_program_trains_and_finds_its_files(make, tmp_path):
     installed("synth", "--classes", "16", "--images", "128", "--size", "32", "--out", "data")
     assert installed("train", "inputs/demo.toml", "data.train=data", "train.max_steps=2")["step"] == 2
     assert installed("plan", "webface42m", "--ranks", "8")["classes"] == 2059906
+
+    bare_python = [sys.executable, "-S", prefix / "bin/throng-import"]  # which sees no package, so no PyTorch
+    assert "Example: throng-import" in call(*bare_python, "--help").stdout
+    done = call(*bare_python, "timm:resnet18", "--out", "model.pt2", cwd=tmp_path)
+    assert (done.returncode, "cannot import torch" in done.stderr) == (2, True), done.stderr
 
     script = prefix / "share/throng/jobscripts/webface42m.sh"
     done = call(script, cwd=tmp_path, env={**mpi, "HOME": tmp_path, "PATH": f"{prefix}/bin:/usr/bin:/bin"})

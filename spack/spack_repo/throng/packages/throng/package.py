@@ -43,6 +43,7 @@ class Throng(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("arrow@12: +parquet +snappy +zlib +zstd", when="+parquet")
     depends_on("python@3.11:", type="run")
     depends_on("py-matplotlib@3.7:", type="run")
+    depends_on("py-torch", type="run")  # for throng-import
 
     depends_on("py-torch ~cuda", when="~cuda")
     depends_on("kokkos ~cuda", when="~cuda")

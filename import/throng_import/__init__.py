@@ -1,0 +1,1 @@
+"""throng-import: turns a PyTorch model into the .pt2 file that Throng trains."""

@@ -1,0 +1,112 @@
+"""The import, from the options to the archive's bytes."""
+
+import argparse
+import io
+import random
+import sys
+from typing import Any
+
+import torch
+
+from . import archive, sources
+from .comparison import TOLERANCE, compare, difference
+from .embedder import Embedder, choose_readouts, probe
+from .exporting import export, quietly
+from .hazards import refuse_hazards, refusing_writes_to_weights
+from .messages import InputError, note, refusing, some
+from .model import Model, buffers_restored, example_images, tensors_of
+from .options import repeating_line
+from .weights import PROJECTION, load_weights, make_projection
+from .weights_file import read_state_dict
+
+
+def seed_everything(seed: int) -> None:
+    torch.manual_seed(seed)
+    random.seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)
+
+
+def make_plain(model: Model) -> None:
+    """Leaves each tensor on the CPU, dense, in a storage of its own size, and in fp32 unless it holds integers."""
+    if hasattr(model.module, PROJECTION):
+        raise InputError(f"the model has an attribute {PROJECTION}, a name that Throng keeps for itself. Rename it.")
+    if any(map(torch.nn.parameter.is_lazy, tensors_of(model.module).values())):
+        probe(model, training=False)
+    types = {str(tensor.dtype) for tensor in tensors_of(model.module).values() if tensor.is_floating_point()}
+    if others := sorted(types - {"torch.float32"}):
+        note(f"precision: converted from {some(others)} to fp32")
+    with refusing("the model cannot be moved to the CPU", "It must hold real, dense weights."):
+        model.module.cpu().float()
+        for tensor in tensors_of(model.module).values():
+            if not tensor.is_contiguous() or tensor.untyped_storage().nbytes() != tensor.nbytes:
+                tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
+
+
+def make_embedder(options: argparse.Namespace) -> tuple[Model, Embedder]:
+    weights = read_state_dict(options.weights, options.weights_prefix) if options.weights else None
+    seed_everything(options.seed)
+    model = sources.build(options, weights)
+    model.preprocessing = model.preprocessing.overridden_by(options)
+    if {len(model.preprocessing.mean), len(model.preprocessing.std)} != {3}:
+        raise InputError(f"{model.name} does not take three channels, and Throng gives it RGB or BGR.")
+    make_plain(model)
+    if weights:
+        load_weights(model, weights, options.weights)
+    origin = options.weights or (f"random, with seed {options.seed}" if options.random_weights else "the source's own")
+    note(f"model: {model.name}, a {type(model.module).__name__}; weights: {origin} (--weights)")
+    model.preprocessing.print()
+    with refusing_writes_to_weights(model.module):
+        readouts, width = choose_readouts(model, options)
+    return model, Embedder(model, readouts, make_projection(width, options, weights))
+
+
+def describe(model: Model, options: argparse.Namespace) -> dict[str, Any]:
+    """The content of extra/throng.json."""
+    preprocessing = dict(vars(model.preprocessing))
+    origin = {"name": model.name, "source": repeating_line(options), "loads_into": model.loads_into}
+    return {"version": 1, **origin, "input_size": preprocessing.pop("size"), **preprocessing}
+
+
+def embed(embedder: Embedder, images: torch.Tensor) -> torch.Tensor:
+    embedder.eval()
+    with buffers_restored(embedder), torch.no_grad():
+        torch.manual_seed(0)
+        embeddings = embedder(images.clone())
+    if not embeddings.isfinite().all():
+        broken = [name for name, tensor in tensors_of(embedder.model).items() if not tensor.isfinite().all()]
+        raise InputError(f"the model's embeddings are not finite. Check {some(broken) or 'its forward pass'}.")
+    return embeddings
+
+
+def check_archive(content: io.BytesIO, images: torch.Tensor, expected: torch.Tensor) -> None:
+    """Runs the finished archive, with the weights that it holds, as a user of PyTorch would."""
+    with refusing("PyTorch cannot run the file that it exported", "Try a later PyTorch."), quietly(), torch.no_grad():
+        module = torch.export.load(content).module()
+        torch.manual_seed(0)
+        apart = difference(expected, module(images.clone()))
+    if apart > TOLERANCE:
+        raise InputError(
+            f"the saved model's embeddings differ from those of the model as it was built by {apart:.2g}. Look for a "
+            "forward pass that changes weights, or other state outside buffers."
+        )
+
+
+def import_model(options: argparse.Namespace) -> tuple[io.BytesIO, dict[str, Any]]:
+    """The archive, and what --json prints."""
+    model, embedder = make_embedder(options)
+    size = model.preprocessing.size
+    images = example_images(3, size)
+    expected = embed(embedder, images)
+    refuse_hazards(embedder, size, options.allow)
+    programs, worst = {}, 0.0
+    for training in False, True:
+        programs[training] = export(embedder, size, training)
+        worst = max(worst, compare(programs[training], embedder, size, training))
+    description = describe(model, options)
+    content = archive.join(programs, description)
+    check_archive(content, images, expected)
+    note(f"checked: outputs in both modes, gradients and buffers are within {worst:.1g} of eager PyTorch's")
+    note(f"trained weights load into: {model.loads_into}")
+    parameters = sum(weight.numel() for weight in embedder.parameters())
+    return content, description | {"dimensions": expected.shape[1], "parameters": parameters, "difference": worst}

@@ -1,0 +1,359 @@
+"""`throng-import`, called in this process, since importing PyTorch and the model libraries takes seconds."""
+
+import argparse
+import json
+import runpy
+import shlex
+import sys
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import safetensors.torch
+import torch
+from harness import ROOT
+
+sys.path.insert(0, str(ROOT / "import"))
+from throng_import import cli, importing, options  # noqa: E402
+from throng_import.messages import InputError  # noqa: E402
+
+OWN = Path(__file__).with_name("own_models.py")
+SMALL = ["--size", 12, 8]
+
+
+@pytest.fixture
+def call(tmp_path, capsys, monkeypatch):
+    """Runs the program, and gives its status and what it wrote."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def call(*arguments):
+        capsys.readouterr()
+        out = tmp_path / "model.pt2"
+        status = cli.main([*map(str, arguments), "--out", str(out), "--json"])
+        printed = capsys.readouterr()
+        if status:
+            return SimpleNamespace(status=status, log=printed.err)
+        return SimpleNamespace(status=0, log=printed.err, out=out, **json.loads(printed.out))
+
+    return call
+
+
+@pytest.fixture
+def imported(call):
+    def imported(*arguments):
+        result = call(*arguments, "--force")
+        assert result.status == 0, result.log
+        result.program = torch.export.load(result.out)
+        return result
+
+    return imported
+
+
+def built(*arguments):
+    """The import up to the export, which is the slow part."""
+    parsed = options.parse([*map(str, arguments), "--out", "unused.pt2"])
+    model, embedder = importing.make_embedder(parsed)
+    return SimpleNamespace(embedder=embedder.eval(), module=model.module, **importing.describe(model, parsed))
+
+
+def original(result, state, **libraries):
+    """The class that the file names, with `state` loaded strictly."""
+    model = eval(result.loads_into, {"torch": torch, "runpy": runpy, **libraries})
+    model.load_state_dict({name: value for name, value in state.items() if not name.startswith("throng_projection")})
+    return model.eval()
+
+
+def images(result, batch=5):
+    return torch.randn(batch, 3, *result.input_size, generator=torch.Generator().manual_seed(7))
+
+
+def own(name, **arguments):
+    torch.manual_seed(0)
+    return runpy.run_path(OWN)[name](**arguments)
+
+
+def training_program(path, folder):
+    """Makes an ordinary archive of the training graph and its constants."""
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(folder / "training.pt2", "w") as target:
+        members = {name: source.read(name) for name in source.namelist()}
+        members["archive/models/model.json"] = members["archive/extra/throng_training.json"]
+        constants = members["archive/data/constants/training_constants_config.json"].replace(b"training_", b"")
+        members["archive/data/constants/model_constants_config.json"] = constants
+        members |= {name.replace("training_", ""): members[name] for name in members if "training_tensor" in name}
+        for name, content in members.items():
+            target.writestr(name, content)
+    return torch.export.load(folder / "training.pt2")
+
+
+def test_the_file_holds_both_modes_under_the_models_own_names(imported, tmp_path):
+    result = imported(f"{OWN}:Awkward", *SMALL, "--mean", 0.1, 0.2, 0.3, "--colour-order", "bgr")
+    model, x = own("Awkward"), images(result)
+    torch.testing.assert_close(dict(result.program.state_dict), dict(model.state_dict()), rtol=0, atol=0)
+    assert not result.program.state_dict["first.bias"].requires_grad
+    assert "no gradient: unused.weight, unused.bias." in result.log
+    for batch in x, x[:1]:
+        assert torch.equal(result.program.module()(batch), model.eval()(batch))
+
+    training, outputs = training_program(result.out, tmp_path).module(), []
+    for module in training, model.train():
+        torch.manual_seed(1)
+        outputs.append(module(x))
+    assert torch.equal(*outputs)
+    torch.testing.assert_close(dict(training.state_dict()), dict(model.state_dict()), rtol=0, atol=0)
+
+    with zipfile.ZipFile(result.out) as archive:
+        assert {member.compress_type for member in archive.infolist()} == {zipfile.ZIP_STORED}
+        assert archive.read("archive/data/sample_inputs/model.pt") == b""
+        assert sum("/weight_" in name for name in archive.namelist()) == len(model.state_dict()) - 1  # one is tied
+        graph = archive.read("archive/extra/throng_training.json").decode()
+        description = json.loads(archive.read("archive/extra/throng.json"))
+    assert str(OWN.parent) not in graph
+    nodes = json.loads(graph)["graph_module"]["graph"]["nodes"]
+    stack = next(node for node in nodes if "conv2d" in node["target"])["metadata"]["nn_module_stack"]
+    assert [entry.split(",")[1] for entry in stack.split(";")] == ["", "model", "model.0"]
+    assert description == {
+        **{"version": 1, "name": "own_models.Awkward", "source": result.source, "loads_into": result.loads_into},
+        **{"input_size": [12, 8], "mean": [0.1, 0.2, 0.3], "std": [0.5] * 3, "colour_order": "BGR"},
+        **{"filter": "bilinear", "centre_crop": 0, "crop_rounding": "even"},
+    }
+    assert built(*shlex.split(result.source)).mean == (0.1, 0.2, 0.3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "allowed", "complaint"),
+    [
+        ("function", None, "module branch.0 has the autograd.Function Reversal"),
+        ("tensor_hook", None, "module branch.0 has a hook on a tensor's gradient"),
+        ("weight_hook", None, "module branch.0.linear has a hook on the gradient of weight"),
+        ("module_hook", None, "module branch.0 has a backward hook"),
+        ("reentrant", None, "module branch.0 uses reentrant checkpointing"),
+        ("random", None, "module branch.0 draws from Python's or NumPy's random"),
+        ("numpy", None, "module branch.0 draws from Python's or NumPy's random"),
+        ("generator", None, "module branch.0 changes its attribute generator"),
+        ("warm_up", None, "module branch.0 changes its attribute calls"),
+        ("cumulative", None, "module branch.0.norm is a BatchNorm with momentum=None"),
+        ("if", None, f"module branch.0 at {OWN}, line"),
+        ("operator", None, "module branch.0 calls the operator own_models::twice"),
+        ("large_batch", None, "another path for some sizes of batch"),
+        ("written_weight", None, "writes into the weight branch.0.linear.weight"),
+        ("loop", None, "one size of batch only"),
+        # Only the comparison of numbers can find these.
+        ("traced", None, "export changes what module branch.0 computes in eval mode"),
+        ("reshaped_buffer", None, "export changes the buffer branch.0.norm.running_mean"),
+        ("function", "custom-backward", "export changes the gradient of branch.0.linear."),
+        ("random", "python-random", "export changes what module branch.0 computes in training mode"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+def test_a_model_that_export_would_change_is_refused_by_module(kind, allowed, complaint, call, tmp_path):
+    result = call(f"{OWN}:Trapped", "--arg", f"kind={kind}", *SMALL, *["--allow", allowed] * bool(allowed))
+    assert (result.status, complaint in result.log.splitlines()[-1]) == (2, True), result.log
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("arguments", [["kind=checkpoint"], ["kind=harmless_function", "--allow", "custom-backward"]])
+def test_what_export_keeps_is_accepted_and_the_checks_leave_no_trace(arguments, imported):
+    assert not imported(f"{OWN}:Trapped", *SMALL, "--arg", *arguments).program.state_dict["scale"].any()
+
+
+@pytest.mark.parametrize(
+    ("form", "arguments", "of_map"),
+    [
+        ("map", ["--pool", "max"], lambda maps: maps.amax((2, 3))),
+        ("map", ["--pool", "flatten"], lambda maps: maps.flatten(1)),
+        ("map", ["--pool", "mean", "--channel-axis", 3], lambda maps: maps.mean((1, 2))),
+        ("tokens", ["--pool", "class-token"], lambda maps: maps[:, :, 0, 0]),
+        ("tokens", ["--pool", "mean"], lambda maps: maps.mean((2, 3))),
+        ("with_norm", [], lambda maps: maps.mean((2, 3))),
+        ("two", ["--output", "b"], lambda maps: 2 * maps.mean((2, 3))),
+        ("logits_in_training", [], lambda maps: maps.mean((2, 3))),
+    ],
+)
+def test_the_embedding_is_read_from_any_form_of_output(form, arguments, of_map):
+    result = built(f"{OWN}:Returning", "--arg", f"form={form}", *SMALL, *arguments)
+    x = images(result)
+    for training in False, True:
+        torch.testing.assert_close(result.embedder.train(training)(x), of_map(result.module.conv(x)))
+
+
+def test_only_a_last_layer_of_imagenets_width_is_dropped_unasked(tmp_path):
+    torch.save(own("classifying").state_dict(), tmp_path / "with_classifier.pt")
+    for arguments, width in [
+        (["--weights", tmp_path / "with_classifier.pt"], 4),
+        (["--keep-classifier"], 1000),
+        (["--arg", "classes=512"], 512),
+        (["--arg", "classes=10", "--drop", "fc"], 4),
+    ]:
+        result = built(f"{OWN}:classifying", *SMALL, *arguments)
+        x = images(result)
+        assert result.embedder(x).shape == (5, width)
+        assert torch.equal(original(result, result.module.state_dict())(x), result.embedder(x))
+
+
+def test_weights_are_found_in_the_usual_wrappings_and_must_fit(tmp_path):
+    state = {name: value + 1 for name, value in own("Awkward").state_dict().items() if name != "order"}
+    state["order"] = torch.arange(6)
+
+    def under(prefix):
+        return {prefix + name: value for name, value in state.items()}
+
+    def loaded(saved, *arguments):
+        torch.save(saved, tmp_path / "weights.pt")
+        return built(f"{OWN}:Awkward", *SMALL, "--weights", tmp_path / "weights.pt", *arguments).module.state_dict()
+
+    with_head = {"state_dict": {**under("backbone."), "head.weight": torch.ones(2)}}
+    for saved, arguments in [
+        ({"args": argparse.Namespace(), "best": torch.ones(1), "model": under("module._orig_mod.")}, []),
+        (with_head, ["--weights-prefix", "state_dict.backbone"]),
+    ]:
+        torch.testing.assert_close(dict(loaded(saved, *arguments)), state)
+    for saved, complaint in [
+        (with_head, "under backbone, end --weights-prefix"),
+        ({"student": state, "teacher": state}, "several state dicts: student, teacher"),
+        ({name: state[name] for name in state if name != "unused.bias"}, "lacks unused.bias"),
+        ({**state, "extra": torch.ones(1)}, "has extra, which the model lacks"),
+        ({**state, "first.bias": torch.ones(7)}, r"first.bias as \[7\] for \[6\]"),
+        (torch.nn.Linear(2, 2), "nothing else is unpickled"),
+    ]:
+        with pytest.raises(InputError, match=complaint):
+            loaded(saved)
+
+
+def test_a_projection_is_seeded_or_comes_from_beside_the_weights(imported, tmp_path):
+    def projection(seed):
+        return built(f"{OWN}:Awkward", *SMALL, "--projection", 3, "--seed", seed).embedder.throng_projection.weight
+
+    assert torch.equal(projection(1), projection(1)) and not torch.equal(projection(1), projection(2))
+    model, layer = own("Awkward").eval(), torch.nn.Linear(6, 3)
+    model.first.weight.data += 1
+    safetensors.torch.save_model(model, tmp_path / "trained.safetensors")  # which leaves out a tied weight's twin
+    safetensors.torch.save_model(layer, tmp_path / "trained.projection.safetensors")
+    arguments = [f"{OWN}:Awkward", *SMALL, "--weights", tmp_path / "trained.safetensors", "--projection"]
+    result = imported(*arguments, 3)
+    assert "trained.projection.safetensors" in result.log
+    assert result.program.state_dict.keys() - model.state_dict() == {
+        "throng_projection.weight",
+        "throng_projection.bias",
+    }
+    torch.testing.assert_close(result.program.module()(images(result)), layer(model(images(result))))
+    with pytest.raises(InputError, match="no projection from 6 to 4"):
+        built(*arguments, 4)
+
+
+def test_a_timm_model_keeps_its_preprocessing_and_takes_another_size(imported, tmp_path):
+    import timm
+
+    shape = {"embed_dim": 8, "depth": 1, "num_heads": 2}
+    saved = timm.create_model("vit_tiny_patch16_224", **shape)
+    timm.models._hub.save_for_hf(saved, tmp_path / "vit", model_args=shape, safe_serialization=True)
+    result = imported(tmp_path / "vit", "--size", 48, 32, "--arg", "drop_path_rate=0.1")
+    assert (result.filter, result.centre_crop, result.dimensions) == ("bicubic", 32 / 35, 8)
+    model = original(result, result.program.state_dict, timm=timm)
+    assert torch.equal(model.cls_token, saved.cls_token)
+    torch.testing.assert_close(result.program.module()(images(result)), model(images(result)))
+
+    by_name = ["timm:vit_tiny_patch16_224", "--arg", *(f"{key}={value}" for key, value in shape.items())]
+    resampled = built(*by_name, "--size", 48, 32, "--weights", tmp_path / "vit/model.safetensors")
+    torch.testing.assert_close(resampled.module.state_dict(), model.state_dict())
+    (tmp_path / "vit/model.safetensors").unlink()
+    with pytest.raises(InputError, match="--random-weights"):
+        built(tmp_path / "vit")
+
+
+def test_a_transformers_model_never_gets_a_random_pooler(imported, tmp_path, capsys):
+    import transformers
+
+    shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    saved = transformers.ViTForImageClassification(transformers.ViTConfig(image_size=32, **shape)).eval()
+    saved.save_pretrained(folder := tmp_path / "vit")
+    transformers.BitImageProcessor(size={"shortest_edge": 40}, crop_size=32).save_pretrained(folder)
+    result = imported(folder, "--size", 48, 32)
+    assert (result.filter, result.centre_crop, result.crop_rounding) == ("bicubic", 0.8, "down")
+    assert "warning" not in result.log
+    original(result, result.program.state_dict, transformers=transformers)
+    expected = saved.vit(images(result), interpolate_pos_encoding=True).last_hidden_state[:, 0]
+    torch.testing.assert_close(result.program.module()(images(result)), expected)
+
+    torch.save(dict(result.program.state_dict), tmp_path / "exported.pt")
+    for weights in folder / "model.safetensors", tmp_path / "exported.pt":
+        again = built(*shlex.split(result.source), "--weights", weights)
+        torch.testing.assert_close(again.embedder(images(result)), expected)
+        original(again, result.program.state_dict, transformers=transformers)
+
+    transformers.MobileViTImageProcessor(size={"shortest_edge": 32}, crop_size=32).save_pretrained(folder)
+    flipped = built(folder)
+    assert (flipped.colour_order, flipped.mean, flipped.std) == ("BGR", (0, 0, 0), pytest.approx((1, 1, 1)))
+    transformers.LevitImageProcessor(size={"shortest_edge": 32}, crop_size=32).save_pretrained(folder)
+    built(folder)  # whose processor enlarges by 256 / 224 and does not say so
+    assert capsys.readouterr().err.count("does more than its settings tell") == 1
+    with pytest.raises(InputError, match="no weights for"):
+        built(folder, "--arg", "num_hidden_layers=2")
+    with pytest.raises(InputError, match="no setting drop_pth"):
+        built(folder, "--arg", "drop_pth=0.1")
+
+    config = {"model_type": "mine", "auto_map": {"AutoConfig": "code.Config", "AutoModel": "code.Model"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="pass --trust-remote-code"):
+        built(folder)
+
+
+def test_open_clips_image_tower_comes_from_a_configuration_or_a_folder(imported, tmp_path):
+    import open_clip
+
+    vision = {"image_size": 16, "patch_size": 8, "width": 8, "head_width": 4, "layers": 1}
+    config = {"embed_dim": 6, "vision_cfg": vision, "text_cfg": {"vocab_size": 9, "width": 8, "heads": 2, "layers": 1}}
+    clip = open_clip.CLIP(**config).eval()
+    (tmp_path / "tiny.json").write_text(json.dumps(config))
+    torch.save(clip.state_dict(), weights := tmp_path / "open_clip_pytorch_model.bin")
+    result = imported(f"open_clip:{tmp_path}/tiny.json", "--weights", weights)
+    assert (result.mean, result.centre_crop) == (list(open_clip.OPENAI_DATASET_MEAN), 1)
+    original(result, result.program.state_dict, open_clip=open_clip)
+    expected = clip.encode_image(images(result))
+    torch.testing.assert_close(result.program.module()(images(result)), expected)
+
+    described = {"model_cfg": config, "preprocess_cfg": {"resize_mode": "squash", "std": [0.25] * 3}}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps(described))
+    from_folder = built(tmp_path)
+    assert (from_folder.std, from_folder.centre_crop) == ((0.25,) * 3, 0)
+    torch.testing.assert_close(from_folder.embedder(images(result)), expected)
+    weights.unlink()
+    with pytest.raises(InputError, match="--random-weights"):
+        built(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["resnet18"], "Write timm:NAME"),
+        (["timm:resnt18"], "Did you mean resnet18"),
+        ([f"{OWN}:Akward"], "It defines: Awkward"),
+        ([f"{OWN}:Returning"], "Arguments go in as --arg"),
+        ([f"{OWN}:Awkward", "--size", 2], "in module model.0"),
+        ([f"{OWN}:Awkward", "--weights", OWN], "cannot be read"),
+        ([f"{OWN}:Awkward", "--tag", "openai"], "--tag is for open_clip"),
+        ([f"{OWN}:Returning", "--arg", "form=map"], "Choose --pool"),
+        ([f"{OWN}:Returning", "--arg", "form=two"], "a [batch, 4], b [batch, 4]. Choose the embedding with --output"),
+        ([f"{OWN}:Returning", "--arg", "form=only_logits_in_training"], "but [batch, 3] in training mode"),
+        ([f"{OWN}:Returning", "--arg", "form=squeezed"], "squeeze()"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cure(arguments, complaint, call):
+    result = call(*arguments)
+    assert (result.status, complaint in result.log.splitlines()[-1]) == (2, True), result.log
+
+
+def test_a_file_is_replaced_only_by_force_and_only_by_a_whole_one(call, tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "model.pt2").write_text("old")
+    assert "--force" in call(f"{OWN}:classifying").log
+    monkeypatch.setattr("os.fsync", full_disk)
+    assert call(f"{OWN}:classifying", *SMALL, "--force").status == 1
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_an_old_pytorch_is_named(call, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.8.0+cu126")
+    assert "has PyTorch 2.8.0+cu126, but throng-import needs 2.9" in call("timm:resnet18").log
