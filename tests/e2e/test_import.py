@@ -90,7 +90,6 @@ def test_the_file_holds_both_modes_under_the_models_own_names(imported, tmp_path
     result = imported(f"{OWN}:Awkward", *SMALL, "--mean", 0.1, 0.2, 0.3, "--colour-order", "bgr")
     model, x = own("Awkward"), images(result)
     torch.testing.assert_close(dict(result.program.state_dict), dict(model.state_dict()), rtol=0, atol=0)
-    assert not result.program.state_dict["first.bias"].requires_grad
     assert "no gradient: unused.weight, unused.bias." in result.log
     for batch in x, x[:1]:
         assert torch.equal(result.program.module()(batch), model.eval()(batch))
@@ -108,6 +107,8 @@ def test_the_file_holds_both_modes_under_the_models_own_names(imported, tmp_path
         assert sum("/weight_" in name for name in archive.namelist()) == len(model.state_dict()) - 1  # one is tied
         graph = archive.read("archive/extra/throng_training.json").decode()
         description = json.loads(archive.read("archive/extra/throng.json"))
+        index = json.loads(archive.read("archive/data/weights/model_weights_config.json"))["config"]
+    assert [index[name]["tensor_meta"]["requires_grad"] for name in ("first.weight", "first.bias")] == [True, False]
     assert str(OWN.parent) not in graph
     nodes = json.loads(graph)["graph_module"]["graph"]["nodes"]
     stack = next(node for node in nodes if "conv2d" in node["target"])["metadata"]["nn_module_stack"]
