@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "app/command.hpp"
+#include "app/size_argument.hpp"
 #include "app/tf32_choice.hpp"
 #include "comm/collectives.hpp"
 #include "config/deck.hpp"
@@ -20,7 +21,7 @@ struct Inputs {
       : embeddings(device, DType::kFloat32, deck.train.micro_batch, deck.backbone.embedding),
         squared_norm(device, DType::kFloat32, 1) {
     const Random random(deck.seed, "bench backbone", rank);
-    const int64_t row = deck.data.size * deck.data.size * 3;
+    const int64_t row = deck.data.framing.size.bytes();
     std::vector<uint8_t> pixels(deck.train.micro_batch * row);
     for (int64_t i = 0; i < std::ssize(pixels); ++i) pixels[i] = static_cast<uint8_t>(random.bits(i));
     std::vector<float> values(embeddings.size());
@@ -29,7 +30,7 @@ struct Inputs {
     gradient = to_device(device, values, embeddings.columns);
   }
 
-  Array images;        ///< [batch, size x size x 3] uint8
+  Array images;        ///< [batch, height x width x 3] uint8
   Array gradient;      ///< [batch, dimensions] fp32
   Array embeddings;    ///< the same
   Array squared_norm;  ///< [1] fp32
@@ -56,7 +57,7 @@ class BenchBackbone final : public Command {
     arguments.add("--precision", precision_, "Of convolutions and matrix products").one_of(precision_names_with_tf32());
     arguments.add("--steps", steps_, "Whole steps to time, update included").at_least(1);
     arguments.add("--warmup", warmup_, "Steps before those").at_least(0);
-    arguments.add("--size", size_, "The images' side").between(8, 1024);
+    arguments.add("--size", size_, "The images' side, or HEIGHT,WIDTH");
     arguments.add("overrides", overrides_, "A deck's keys, as in backbone.recompute=true");
   }
 
@@ -105,7 +106,7 @@ class BenchBackbone final : public Command {
     const std::string text = fmt::format(
         "data.train = 'unused'\ndata.size = {}\nbackbone.arch = '{}'\ntrain.batch = {}\ntrain.micro_batch = {}\n"
         "train.precision = '{}'\noptimizer.lr = 0.001\n",
-        size_, arch_, batch_ * ranks, batch_, precision_of_data(precision_));
+        to_setting(size_argument("--size", size_)), arch_, batch_ * ranks, batch_, precision_of_data(precision_));
     Deck deck = parse_deck(text, "the benchmark's deck", overrides_);
     if (deck.train.batch != batch_ * ranks || deck.train.micro_batch != batch_) {
       throw InputError("the benchmark runs one micro-batch on each rank. Give its size with --batch.");
@@ -118,7 +119,7 @@ class BenchBackbone final : public Command {
   int64_t batch_ = 16;
   int64_t steps_ = 10;
   int64_t warmup_ = 1;
-  int64_t size_ = 112;
+  std::string size_ = "112";
   std::vector<std::string> overrides_;
 };
 

@@ -59,7 +59,7 @@ class BenchLoader final : public Command {
     });
     deck.train.batch = batch_;
     const Range mine = Partition(batch_, world.size())[world.rank()];
-    const int64_t row = 3 * deck.data.size * deck.data.size;
+    const int64_t row = deck.data.framing.size.bytes();
     const Array uploaded(context.device, DType::kUInt8, context.device.space == Space::kHost ? 0 : mine.size(), row);
     const Array inputs(context.device, compute_type(deck.train.precision), mine.size(), row);
     const std::unique_ptr<Collectives> device_ranks = make_collectives(world, context.device);

@@ -3,7 +3,6 @@
 #include "app/tf32_choice.hpp"
 #include "core/activity.hpp"
 #include "core/log.hpp"
-#include "weights/import.hpp"
 
 namespace throng {
 
@@ -18,20 +17,15 @@ void EmbeddingArguments::declare(Arguments& arguments) {
   arguments.add("--tf32-bound", tf32_bound_, "For --precision auto: the most that tf32 may change a sample's cosine")
       .between(0, 2);
   arguments.add("--batch", batch_, "Images that a rank embeds at once; 0 suits the device").between(0, 65536);
-  arguments
-      .add("--centre-crop", centre_crop_,
-           "The share of the shorter side that is kept, as 0.875; 0 stretches the picture, and -1 does as in training")
-      .between(-1, 1);
 }
 
 ImageEmbedder EmbeddingArguments::load(const Context& context, bool flip, const SampleImages& sample) {
   const bool may_use_tf32 = precision_ == "tf32" || precision_ == "auto";
   if (!may_use_tf32) model_arguments_.precision = precision_named(precision_);
   model_ = model_arguments_.load(context);
-  if (centre_crop_ < 0) context.world.agree([&] { centre_crop_ = trained_centre_crop(model_arguments_.path); });
   enter_phase("evaluation");
   const int64_t batch = batch_ > 0 ? batch_ : (context.device.space == Space::kCuda ? 256 : 32);
-  ImageEmbedder embedder(*model_, {.batch = batch, .flip = flip, .centre_crop = centre_crop_}, context.device);
+  ImageEmbedder embedder(*model_, {.batch = batch, .flip = flip}, context.device);
   if (may_use_tf32) precision_ = wants_tf32(context, embedder, sample) ? "tf32" : "fp32";
   embedder.use_tf32(precision_ == "tf32");
   return embedder;

@@ -28,7 +28,6 @@ class EmbeddingArguments {
   double tf32_bound_ = 1e-3;
   Tf32Trial trial_;
   int64_t batch_ = 0;
-  double centre_crop_ = -1;
   std::unique_ptr<Tower> model_;
 };
 

@@ -4,7 +4,6 @@
 #include "eval/embed/dataset_embedding.hpp"
 #include "io/output_file.hpp"
 #include "objective/trained_classes.hpp"
-#include "weights/import.hpp"
 
 namespace throng {
 namespace {
@@ -58,8 +57,8 @@ class Export final : public Command {
     Result result{{{"architecture", model.tower->architecture},
                    {"parameters", count_parameters(model.tower->entries)},
                    {"dimensions", model.tower->dimensions},
-                   {"input_size", model.tower->image.size}}};
-    if (model_file) write_model(model, head, trained_centre_crop(source), model_file->staged(), result);
+                   {"input_size", nlohmann::json::parse(to_setting(model.tower->image.framing.size))}}};
+    if (model_file) write_model(model, head, model_file->staged(), result);
     if (centres_file) {
       head->write_centres(names, centres_file->staged());
       centres_file->commit();
@@ -82,13 +81,13 @@ class Export final : public Command {
     }
   }
 
-  void write_model(const Model& model, const std::optional<TrainedClasses>& head, double centre_crop, const Path& path,
+  void write_model(const Model& model, const std::optional<TrainedClasses>& head, const Path& path,
                    Result& result) const {
     const bool onnx = export_format(out_) == ExportFormat::kOnnx;
     const bool completes_state_dict =
         head && head->kind() == ClassVectors::kClassifier && !model.tower->classifier_prefix.empty();
     const bool with_head = onnx ? logits_ : completes_state_dict;
-    export_model(model, with_head ? std::optional(head->classifier()) : std::nullopt, centre_crop, path);
+    export_model(model, with_head ? std::optional(head->classifier()) : std::nullopt, path);
     const bool bgr = model.tower->image.bgr;
     result.json.update({{"out", out_}, {"colour_order", bgr && !onnx ? "BGR" : "RGB"}});
     result.text = fmt::format("Wrote {} to {}{}{}\n", model.tower->summary, out_,

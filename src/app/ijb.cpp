@@ -1,7 +1,9 @@
 #include "eval/ijb/ijb.hpp"
 
 #include "app/embedding_arguments.hpp"
+#include "core/log.hpp"
 #include "core/timer.hpp"
+#include "data/augment/alignment.hpp"
 #include "device/device.hpp"
 #include "eval/ijb/open_set.hpp"
 #include "eval/pairs/roc.hpp"
@@ -30,6 +32,14 @@ std::string describe_open_set(const nlohmann::json& open_set) {
   return text;
 }
 
+/// Published networks of 112 x 96 were trained on the middle columns of the aligned face, and nothing in their files
+/// says so.
+void note_stretching(const Framing& framing) {
+  if (framing.size.is_square() || framing.centre_crop > 0) return;
+  log_info("Faces are aligned to {}, as by `throng pack`, and stretched to {}. --centre-crop 1 crops them instead.",
+           ImageSize::square(kAlignedSize), framing.size);
+}
+
 class Ijb final : public Command {
  public:
   void declare(Arguments& arguments) override {
@@ -53,6 +63,7 @@ class Ijb final : public Command {
     ImageEmbedder embedder = model_.load(
         context, !no_flip_, [&](int64_t count, Framing framing) { return sample_faces(set, count, framing); });
     model_.report_precision(result.json);
+    note_stretching(embedder.framing());
     const std::vector<float> templates = pool_templates(set, embedder, !no_detector_score_, context.world);
     if (templates.empty()) model_.refuse_not_finite();
     result.json["seconds"]["embedding"] = clock.lap();

@@ -22,16 +22,18 @@ constexpr int kPreviewGap = 2;
 constexpr int64_t kNamesShown = 3;
 
 /// A batch's images in a square grid.
-Image contact_sheet(Buffer images, int size) {
+Image contact_sheet(Buffer images, ImageSize size) {
   const auto columns = static_cast<int>(std::ceil(std::sqrt(images.rows)));
-  const int pitch = size + kPreviewGap;
+  const auto rows = static_cast<int>(ceil_div(images.rows, columns));
+  const auto across = static_cast<int>(size.width) + kPreviewGap;
+  const auto down = static_cast<int>(size.height) + kPreviewGap;
   Image sheet;
-  sheet.reshape(columns * pitch - kPreviewGap, static_cast<int>(ceil_div(images.rows, columns)) * pitch - kPreviewGap);
+  sheet.reshape(columns * across - kPreviewGap, rows * down - kPreviewGap);
   std::ranges::fill(sheet.pixels, 255);
   for (int index = 0; index < images.rows; ++index) {
-    for (int y = 0; y < size; ++y) {
-      std::copy_n(images.as<uint8_t>() + index * images.columns + 3 * y * size, 3 * size,
-                  sheet.row(index / columns * pitch + y) + 3 * (index % columns) * pitch);
+    for (int y = 0; y < size.height; ++y) {
+      std::copy_n(images.as<uint8_t>() + index * images.columns + 3 * y * size.width, 3 * size.width,
+                  sheet.row(index / columns * down + y) + 3 * (index % columns) * across);
     }
   }
   return sheet;
@@ -110,7 +112,7 @@ class Inspect final : public Command {
     if (context.world.is_root()) {
       const Communicator alone = Communicator::self();
       Loader loader(deck, dataset, alone, context.io, context.device, {0, deck.train.batch}, 0);
-      write_file(output.staged(), encode_png(contact_sheet(loader.next()[kPixels], static_cast<int>(deck.data.size))));
+      write_file(output.staged(), encode_png(contact_sheet(loader.next()[kPixels], deck.data.framing.size)));
     }
     output.commit();
   }
@@ -140,7 +142,7 @@ class Inspect final : public Command {
         "{}: step {}, loss {}, {}\n{} from {} pixels to {} dimensions, trained on {} images of {} classes (fingerprint "
         "{})\n{}",
         path.string(), header.at("step").dump(), result.json["loss"].dump(), format_bytes(bytes), deck.backbone.arch,
-        deck.data.size, deck.backbone.embedding, result.json["images"].dump(), result.json["classes"].dump(),
+        deck.data.framing.size, deck.backbone.embedding, result.json["images"].dump(), result.json["classes"].dump(),
         result.json["fingerprint"].get<std::string>(), verify_ ? "Every array matches its checksum.\n" : "");
     return result;
   }

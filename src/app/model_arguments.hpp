@@ -5,6 +5,7 @@
 #include <string>
 
 #include "app/command.hpp"
+#include "app/size_argument.hpp"
 #include "weights/model_file.hpp"
 
 namespace throng {
@@ -13,10 +14,13 @@ struct ModelArguments {
   std::string path;
   Precision precision = Precision::kFloat32;  ///< set by a command that computes with the model
   std::string colour_order = "auto";
-  int64_t input_size = 0;
+  std::string input_size = "0";
   int64_t last_stride = 0;
   std::vector<double> mean;
   std::vector<double> deviation;
+  double centre_crop = -1;
+  std::string filter = "auto";
+  std::string crop_rounding = "auto";
 
   /// --model, and what a weights file may not show.
   void declare(Arguments& arguments) {
@@ -26,12 +30,22 @@ struct ModelArguments {
     arguments
         .add("--colour-order", colour_order, "What a weights file's network takes, where the file does not show it")
         .one_of({"auto", "rgb", "bgr"});
-    arguments.add("--input-size", input_size, "The side of its images, where the file does not show it; 0 infers it")
-        .between(0, 4096);
+    arguments.add("--input-size", input_size,
+                  "The side of its images, or HEIGHT,WIDTH, where the file does not show it; 0 infers it");
     arguments.add("--mean", mean, "It takes (pixel / 255 - mean) / std: one number, or red's,green's,blue's")
         .between(0, 1);
     arguments.add("--std", deviation, "Likewise").between(1e-3, 1);
     arguments.add("--last-stride", last_stride, "Of a ResNet's last stage; 0 infers it").between(0, 2);
+    arguments
+        .add("--centre-crop", centre_crop,
+             "The share of the picture's centre that is kept, as 0.875; 0 stretches it all, and -1 does as in training")
+        .between(-1, 1);
+    arguments.add("--filter", filter, "Pillow's filter that resizes the pictures; auto does as in training")
+        .one_of(or_auto(filter_names()));
+    arguments
+        .add("--crop-rounding", crop_rounding,
+             "Of a centre crop's offset: even as in torchvision, down as in Hugging Face")
+        .one_of(or_auto(crop_rounding_names()));
   }
 
   ModelOptions options() const {
@@ -39,10 +53,13 @@ struct ModelArguments {
       if (values->size() == 2 || values->size() > 3) throw InputError("--mean and --std take one number, or three.");
     }
     ModelOptions chosen{.precision = precision,
-                        .input_size = input_size,
                         .last_stride = last_stride,
                         .mean = mean,
-                        .deviation = deviation};
+                        .deviation = deviation,
+                        .filter = filter_named(filter),
+                        .crop_rounding = crop_rounding_named(crop_rounding)};
+    if (input_size != "0") chosen.input_size = size_argument("--input-size", input_size);
+    if (centre_crop >= 0) chosen.centre_crop = centre_crop;
     if (colour_order != "auto") chosen.bgr = colour_order == "bgr";
     return chosen;
   }
@@ -52,6 +69,12 @@ struct ModelArguments {
     std::unique_ptr<Tower> model;
     context.world.agree([&] { model = load_model(read_model(path, options()), options().precision, context.device); });
     return model;
+  }
+
+ private:
+  static std::vector<std::string> or_auto(std::vector<std::string> names) {
+    names.insert(names.begin(), "auto");
+    return names;
   }
 };
 

@@ -76,7 +76,7 @@ void check_vit(const Deck& deck) {
   if (backbone.widths.size() != 1 || backbone.widths[0] % kVitHeads != 0) {
     deck.refuse("backbone.widths", fmt::format("must be one multiple of {} for a ViT, as in [256].", kVitHeads));
   }
-  if (deck.data.size < kVitPatch) {
+  if (std::min(deck.data.framing.size.height, deck.data.framing.size.width) < kVitPatch) {
     deck.refuse("data.size", fmt::format("must be at least {}, the side of a ViT's patch.", kVitPatch));
   }
 }

@@ -7,7 +7,7 @@
 
 namespace throng {
 
-enum class Family { kIResNet, kAdaFaceIr, kMobileFaceNet, kVit, kResNet, kBottleneckResNet };
+enum class Family { kIResNet, kAdaFaceIr, kMobileFaceNet, kVit, kResNet, kBottleneckResNet, kExported };
 enum class Operators { kAuto, kFused, kStock };
 enum class Products { kAuto, kNative, kWidened };
 
@@ -33,6 +33,9 @@ struct BackboneSettings {
   bool init_partial = false;
   int64_t freeze_steps = 0;
 };
+
+/// The backbone.arch of a network that is a torch.export graph, from backbone.init.
+constexpr const char* kExportedArch = "exported";
 
 constexpr int64_t kVitPatch = 9;
 constexpr int64_t kVitHeads = 8;

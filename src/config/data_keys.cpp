@@ -20,6 +20,18 @@ void declare_augment_keys(KeyTable& table, AugmentSettings& augment) {
   table.number("augment.flip", augment.flip, Bounds::fraction(), "The chance of mirroring an image.");
 }
 
+void declare_framing_keys(KeyTable& table, Framing& framing) {
+  table.image_size("data.size", framing.size, 8, "Images are resized to this many pixels.");
+  table.number("data.centre_crop", framing.centre_crop, Bounds::fraction(),
+               "0 stretches a whole picture to the input. Otherwise this share of the largest centre part that has the "
+               "input's shape is taken, in evaluation too: 0.875 for ImageNet.");
+  table.choice("data.filter", framing.filter, filter_names(),
+               "Pillow's filter of this name resizes the images. By default that of `backbone.init`, if it names one.");
+  table.choice("data.crop_rounding", framing.crop_rounding, crop_rounding_names(),
+               "How a centre crop's offset of half a pixel rounds: to even as in torchvision and timm, or down as in "
+               "Hugging Face's processors. By default that of `backbone.init`, if it names one.");
+}
+
 void declare_reading_keys(KeyTable& table, DataSettings& data) {
   table
       .choice("data.on_bad", data.on_bad, {"fail", "replace"},
@@ -65,11 +77,7 @@ void declare_data_keys(KeyTable& table, Deck& deck) {
             "The training set: a folder written by `throng pack`. It may move between resumes.")
       .required()
       .operational();
-  table.integer("data.size", data.size, Bounds::between(8, 4096),
-                "Images are resized to this many pixels a side, antialiased.");
-  table.number("data.centre_crop", data.centre_crop, Bounds::fraction(),
-               "0 stretches a whole picture to the input. Otherwise the centre square of this share of its shorter "
-               "side is taken, in evaluation too: 0.875 for ImageNet.");
+  declare_framing_keys(table, data.framing);
   table.numbers("data.mean", deck.backbone.mean, Bounds::fraction(),
                 "The network takes (pixel / 255 - mean) / std. One number, or red's, green's and blue's. By default "
                 "that of `backbone.init`, or else ImageNet's for a ResNet and 0.5 for the others.");

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/framing.hpp"
 #include "core/units.hpp"
 
 namespace throng {
@@ -13,8 +14,7 @@ enum class OnBadSample { kFail, kReplace };
 
 struct DataSettings {
   std::string train;
-  int64_t size = 112;
-  double centre_crop = 0;  ///< see Framing
+  Framing framing;
   int64_t window_bytes = 256 * kMiB;
   OnBadSample on_bad = OnBadSample::kFail;
   bool collective = true;

@@ -163,6 +163,22 @@ Key& KeyTable::size(std::string name, int64_t& field, int64_t least, std::string
   return keys_.emplace_back(scalar_key(std::move(name), field, std::move(help), expects, read));
 }
 
+Key& KeyTable::image_size(std::string name, ImageSize& field, int64_t least, std::string help) {
+  const std::string expects =
+      fmt::format("a whole number in [{}, {}], or two of them as [height, width]", least, kLargestInputSide);
+  auto set = [&field, least, expects](const Value& value) -> std::string {
+    const auto* text = std::get_if<std::string>(std::get_if<Scalar>(&value));
+    const std::optional<ImageSize> size = parse_image_size(text != nullptr ? *text : to_toml(value));
+    if (!size || std::min(size->height, size->width) < least) return must_be(expects);
+    field = *size;
+    return {};
+  };
+  auto get = [&field] {
+    return field.is_square() ? Value(Scalar(field.height)) : Value(std::vector<Scalar>{field.height, field.width});
+  };
+  return keys_.emplace_back(Key{std::move(name), std::move(help), expects, std::move(set), std::move(get)});
+}
+
 Key& KeyTable::text(std::string name, std::string& field, std::string help) {
   const Reader<std::string> read = [](const Scalar& scalar, std::string& stored) -> std::string {
     if (!std::holds_alternative<std::string>(scalar)) return must_be("text in quotes");

@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "core/framing.hpp"
+
 namespace throng {
 
 using Scalar = std::variant<bool, int64_t, double, std::string>;
@@ -65,6 +67,8 @@ class KeyTable {
   Key& number(std::string name, double& field, Bounds bounds, std::string help);
   /// A size in bytes, written as a number or as "512MiB".
   Key& size(std::string name, int64_t& field, int64_t least, std::string help);
+  /// One number for a square, or [height, width]. Each side is at least `least`.
+  Key& image_size(std::string name, ImageSize& field, int64_t least, std::string help);
   Key& text(std::string name, std::string& field, std::string help);
   Key& path(std::string name, std::string& field, std::string help);
   Key& choice(std::string name, std::string& field, const std::vector<std::string>& choices, std::string help);

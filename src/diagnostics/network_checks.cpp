@@ -20,7 +20,7 @@ struct SmallNetwork {
   const char* arch;
   std::vector<int64_t> widths;
   std::vector<int64_t> depths;
-  int64_t input_size;
+  ImageSize input_size;
 
   Network describe() const {
     BackboneSettings settings = architecture_defaults(arch);
@@ -28,18 +28,19 @@ struct SmallNetwork {
     settings.depths = depths;
     settings.embedding = 24;
     if (family_of(arch) == Family::kVit) settings.drop_path = settings.mask_ratio = 0.25;
-    return describe_network(settings, input_size);
+    return describe_network(settings, {input_size});
   }
 };
 
-/// Between them they have every kind of layer, and channels that fill a GPU's wide loads and that do not.
+/// Between them they have every kind of layer, tall and wide maps, and channels that fill a GPU's wide loads and that
+/// do not.
 std::vector<SmallNetwork> small_networks() {
-  return {{"IR", "iresnet", {16, 40}, {2, 1}, 16},
-          {"AdaFace's IR", "adaface_ir", {12, 32}, {1, 1}, 16},
-          {"MobileFaceNet", "mobilefacenet", {64}, {1}, 12},
-          {"ResNet", "resnet", {16, 32}, {1, 1}, 32},
-          {"bottleneck ResNet", "resnet_bottleneck", {24}, {2}, 24},
-          {"ViT", "vit", {64}, {2}, 4 * kVitPatch}};
+  return {{"IR", "iresnet", {16, 40}, {2, 1}, {16, 16}},
+          {"AdaFace's IR", "adaface_ir", {12, 32}, {1, 1}, {16, 16}},
+          {"MobileFaceNet", "mobilefacenet", {64}, {1}, {12, 8}},
+          {"ResNet", "resnet", {16, 32}, {1, 1}, {32, 32}},
+          {"bottleneck ResNet", "resnet_bottleneck", {24}, {2}, {16, 28}},
+          {"ViT", "vit", {64}, {2}, ImageSize::square(4 * kVitPatch)}};
 }
 
 /// Unlike a network's initial values these have no zeros and no ones, behind which a missing term could hide.
@@ -65,7 +66,7 @@ ReferenceInputs draw_inputs(const Network& network) {
     if (layer.kind == LayerKind::kRelu6) inputs.weights.values[network.layers[layer.input].bias].front() = 6;
   }
   const Random random(1, "selftest's images");
-  inputs.pixels.resize(kImages * network.input_size * network.input_size * 3);
+  inputs.pixels.resize(kImages * network.framing.size.bytes());
   for (int64_t i = 0; i < std::ssize(inputs.pixels); ++i) inputs.pixels[i] = random.below(i, 256);
   inputs.output_gradient.resize(kImages * network.dimensions());
   for (int64_t i = 0; i < std::ssize(inputs.output_gradient); ++i) inputs.output_gradient[i] = random.normal(-1 - i);

@@ -10,8 +10,8 @@ std::string TowerSpec::add_to_onnx(OnnxGraph& /*graph*/, const Weights& /*weight
   throw InputError("{} cannot be written as ONNX. Export it as .pt or .safetensors.", architecture);
 }
 
-std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck) {
-  return std::make_shared<NativeSpec>(describe_network(deck.backbone, deck.data.size));
+std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck, std::string /*definition*/) {
+  return std::make_shared<NativeSpec>(describe_network(deck.backbone, deck.data.framing));
 }
 
 }  // namespace throng

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "config/deck.hpp"
+#include "core/framing.hpp"
 #include "data/batch.hpp"
 #include "device/step_inputs.hpp"
 #include "optim/parameters.hpp"
@@ -27,9 +28,9 @@ struct Field {
   int64_t columns = 1;
 };
 
-/// How a tower takes pictures: square, and as (pixel / 255 - mean) / deviation in its own colour order.
+/// How a tower takes pictures: framed so, and as (pixel / 255 - mean) / deviation in its own colour order.
 struct ImageInput {
-  int64_t size = 0;
+  Framing framing;
   bool bgr = false;
   std::array<float, 3> mean{0.5F, 0.5F, 0.5F};
   std::array<float, 3> deviation{0.5F, 0.5F, 0.5F};
@@ -50,10 +51,13 @@ class TowerSpec {
 
   /// For micro-batches of deck.train.micro_batch.
   virtual TowerCost cost(const Deck& deck, Space space) const = 0;
+  /// Of for_evaluation()'s tower, when embed() gets at most `samples` at a time. It holds no activations, and its
+  /// FLOPs are the forward pass's.
+  virtual TowerCost evaluation_cost(Precision precision, Space space, int64_t samples) const = 0;
   /// Collective over `ranks`, which all train a copy. The caller then sets the parameters, here and below.
   virtual std::unique_ptr<Tower> for_training(const Deck& deck, const Device& device, Collectives& ranks) const = 0;
   virtual std::unique_ptr<Tower> for_evaluation(Precision precision, const Device& device) const = 0;
-  /// Adds the evaluation of `input`, [images, 3, size, size] in RGB order, and returns the name of the embeddings.
+  /// Adds the evaluation of `input`, [images, 3, height, width] in RGB order, and returns the name of the embeddings.
   /// Unless a tower overrides this, its export to ONNX is refused.
   virtual std::string add_to_onnx(OnnxGraph& graph, const Weights& weights, const std::string& input) const;
 
@@ -62,13 +66,14 @@ class TowerSpec {
   std::vector<Field> fields;
   ImageInput image;
   int64_t dimensions = 0;                       ///< of an embedding
-  std::vector<Entry> entries;                   ///< the state dict, which is all that a checkpoint keeps of a tower
+  std::vector<Entry> entries;                   ///< the state dict
   std::map<std::string, std::string> metadata;  ///< what else an exported file should say about the tower
   std::string classifier_prefix;  ///< "fc." if the original class ends in a classifier there, which this one leaves out
+  std::string definition;         ///< bytes that a checkpoint must keep too, where the deck does not define the tower
 };
 
-/// The tower that a deck describes. A new kind of tower is added here.
-std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck);
+/// The tower that a deck describes, with the `definition` that an exported one needs. A new kind of tower is added here.
+std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck, std::string definition = {});
 
 /// One rank's copy of a tower. All Buffers are on the device, and no call waits for it. The embeddings and their
 /// gradient are [samples, dimensions] fp32, and are not normalised. On a GPU, forward() and backward() are called once
@@ -77,7 +82,7 @@ class Tower {
  public:
   Tower(const TowerSpec& spec, DType product_type, const Device& device, Parameters::Use use)
       : parameters(spec.entries, product_type, device, use),
-        input_size_(spec.image.size),
+        framing_(spec.image.framing),
         dimensions_(spec.dimensions) {}
   virtual ~Tower() = default;
 
@@ -90,13 +95,16 @@ class Tower {
   /// start early, call `finished(entry)` once the pass is done with that entry and all that are used after it.
   virtual void backward(int64_t micro, Buffer gradient, const std::function<void(int entry)>& finished) = 0;
 
-  int64_t input_size() const { return input_size_; }
+  /// How far a step moves parameters.statistics towards parameters.batch_statistics: BatchNorm's `momentum`.
+  virtual double statistics_rate() const { return 0.1; }
+
+  const Framing& framing() const { return framing_; }
   int64_t dimensions() const { return dimensions_; }
 
   Parameters parameters;
 
  private:
-  int64_t input_size_;
+  Framing framing_;
   int64_t dimensions_;
 };
 

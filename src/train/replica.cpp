@@ -62,10 +62,9 @@ void Replica::reduce_gradients(Buffer squared_norm) {
 }
 
 void Replica::update() {
-  constexpr double kStatisticsRate = 0.1;  // the `momentum` of PyTorch's BatchNorm
   if (is_frozen()) return;
   optimiser_.update(inputs_);
-  kernels::move_statistics(parameters_.statistics, parameters_.batch_statistics, kStatisticsRate);
+  kernels::move_statistics(parameters_.statistics, parameters_.batch_statistics, tower_->statistics_rate());
   outside_graphs([this] {
     gradients_are_zero_ = true;
     ++parameters_.batches_tracked;

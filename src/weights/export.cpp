@@ -11,16 +11,16 @@
 #include "formats/tensors/onnx.hpp"
 #include "formats/tensors/safetensors.hpp"
 #include "formats/tensors/torch_file.hpp"
+#include "weights/stated_framing.hpp"
 
 namespace throng {
 namespace {
 
 /// What an exported file says about its tower. recognise() reads it back.
-Metadata metadata_of(const TowerSpec& tower, const ImageInput& image, double centre_crop) {
+Metadata metadata_of(const TowerSpec& tower, const ImageInput& image) {
   Metadata metadata = tower.metadata;
+  metadata.merge(framing_metadata(image.framing));
   metadata.insert({{"architecture", tower.architecture},
-                   {"input_size", std::to_string(image.size)},
-                   {"centre_crop", fmt::format("{}", centre_crop)},
                    {"colour_order", image.bgr ? "BGR" : "RGB"},
                    {"normalisation", "(pixel / 255 - mean) / std"},
                    {"mean", fmt::format("{}", image.mean)},
@@ -42,14 +42,13 @@ std::array<NamedTensor, 2> weight_and_bias(const Classifier& classifier, const s
            {prefix + "bias", {classes}, host_buffer(classifier.biases)}}};
 }
 
-void export_onnx(const Model& model, const std::optional<Classifier>& classifier, double centre_crop,
-                 const Path& path) {
+void export_onnx(const Model& model, const std::optional<Classifier>& classifier, const Path& path) {
   const TowerSpec& tower = *model.tower;
   int64_t bytes = classifier ? host_buffer(classifier->weights).bytes() + host_buffer(classifier->biases).bytes() : 0;
   for (const std::vector<float>& values : model.weights.values) bytes += host_buffer(values).bytes();
   OnnxGraph graph(bytes);
 
-  const OnnxGraph::Port input{"input", {3, tower.image.size, tower.image.size}};
+  const OnnxGraph::Port input{"input", {3, tower.image.framing.size.height, tower.image.framing.size.width}};
   OnnxGraph::Port output{"embedding", {tower.dimensions}};
   std::string result = tower.add_to_onnx(graph, model.weights, input.name);
   if (classifier) {
@@ -57,7 +56,7 @@ void export_onnx(const Model& model, const std::optional<Classifier>& classifier
     result = graph.node("Gemm", {result, graph.constant(weight), graph.constant(bias)}, {{"transB", int64_t{1}}});
     output = {"logits", bias.shape};
   }
-  std::move(graph).write(path, input, result, output, metadata_of(tower, in_rgb_order(tower.image), centre_crop));
+  std::move(graph).write(path, input, result, output, metadata_of(tower, in_rgb_order(tower.image)));
 }
 
 }  // namespace
@@ -77,13 +76,12 @@ void require_finite(const std::vector<float>& values, std::string_view what, con
                    source.string(), what);
 }
 
-void export_model(const Model& model, const std::optional<Classifier>& classifier, double centre_crop,
-                  const Path& path) {
+void export_model(const Model& model, const std::optional<Classifier>& classifier, const Path& path) {
   const ExportFormat format = export_format(path);
-  if (format == ExportFormat::kOnnx) return export_onnx(model, classifier, centre_crop, path);
+  if (format == ExportFormat::kOnnx) return export_onnx(model, classifier, path);
 
   const auto& [tower, weights] = model;
-  Metadata metadata = metadata_of(*tower, tower->image, centre_crop);
+  Metadata metadata = metadata_of(*tower, tower->image);
   std::vector<NamedTensor> tensors;
   for (size_t i = 0; i < tower->entries.size(); ++i) {
     const Entry& entry = tower->entries[i];

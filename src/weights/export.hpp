@@ -24,8 +24,7 @@ struct Classifier {
 
 /// A state dict has the original class's names, shapes and order. `classifier` follows the embedding: in a state dict
 /// under the tower's classifier_prefix, and in ONNX as the last layer. An ONNX graph takes RGB whatever the tower does,
-/// as insightface's recogniser feeds it. `centre_crop` goes into the metadata. Replaces `path` in one step.
-void export_model(const Model& model, const std::optional<Classifier>& classifier, double centre_crop,
-                  const Path& path);
+/// as insightface's recogniser feeds it. Replaces `path` in one step.
+void export_model(const Model& model, const std::optional<Classifier>& classifier, const Path& path);
 
 }  // namespace throng

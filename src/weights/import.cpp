@@ -3,13 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
-#include "config/deck.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
-#include "io/checkpoint_file.hpp"
 #include "tower/native/native_spec.hpp"
 #include "weights/recognise.hpp"
 
@@ -32,6 +29,12 @@ Recognised recognise_whole(const TensorFile& file, const ModelOptions& options) 
         "{} is nearest to {}, but does not fit it:{}\nGive the whole state dict of a network that "
         "docs/networks.md lists.",
         file.file.path().string(), summary_of(found.network), mismatch.lines());
+  }
+  if (found.lacks_size) {
+    throw InputError(
+        "{} is for images that are not square, and its shapes show only their area: {} is one size that fits. Give "
+        "--input-size HEIGHT,WIDTH, or data.size in a deck.",
+        file.file.path().string(), found.network.framing.size);
   }
   return found;
 }
@@ -58,16 +61,6 @@ std::string Mismatch::lines() const {
 
 Network import_network(const Path& path, const ModelOptions& options) {
   return recognise_whole(open_tensor_file(path, "the model"), options).network;
-}
-
-double trained_centre_crop(const Path& model) {
-  if (const std::optional<Path> checkpoint = find_checkpoint(model)) {
-    return stored_deck(CheckpointReader(*checkpoint)).data.centre_crop;
-  }
-  const std::string stated = open_tensor_file(model, "the model").metadata["centre_crop"];
-  double share = 0;
-  std::from_chars(stated.data(), stated.data() + stated.size(), share);
-  return share > 0 && share <= 1 ? share : 0;
 }
 
 Model import_model(const Path& path, const ModelOptions& options) {

@@ -16,9 +16,6 @@ Model import_model(const Path& path, const ModelOptions& options);
 /// The network that import_model() would return, without reading its weights or logging.
 Network import_network(const Path& path, const ModelOptions& options);
 
-/// The data.centre_crop of a checkpoint, a run folder or an exported file; 0 for a file that does not say.
-double trained_centre_crop(const Path& model);
-
 /// How some tensors differ from a tower's entries, each as a name with its shapes. Counters are not compared.
 struct Mismatch {
   std::vector<std::string> missing;

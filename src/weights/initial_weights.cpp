@@ -12,7 +12,7 @@ namespace {
 
 Network network_of_checkpoint(const Path& path) {
   const Deck deck = stored_deck(CheckpointReader(path));
-  return describe_network(deck.backbone, deck.data.size);
+  return describe_network(deck.backbone, deck.data.framing);
 }
 
 /// Of the newest checkpoint that opens. Reporting the damaged ones is the run folder's job.
@@ -31,7 +31,13 @@ std::optional<Network> network_of_run(const Path& folder) {
 /// backbone.bgr stands in for --colour-order only where the user wrote it.
 ModelOptions options_of(const Deck& deck) {
   const bool given = deck.has("backbone.bgr") && deck.origins.at("backbone.bgr") != "backbone.init";
-  return {.bgr = given ? std::optional(deck.backbone.bgr) : std::nullopt};
+  ModelOptions options{.bgr = given ? std::optional(deck.backbone.bgr) : std::nullopt};
+  const Framing& framing = deck.data.framing;
+  if (deck.has("data.size")) options.preferred_size = framing.size;
+  if (deck.has("data.centre_crop")) options.centre_crop = framing.centre_crop;
+  if (deck.has("data.filter")) options.filter = framing.filter;
+  if (deck.has("data.crop_rounding")) options.crop_rounding = framing.crop_rounding;
+  return options;
 }
 
 Network initial_network(const Deck& deck) {
@@ -50,7 +56,9 @@ Network initial_network(const Deck& deck) {
 std::map<std::string, std::string> keys_to_adopt(const Deck& deck, const Network& network) {
   const BackboneSettings& settings = network.settings;
   std::map<std::string, std::string> keys{{"backbone.bgr", fmt::format("{}", settings.bgr)},
-                                          {"data.size", std::to_string(network.input_size)}};
+                                          {"data.size", to_setting(network.framing.size)},
+                                          {"data.filter", name_of(network.framing.filter)},
+                                          {"data.crop_rounding", name_of(network.framing.crop_rounding)}};
   if (!settings.mean.empty()) keys["data.mean"] = fmt::format("{}", settings.mean);
   if (!settings.deviation.empty()) keys["data.std"] = fmt::format("{}", settings.deviation);
   if (is_resnet(settings)) keys["backbone.last_stride"] = std::to_string(settings.last_stride);
@@ -122,6 +130,10 @@ Weights with_initial_weights(const Deck& deck, const TowerSpec& tower, Weights f
     }
     log_warning("backbone.init gives {} entries. The missing and misshapen ones start at random:{}", taken,
                 mismatch.lines());
+  }
+  if (source.tower->image.framing.size != tower.image.framing.size) {
+    log_info("backbone.init is for images of {} pixels, and this run's have {}.", source.tower->image.framing.size,
+             tower.image.framing.size);
   }
   log_info("The backbone starts from {}{}. The head starts at random.", deck.backbone.init,
            classifier.empty() ? "" : fmt::format(", without {}", fmt::join(classifier, " and ")));

@@ -13,8 +13,9 @@ void check_options(const Path& path, const ImageInput& image, const ModelOptions
     throw InputError("{} was trained on {} images. Leave out --colour-order.", path.string(),
                      image.bgr ? "BGR" : "RGB");
   }
-  if (options.input_size != 0 && options.input_size != image.size) {
-    throw InputError("{} was trained on images of {} pixels. Leave out --input-size.", path.string(), image.size);
+  if (options.input_size.value_or(image.framing.size) != image.framing.size) {
+    throw InputError("{} was trained on images of {} pixels. Leave out --input-size.", path.string(),
+                     image.framing.size);
   }
   if (options.last_stride != 0 || !options.mean.empty() || !options.deviation.empty()) {
     throw InputError("{} says how it was trained. Leave out --mean, --std and --last-stride.", path.string());
@@ -47,7 +48,9 @@ Model read_model(const Path& path, const ModelOptions& options) {
   const std::optional<Path> found = find_checkpoint(path);
   if (!found) return import_model(path, options);
   const CheckpointReader checkpoint(*found);
-  const std::shared_ptr<const TowerSpec> tower = tower_spec(stored_deck(checkpoint));
+  Deck deck = stored_deck(checkpoint);
+  deck.data.framing = options.overriding(deck.data.framing);
+  const std::shared_ptr<const TowerSpec> tower = tower_spec(deck);
   check_options(*found, tower->image, options);
   return {tower, read_stored_weights(checkpoint, tower->entries)};
 }

@@ -18,12 +18,24 @@ struct Model {
 
 struct ModelOptions {
   Precision precision = Precision::kFloat32;
-  std::optional<bool> bgr;  ///< the colour order, for a weights file that does not show it
-  int64_t input_size = 0;   ///< likewise; 0 infers it
-  int64_t last_stride = 0;  ///< likewise, of a ResNet
+  std::optional<bool> bgr;              ///< the colour order, for a weights file that does not show it
+  std::optional<ImageSize> input_size;  ///< likewise
+  int64_t last_stride = 0;              ///< likewise, of a ResNet; 0 infers it
   /// Likewise, as the deck's data.mean and data.std; empty infers them.
   std::vector<double> mean;
   std::vector<double> deviation;
+  /// Taken in place of a size that would be inferred, if the shapes allow it. Unlike input_size, it need not fit.
+  std::optional<ImageSize> preferred_size;
+  /// These three replace what any model says, a checkpoint too.
+  std::optional<double> centre_crop;
+  std::optional<Filter> filter;
+  std::optional<CropRounding> crop_rounding;
+
+  /// `framing` with those of the three that are given.
+  Framing overriding(const Framing& framing) const {
+    return {framing.size, centre_crop.value_or(framing.centre_crop), filter.value_or(framing.filter),
+            crop_rounding.value_or(framing.crop_rounding)};
+  }
 };
 
 /// The checkpoint that `path` is, or a run folder's newest. Nothing for any other file; an InputError for no file.

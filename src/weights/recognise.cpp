@@ -9,13 +9,13 @@
 
 #include "core/error.hpp"
 #include "weights/conventions.hpp"
+#include "weights/stated_framing.hpp"
 
 namespace throng {
 namespace {
 
-constexpr int64_t kFaceSize = 112;
-constexpr int64_t kImageNetSize = 224;
-constexpr int64_t kLargestSize = 4096;
+constexpr ImageSize kFaceSize = ImageSize::square(112);
+constexpr ImageSize kImageNetSize = ImageSize::square(224);
 constexpr size_t kMostStages = 12;
 
 struct Signature {
@@ -96,8 +96,9 @@ class Sizes {
  public:
   Sizes(const StateDict& entries, const Metadata& metadata) : entries_(entries), metadata_(metadata) {}
 
-  /// Fills in the settings, and returns the side of the largest input that the shapes allow.
-  int64_t infer(BackboneSettings& settings) const {
+  /// Fills in the settings, and returns the largest input that the shapes allow. Where they show only the last map's
+  /// area, it is the one nearest to a square.
+  ImageSize infer(BackboneSettings& settings) const {
     switch (family_of(settings.arch)) {
       case Family::kIResNet:
         numbered_stages(settings);
@@ -110,12 +111,13 @@ class Sizes {
           settings.depths[stage] = count(fmt::format("layers.{}.layers.", 2 * stage + 3));
         }
         settings.embedding = dimension("features.layers.2.weight", 0, settings.embedding);
-        return 16 * dimension("features.layers.0.layers.0.weight", 2, kFaceSize / 16);
+        return {16 * dimension("features.layers.0.layers.0.weight", 2, kFaceSize.height / 16),
+                16 * dimension("features.layers.0.layers.0.weight", 3, kFaceSize.width / 16)};
       case Family::kVit:
         settings.widths = {ceil_div(dimension("patch_embed.proj.weight", 0, 256), kVitHeads) * kVitHeads};
         settings.depths = {count("blocks.")};
         settings.embedding = dimension("feature.2.weight", 0, settings.embedding);
-        return kVitPatch * side_of(dimension("pos_embed", 1, 144));
+        return size_of_grid(dimension("pos_embed", 1, 144), kVitPatch);
       default:
         numbered_stages(settings);
         settings.fc = has_under("fc.") && stated("fc") != "classifier";
@@ -133,13 +135,19 @@ class Sizes {
     for (const char* at = text.data(); at < text.data() + text.size(); ++at) {
       int64_t number = 0;
       at = std::from_chars(at, text.data() + text.size(), number).ptr;
-      if (number > 0 && number <= kLargestSize) numbers.push_back(number);
+      if (number > 0 && number <= kLargestInputSide) numbers.push_back(number);
     }
     return numbers;
   }
 
  private:
-  static int64_t side_of(int64_t area) { return std::max<int64_t>(1, std::llround(std::sqrt(area))); }
+  /// The squarest image that has `cells` cells of `stride` pixels a side.
+  static ImageSize size_of_grid(int64_t cells, int64_t stride) {
+    cells = std::max<int64_t>(1, cells);
+    auto columns = static_cast<int64_t>(std::sqrt(cells));
+    while (cells % columns != 0) --columns;
+    return {cells / columns * stride, columns * stride};
+  }
 
   static int64_t pooled_width(const BackboneSettings& settings) {
     return settings.widths.back() * (family_of(settings.arch) == Family::kBottleneckResNet ? 4 : 1);
@@ -195,10 +203,11 @@ class Sizes {
     }
   }
 
-  int64_t flattening_end(BackboneSettings& settings, const std::string& linear) const {
+  ImageSize flattening_end(BackboneSettings& settings, const std::string& linear) const {
     settings.embedding = dimension(linear, 0, settings.embedding);
     const int64_t columns = dimension(linear, 1, 0);
-    return columns == 0 ? kFaceSize : side_of(columns / settings.widths.back()) << settings.widths.size();
+    return columns == 0 ? kFaceSize
+                        : size_of_grid(columns / settings.widths.back(), int64_t{1} << settings.widths.size());
   }
 
   const StateDict& entries_;
@@ -216,25 +225,45 @@ void name_architecture(BackboneSettings& settings) {
   }
 }
 
-bool same_shapes(const BackboneSettings& settings, int64_t size, int64_t other_size) {
-  return std::ranges::equal(describe_network(settings, size).entries, describe_network(settings, other_size).entries,
-                            {}, &Entry::shape, &Entry::shape);
+ImageSize capped(ImageSize size) {
+  return {std::min(size.height, kLargestInputSide), std::min(size.width, kLargestInputSide)};
 }
 
-int64_t choose_size(const Path& path, const BackboneSettings& settings, int64_t inferred, const Sizes& sizes,
-                    const ModelOptions& options) {
+bool same_shapes(const BackboneSettings& settings, ImageSize size, ImageSize other) {
+  return std::ranges::equal(describe_network(settings, {size}).entries, describe_network(settings, {other}).entries, {},
+                            &Entry::shape, &Entry::shape);
+}
+
+/// The map whose places have weights of their own. Two sizes may give it the same area, and yet other rows.
+ImageSize weighted_map(const BackboneSettings& settings, ImageSize size) {
+  const std::vector<Layer> layers = describe_network(settings, {size}).layers;
+  const auto reader = std::ranges::find_if(
+      layers, [](const Layer& layer) { return layer.kind == LayerKind::kTokens || layer.kind == LayerKind::kFlatten; });
+  if (reader == layers.end()) return {};
+  return {layers[reader->input].shape.height, layers[reader->input].shape.width};
+}
+
+/// Nothing if it would be a guess between sizes that are not square.
+std::optional<ImageSize> choose_size(const TensorFile& file, const BackboneSettings& settings, ImageSize largest,
+                                     const ModelOptions& options) {
   const Family family = family_of(settings.arch);
-  inferred = std::min(inferred, kLargestSize);
-  const auto fits = [&](int64_t size) {
-    return (family != Family::kVit || size >= kVitPatch) && same_shapes(settings, size, inferred);
+  const ImageSize inferred = capped(largest);
+  const auto fits = [&](std::optional<ImageSize> size) {
+    return size && (family != Family::kVit || std::min(size->height, size->width) >= kVitPatch) &&
+           same_shapes(settings, *size, inferred);
   };
-  const std::vector<int64_t> stated = sizes.stated_numbers("input_size");
-  int64_t usual = !is_resnet(settings) && fits(kFaceSize) ? kFaceSize : inferred;
-  if (!stated.empty() && fits(stated.front())) usual = stated.front();
-  if (options.input_size == 0) return usual;
-  if (fits(options.input_size)) return options.input_size;
-  throw InputError("the shapes in {} are those for images of {} pixels, and do not fit {}. Leave out --input-size.",
-                   path.string(), usual, options.input_size);
+  const std::optional<ImageSize> stated = stated_size(file.metadata);
+  const bool is_stated = fits(stated);
+  const ImageSize usual = is_stated ? *stated : (!is_resnet(settings) && fits(kFaceSize) ? kFaceSize : inferred);
+  if (const std::optional<ImageSize> given = options.input_size) {
+    if (fits(given) && (!is_stated || weighted_map(settings, *given) == weighted_map(settings, usual))) return given;
+    throw InputError("the shapes in {} are those for images of {} pixels, and do not fit {}. {}",
+                     file.file.path().string(), usual, *given,
+                     is_stated || usual.is_square() ? "Leave out --input-size." : "Check --input-size HEIGHT,WIDTH.");
+  }
+  if (is_stated) return usual;
+  if (options.preferred_size) return fits(options.preferred_size) ? options.preferred_size : usual;
+  return usual.is_square() || family == Family::kMobileFaceNet ? std::optional(usual) : std::nullopt;
 }
 
 }  // namespace
@@ -270,13 +299,16 @@ Recognised recognise(const TensorFile& file, const ModelOptions& options) {
   const std::string& full_name = found.entries.at(std::string(signature->entry))->name;
   const Sizes sizes(found.entries, file.metadata);
   BackboneSettings settings = architecture_defaults(signature->arch);
-  const int64_t largest_size = sizes.infer(settings);
+  const ImageSize largest_size = sizes.infer(settings);
   if (!settings.fc) std::erase_if(found.entries, [](const auto& entry) { return entry.first.starts_with("fc."); });
   const std::string_view first_module = signature->entry.substr(0, signature->entry.find('.') + 1);
   const std::string origin =
       apply_conventions(file, full_name.substr(0, full_name.rfind(first_module)), options, settings, found);
   name_architecture(settings);
-  found.network = describe_network(settings, choose_size(path, settings, largest_size, sizes, options));
+  const std::optional<ImageSize> size = choose_size(file, settings, largest_size, options);
+  found.lacks_size = !size;
+  found.network =
+      describe_network(settings, stated_framing(path, file.metadata, size.value_or(capped(largest_size)), options));
   const std::string stride =
       is_resnet(settings) ? fmt::format(" and has a last stride of {}", settings.last_stride) : "";
   const auto red_first = [&](std::array<float, 3> values) {

@@ -17,6 +17,7 @@ using StateDict = std::map<std::string, const StoredTensor*>;
 struct Recognised {
   Network network;  ///< the nearest one: whether all entries fit it is not yet known
   StateDict entries;
+  bool lacks_size = false;         ///< no square fits, and nothing says which other size is the network's
   std::vector<std::string> notes;  ///< what was assumed or passed over, for the user
   std::vector<std::string> warnings;
 };

@@ -128,7 +128,7 @@ TEST_F(LoaderTest, ReplacesALostShardAlikeOnAnyRanks) {
 
 TEST_F(LoaderTest, TheEvaluationReaderGivesEveryImageOnce) {
   IoQueue io;
-  EvaluationReader reader(dataset_, world(), io, device(), {kSide}, 7);
+  EvaluationReader reader(dataset_, world(), io, device(), {ImageSize::square(kSide)}, 7);
   std::vector<int64_t> rows;
   for (Batch batch; (batch = reader.next()).size() > 0;) {
     std::ranges::copy(to_vector<int64_t>(batch.ids), std::back_inserter(rows));

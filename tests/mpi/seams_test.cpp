@@ -153,13 +153,13 @@ TEST_F(Seams, ExportWritesTheToysStateDict) {
   if (!world().is_root()) return;
   const std::shared_ptr<const TowerSpec> tower = toy_model(run).tower;
   const Model model{tower, read_stored_weights(checkpoint, tower->entries)};
-  export_model(model, {}, 0, folder_ / "toy.safetensors");
+  export_model(model, {}, folder_ / "toy.safetensors");
   const TensorFile file = open_tensor_file(folder_ / "toy.safetensors", "the export");
   std::vector<float> weights(kDimensions * kInputs);
   file.read(*file.find("toy.weight"), {0, kDimensions}, weights);
   EXPECT_EQ(weights, model.weights.values[0]);
   EXPECT_EQ(file.metadata.at("architecture"), "toy");
-  EXPECT_THAT([&] { export_model(model, {}, 0, folder_ / "toy.onnx"); }, fails_with("toy cannot be written as ONNX"));
+  EXPECT_THAT([&] { export_model(model, {}, folder_ / "toy.onnx"); }, fails_with("toy cannot be written as ONNX"));
 }
 
 }  // namespace

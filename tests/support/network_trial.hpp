@@ -54,7 +54,7 @@ class NetworkTrial {
         output_(on, DType::kFloat32, images, network.dimensions()) {
     tower_->parameters.initialise(1);
     const Random random(1, "pixels");
-    const int64_t row = network.input_size * network.input_size * 3;
+    const int64_t row = network.framing.size.bytes();
     std::vector<uint8_t> pixels(images * row);
     for (int64_t i = 0; i < std::ssize(pixels); ++i) pixels[i] = random.below(i, 2 + i / row) == 0 ? 2 : 0;
     images_ = to_device(on, pixels, row);

@@ -77,8 +77,8 @@ class ToyTowerSpec final : public TowerSpec {
 
   explicit ToyTowerSpec(const Deck& deck, ToyFaults faults = {}) : faults_(std::move(faults)) {
     architecture = summary = "toy";
-    image.size = deck.data.size;
-    fields = {{kPixels, DType::kUInt8, 3 * image.size * image.size}};
+    image.framing = deck.data.framing;
+    fields = {{kPixels, DType::kUInt8, image.framing.size.bytes()}};
     dimensions = deck.backbone.embedding;
     entries = {
         {.name = "toy.weight", .shape = {dimensions, fields[0].columns}, .initial = {Initial::Kind::kNormal, 0.05}},
@@ -88,6 +88,9 @@ class ToyTowerSpec final : public TowerSpec {
   TowerCost cost(const Deck& deck, Space /*space*/) const override {
     return {.activation_bytes = kActivationBytesPerSample * deck.train.micro_batch,
             .flops_per_sample = 4.0 * static_cast<double>(entries[0].size())};
+  }
+  TowerCost evaluation_cost(Precision /*precision*/, Space /*space*/, int64_t /*samples*/) const override {
+    return {.flops_per_sample = 2.0 * static_cast<double>(entries[0].size())};
   }
   std::unique_ptr<Tower> for_training(const Deck& /*deck*/, const Device& device,
                                       Collectives& /*ranks*/) const override {

@@ -13,7 +13,7 @@ TEST(Augment, RectanglesKeepToTheirAreaAndAspect) {
   double least = 1;
   double most = 0;
   for (int trial = 0; trial < 2000; ++trial) {
-    const auto [x, y, width, height] = random_rectangle(112, 112, 0.2, Random(1, "test", trial));
+    const auto [x, y, width, height] = random_rectangle(112, 112, 0.2, {16, 16}, Random(1, "test", trial));
     ASSERT_TRUE(x >= 0 && y >= 0 && x + width <= 112 && y + height <= 112);
     ASSERT_NEAR(std::log(1.0 * width / height), 0, std::log(4.0 / 3) + 0.03);
     least = std::min(least, width * height / (112.0 * 112));
@@ -21,6 +21,16 @@ TEST(Augment, RectanglesKeepToTheirAreaAndAspect) {
   }
   EXPECT_NEAR(least, 0.2, 0.01);
   EXPECT_GT(most, 0.95);
+}
+
+TEST(Augment, RectanglesTakeTheShapeOfTheInput) {
+  for (int trial = 0; trial < 500; ++trial) {
+    const auto [x, y, width, height] = random_rectangle(300, 200, 0.2, {256, 128}, Random(1, "test", trial));
+    ASSERT_TRUE(x >= 0 && y >= 0 && x + width <= 300 && y + height <= 200);
+    ASSERT_NEAR(std::log(2.0 * width / height), 0, std::log(4.0 / 3) + 0.03);
+  }
+  const Rectangle least = random_rectangle(1, 1, 0.2, {4096, 8}, Random(1, "test"));
+  EXPECT_EQ(least.width * least.height, 1);
 }
 
 TEST(Augment, ColoursChangeAsInPillow) {
@@ -35,16 +45,19 @@ TEST(Augment, ColoursChangeAsInPillow) {
 }
 
 TEST(Augment, EachHappensAsOftenAsTheDeckSays) {
+  constexpr Framing kTall{{20, 12}};
   const std::string encoded = encode_png(draw_face(1, 2, 3, 16));
   InputMaker maker;
-  const Image plain = maker.plain(as_bytes(encoded), {16});
+  const Image plain = maker.plain(as_bytes(encoded), kTall);
   for (const auto chance : {&AugmentSettings::crop, &AugmentSettings::low_res, &AugmentSettings::colour,
                             &AugmentSettings::flip, &AugmentSettings::resized_crop}) {
     AugmentSettings chances{.flip = 0};
     chances.*chance = 0.2;
     int changed = 0;
     for (int trial = 0; trial < 1000; ++trial) {
-      changed += maker.augmented(as_bytes(encoded), {16}, chances, Random(1, "test", trial)) == plain ? 0 : 1;
+      const Image& input = maker.augmented(as_bytes(encoded), kTall, chances, Random(1, "test", trial));
+      ASSERT_EQ((ImageSize{input.height, input.width}), kTall.size);
+      changed += input == plain ? 0 : 1;
     }
     EXPECT_NEAR(changed, 200, 40);
   }
@@ -61,7 +74,7 @@ TEST(Framing, ACentreCropTakesTheMiddleSquare) {
   wide.reshape(8, 4);
   for (int i = 0; i < 8 * 4 * 3; ++i) wide.pixels[i] = i / 3;
   Image framed;
-  frame(wide, {2, 0.5}, framed);
+  frame(wide, {{2, 2}, 0.5}, framed);
   EXPECT_THAT(framed.pixels, ElementsAre(11, 11, 11, 12, 12, 12, 19, 19, 19, 20, 20, 20));
 }
 

@@ -35,7 +35,7 @@ Model golden_model(const Network& network) {
 
 /// The RGB pixels from which the network makes the golden input.
 std::vector<float> golden_pixels(const Network& network, int64_t images) {
-  const int64_t area = network.input_size * network.input_size;
+  const int64_t area = network.framing.size.pixels();
   std::vector<float> pixels(images * area * 3);
   for (int64_t i = 0; i < std::ssize(pixels); ++i) {
     const int64_t channel = i / area % 3;
@@ -51,14 +51,14 @@ TEST_P(GoldenNetwork, HasTheOriginalsEntriesAndOutput) {
   const nlohmann::json golden = nlohmann::json::parse(read_file("tests/golden/backbones.json", "golden"))[GetParam()];
   BackboneSettings settings = architecture_defaults(GetParam());
   settings.embedding = std::ssize(golden["output"][0]);
-  const Network network = describe_network(settings, golden["input"][2]);
+  const Network network = describe_network(settings, {ImageSize::square(golden["input"][2])});
   nlohmann::json entries;
   for (const Entry& entry : network.entries) entries.push_back(nlohmann::json::array({entry.name, entry.shape}));
   ASSERT_EQ(entries, golden["state"]);
   EXPECT_EQ(count_parameters(network.entries), golden["parameters"]);
 
   const int64_t images = golden["input"][0];
-  const Array pixels = to_device(device(), golden_pixels(network, images), 3 * network.input_size * network.input_size);
+  const Array pixels = to_device(device(), golden_pixels(network, images), network.framing.size.bytes());
   const Array output(device(), DType::kFloat32, images, settings.embedding);
   load_model(golden_model(network), Precision::kFloat32, device())->embed({{{kPixels, pixels}}}, output);
   const std::vector<float> found = to_vector<float>(output);
@@ -71,8 +71,8 @@ INSTANTIATE_TEST_SUITE_P(Backbone, GoldenNetwork,
                          testing::Values("iresnet18", "adaface_ir18", "mobilefacenet", "vit_t", "resnet18"));
 
 TEST(Backbone, TheDeepNetworksHaveThePublishedParameterCounts) {
-  EXPECT_EQ(count_parameters(describe_network(architecture_defaults("iresnet100"), 112).entries), 65'156'160);
-  EXPECT_EQ(count_parameters(describe_network(architecture_defaults("adaface_ir100"), 112).entries), 65'150'912);
+  EXPECT_EQ(count_parameters(describe_network(architecture_defaults("iresnet100"), {}).entries), 65'156'160);
+  EXPECT_EQ(count_parameters(describe_network(architecture_defaults("adaface_ir100"), {}).entries), 65'150'912);
 }
 
 TEST(Backbone, RecomputingTradesMemoryForOperations) {

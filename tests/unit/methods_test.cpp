@@ -39,7 +39,7 @@ struct Layers {
   int64_t images = 5;
 
   Network network() const {
-    NetworkBuilder net({}, side, {}, {});
+    NetworkBuilder net({}, ImageSize::square(side), {}, {});
     const int x = add(net, net.convolution(NetworkBuilder::kImage, "first", 24, {3}));
     net.in_fp32(net.linear(net.flatten(x), "last", 8, Bias::kWithout));
     return net.finish();
@@ -119,10 +119,10 @@ class WholeNetwork : public testing::TestWithParam<const char*> {
   /// All results in one vector, since a bias before a BatchNorm has a gradient of nothing but rounding errors.
   static std::vector<float> run(const Method& method) {
     const std::string arch = GetParam();
-    const Deck deck = deck_with({"backbone.arch=" + arch, "data.size=27", "backbone.embedding=16",
+    const Deck deck = deck_with({"backbone.arch=" + arch, "data.size=[36,19]", "backbone.embedding=16",
                                  arch == "vit" ? "backbone.widths=[32]" : "backbone.widths=[5,24,72]",
                                  arch == "vit" ? "backbone.depths=[3]" : "backbone.depths=[1,2,1]"});
-    const Network network = describe_network(deck.backbone, deck.data.size);
+    const Network network = describe_network(deck.backbone, deck.data.framing);
     NetworkTrial trial(network, method, 8);
     for (const Layer& layer : network.layers) {  // a slope of 1 leaves no kink
       if (layer.kind == LayerKind::kPRelu) trial.set(layer.weight, std::vector<float>(layer.shape.channels, 1));

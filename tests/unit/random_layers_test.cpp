@@ -18,7 +18,7 @@ using AddLayers = int (*)(NetworkBuilder& net, int tokens);
 Network network_with(AddLayers add) {
   BackboneSettings settings;
   settings.mask_ratio = kRate;
-  NetworkBuilder net(settings, kSide, {}, {});
+  NetworkBuilder net(settings, ImageSize::square(kSide), {}, {});
   net.flatten(add(net, net.tokens(net.convolution(NetworkBuilder::kImage, "first", kChannels, {1}), "positions")));
   return net.finish();
 }

@@ -18,7 +18,7 @@ using testing::HasSubstr;
 constexpr int kH100Multiprocessors = 132;
 
 TEST(GpuNorm, FillsAnH100WithWideLoadsAtEachOfIr100sShapes) {
-  const Network network = describe_network(architecture_defaults("iresnet100"), 112);
+  const Network network = describe_network(architecture_defaults("iresnet100"), {});
   std::set<std::pair<int64_t, int64_t>> shapes;
   for (const Layer& layer : network.layers) {
     if (layer.kind != LayerKind::kBatchNorm) continue;
@@ -96,7 +96,7 @@ Deck small_deck(std::vector<std::string> keys = {}) {
   return deck_with(keys);
 }
 
-Network network_of(const Deck& deck) { return describe_network(deck.backbone, deck.data.size); }
+Network network_of(const Deck& deck) { return describe_network(deck.backbone, deck.data.framing); }
 
 /// The output, all gradients and all batch statistics.
 std::vector<float> results_of(const Network& network, const Method& method, const Device& on) {

@@ -14,13 +14,18 @@ namespace {
 
 using testing::ElementsAre;
 
-Network network_of(const std::string& arch, int64_t size, const std::vector<int64_t>& widths = {8, 16},
+Network network_of(const std::string& arch, ImageSize size, const std::vector<int64_t>& widths = {8, 16},
                    const std::vector<int64_t>& depths = {2, 1}) {
   BackboneSettings settings = architecture_defaults(arch);
   settings.widths = widths;
   settings.depths = depths;
   settings.embedding = 24;
-  return describe_network(settings, size);
+  return describe_network(settings, {size});
+}
+
+Network network_of(const std::string& arch, int64_t side, const std::vector<int64_t>& widths = {8, 16},
+                   const std::vector<int64_t>& depths = {2, 1}) {
+  return network_of(arch, ImageSize::square(side), widths, depths);
 }
 
 Model random_model(const Network& network, uint64_t seed = 1) {
@@ -60,26 +65,40 @@ Recognised recognise_shapes(const Network& network, const ModelOptions& options 
 
 TEST(Recognition, TellsEveryPublishedNetworkFromItsShapes) {
   for (const std::string& arch : architecture_names()) {
-    const int64_t size = arch.starts_with("resnet") ? 224 : 112;
-    const Network network = describe_network(architecture_defaults(arch), size);
+    const ImageSize size = ImageSize::square(arch.starts_with("resnet") ? 224 : 112);
+    const Network network = describe_network(architecture_defaults(arch), {size});
     const Network found = recognise_shapes(network).network;
     EXPECT_EQ(family_of(found.settings.arch), family_of(arch)) << arch;
     EXPECT_EQ(found.settings.widths, network.settings.widths) << arch;
     EXPECT_EQ(found.settings.depths, network.settings.depths) << arch;
     EXPECT_EQ(found.settings.bgr, network.settings.bgr) << arch;
-    EXPECT_EQ(found.input_size, size) << arch;
+    EXPECT_EQ(found.framing.size, size) << arch;
   }
-  EXPECT_EQ(summary_of(recognise_shapes(describe_network(architecture_defaults("iresnet50"), 112)).network),
+  EXPECT_EQ(summary_of(recognise_shapes(describe_network(architecture_defaults("iresnet50"), {})).network),
             "iresnet50, 512 dimensions, 112 x 112 RGB");
 }
 
 TEST(Recognition, InfersTheInputSizeOrTakesOneThatFits) {
   const Network network = network_of("iresnet", 30);
-  EXPECT_EQ(recognise_shapes(network).network.input_size, 32);
-  EXPECT_EQ(recognise_shapes(network, {.input_size = 30}).network.input_size, 30);
-  EXPECT_THAT([&] { recognise_shapes(network, {.input_size = 64}); }, fails_with("32 pixels", "--input-size"));
-  EXPECT_EQ(recognise_shapes(network_of("vit", 36, {16}, {2})).network.input_size, 36);
-  EXPECT_THAT([&] { recognise_shapes(network_of("vit", 9, {16}, {2}), {.input_size = 4}); }, fails_with("9 pixels"));
+  EXPECT_EQ(recognise_shapes(network).network.framing.size, ImageSize::square(32));
+  EXPECT_EQ(recognise_shapes(network, {.input_size = ImageSize{30, 29}}).network.framing.size, (ImageSize{30, 29}));
+  EXPECT_THAT([&] { recognise_shapes(network, {.input_size = ImageSize::square(64)}); },
+              fails_with("32 pixels", "--input-size"));
+  EXPECT_EQ(recognise_shapes(network_of("vit", 36, {16}, {2})).network.framing.size, ImageSize::square(36));
+  EXPECT_THAT([&] { recognise_shapes(network_of("vit", 9, {16}, {2}), {.input_size = ImageSize::square(4)}); },
+              fails_with("9 pixels"));
+}
+
+TEST(Recognition, AsksForASizeOfWhichTheShapesShowOnlyTheArea) {
+  for (const Network& network : {network_of("iresnet", {16, 32}), network_of("vit", {18, 27}, {16}, {2})}) {
+    const Path path = saved(state_dict(random_model(network)));
+    EXPECT_THAT([&] { read_model(path, {}); }, fails_with("not square", "--input-size HEIGHT,WIDTH"));
+    EXPECT_EQ(read_model(path, {.input_size = network.framing.size}).tower->image.framing, network.framing);
+    EXPECT_THAT([&] { read_model(path, {.input_size = ImageSize{64, 32}}); }, fails_with("do not fit 64 x 32"));
+  }
+  const Recognised mobile = recognise_shapes(describe_network(architecture_defaults("mobilefacenet"), {{112, 96}}));
+  EXPECT_EQ(mobile.network.framing.size, (ImageSize{112, 96}));
+  EXPECT_FALSE(mobile.lacks_size);
 }
 
 TEST(Recognition, SurvivesAnyMissingOrMisshapenEntry) {
@@ -136,19 +155,30 @@ TEST(Import, ListsTheEntriesAtFault) {
 }
 
 TEST(Export, KeepsWhatShapesCannotShow) {
-  Network network = network_of("adaface_ir", 13, {8, 8, 16}, {2, 1, 1});
+  Network network = network_of("adaface_ir", {13, 27}, {8, 8, 16}, {2, 1, 1});
+  network.framing = {{13, 27}, 224.0 / 235, Filter::kCubic, CropRounding::kDown};
   network.settings.bgr = false;
   const Model model = random_model(network);
   for (const char* name : {"model.pt", "model.safetensors"}) {
     const Path path = scratch_folder() / name;
-    export_model(model, {}, 0.875, path);
+    export_model(model, {}, path);
     const Model read = read_model(path, {});
     EXPECT_EQ(read.tower->summary, model.tower->summary);
     EXPECT_EQ(read.weights.values, model.weights.values);
     EXPECT_EQ(read.weights.batches_tracked, 7);
-    EXPECT_EQ(trained_centre_crop(path), 0.875);
+    EXPECT_EQ(read.tower->image.framing, network.framing);
+    EXPECT_EQ(read_model(path, {.centre_crop = 0, .filter = Filter::kLanczos}).tower->image.framing,
+              (Framing{{13, 27}, 0, Filter::kLanczos, CropRounding::kDown}));
+    EXPECT_THAT([&] { read_model(path, {.input_size = ImageSize{27, 13}}); }, fails_with("13 x 27", "fit 27 x 13"));
     EXPECT_THAT([&] { read_model(path, {.bgr = true}); }, fails_with("takes RGB", "--colour-order"));
   }
+}
+
+TEST(Import, RefusesAFilterThatItLacksUnlessAnotherIsGiven) {
+  const Path path = scratch_folder() / "model.pt";
+  write_torch_file(path, state_dict(random_model(network_of("iresnet", 16))), {{"filter", "hamming"}});
+  EXPECT_THAT([&] { read_model(path, {}); }, fails_with("\"hamming\"", "--filter", "data.filter"));
+  EXPECT_EQ(read_model(path, {.filter = Filter::kCubic}).tower->image.framing.filter, Filter::kCubic);
 }
 
 class InitialWeights : public testing::Test {
@@ -161,7 +191,7 @@ class InitialWeights : public testing::Test {
     return load_training_deck(folder_ / "deck.toml", overrides);
   }
 
-  static Model fresh(const Deck& deck) { return random_model(describe_network(deck.backbone, deck.data.size), 2); }
+  static Model fresh(const Deck& deck) { return random_model(describe_network(deck.backbone, deck.data.framing), 2); }
   static Model started(const Deck& deck) {
     return {tower_spec(deck), with_initial_weights(deck, *tower_spec(deck), fresh(deck).weights)};
   }
@@ -179,6 +209,24 @@ TEST_F(InitialWeights, DecideTheKeysThatTheDeckLeavesOut) {
   }
   EXPECT_TRUE(deck(face_, {"backbone.bgr=true"}).backbone.bgr);
   EXPECT_EQ(deck(random_model(network_of("vit", 18, {16}, {2})), {"backbone.drop_path=0.3"}).backbone.drop_path, 0.3);
+}
+
+TEST_F(InitialWeights, GiveTheirFramingButNotTheirCrop) {
+  Network network = network_of("iresnet", {32, 16});
+  const Model tall = random_model(network);
+  EXPECT_THAT([&] { deck(tall); }, fails_with("not square", "data.size"));
+  EXPECT_EQ(started(deck(tall, {"data.size=[32,16]"})).weights.values, tall.weights.values);
+
+  network.framing = {{32, 16}, 0.5, Filter::kCubic, CropRounding::kDown};
+  export_model(random_model(network), {}, folder_ / "tall.pt");
+  const auto framing = [&](std::vector<std::string> keys) {
+    keys.insert(keys.end(),
+                {"backbone.init=" + (folder_ / "tall.pt").string(), "output=" + (folder_ / "run").string()});
+    return load_training_deck(folder_ / "deck.toml", keys).data.framing;
+  };
+  EXPECT_EQ(framing({}), (Framing{{32, 16}, 0, Filter::kCubic, CropRounding::kDown}));
+  EXPECT_EQ(framing({"data.filter=box", "data.size=30x15"}),
+            (Framing{{30, 15}, 0, Filter::kArea, CropRounding::kDown}));
 }
 
 TEST_F(InitialWeights, LeaveNothingRandomUnlessAsked) {

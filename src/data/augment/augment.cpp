@@ -27,11 +27,12 @@ void jitter_colour(Image& image, Random random) {
 
 }  // namespace
 
-Rectangle random_rectangle(int width, int height, double least_area, Random random) {
+Rectangle random_rectangle(int width, int height, double least_area, ImageSize shape, Random random) {
+  const double usual_aspect = static_cast<double>(shape.width) / static_cast<double>(shape.height);
   for (int attempt = 0; attempt < 10; ++attempt) {
     const Random draw = random.fork(attempt);
     const double area = 1.0 * width * height * draw.uniform(0, static_cast<float>(least_area), 1);
-    const double aspect = std::pow(kLargestAspect, draw.uniform(1, -1, 1));
+    const double aspect = usual_aspect * std::pow(kLargestAspect, draw.uniform(1, -1, 1));
     const int wide = rounded(std::sqrt(area * aspect));
     const int high = rounded(std::sqrt(area / aspect));
     if (wide > 0 && wide <= width && high > 0 && high <= height) {
@@ -39,8 +40,8 @@ Rectangle random_rectangle(int width, int height, double least_area, Random rand
               wide, high};
     }
   }
-  const int wide = std::min(width, rounded(height * kLargestAspect));
-  const int high = std::min(height, rounded(width * kLargestAspect));
+  const int wide = rounded(std::clamp(height * kLargestAspect * usual_aspect, 1.0, 1.0 * width));
+  const int high = rounded(std::clamp(width * kLargestAspect / usual_aspect, 1.0, 1.0 * height));
   return {(width - wide) / 2, (height - high) / 2, wide, high};
 }
 
@@ -81,29 +82,31 @@ void change_colour(Image& image, ColourChange change, float factor) {
   for (int64_t i = 0; i < 3 * count; ++i) pixels[i] = blend(neutral, pixels[i], factor);
 }
 
-Image& InputMaker::framed(Framing framing) {
-  if (picture_.width == framing.size && picture_.height == framing.size && framing.centre_crop == 0) return picture_;
+Image& InputMaker::framed(const Framing& framing) {
+  if (ImageSize{picture_.height, picture_.width} == framing.size && framing.centre_crop == 0) return picture_;
   frame(picture_, framing, input_);
   return input_;
 }
 
-const Image& InputMaker::plain(Bytes encoded, Framing framing) {
+const Image& InputMaker::plain(Bytes encoded, const Framing& framing) {
   decode_image(encoded, picture_);
   return framed(framing);
 }
 
-const Image& InputMaker::augmented(Bytes encoded, Framing framing, const AugmentSettings& chances, Random random) {
+const Image& InputMaker::augmented(Bytes encoded, const Framing& framing, const AugmentSettings& chances,
+                                   Random random) {
   const auto happens = [random](Draw draw, double chance) { return random.uniform(kDraws + draw) < chance; };
   decode_image(encoded, picture_);
   const bool zooms = happens(kResizedCrop, chances.resized_crop);
   if (zooms) {
-    const Rectangle part =
-        random_rectangle(picture_.width, picture_.height, chances.resized_crop_min_area, random.fork(kResizedCrop));
-    resize(picture_, part, framing.size, framing.size, input_);
+    const Rectangle part = random_rectangle(picture_.width, picture_.height, chances.resized_crop_min_area,
+                                            framing.size, random.fork(kResizedCrop));
+    resize(picture_, part, static_cast<int>(framing.size.width), static_cast<int>(framing.size.height), input_,
+           framing.filter);
   }
   Image& image = zooms ? input_ : framed(framing);
   if (happens(kCrop, chances.crop)) {
-    blacken_outside(image, random_rectangle(image.width, image.height, 0.2, random.fork(kCrop)));
+    blacken_outside(image, random_rectangle(image.width, image.height, 0.2, framing.size, random.fork(kCrop)));
   }
   if (happens(kLowResolution, chances.low_res)) lower_resolution(image, random.fork(kLowResolution), scratch_);
   if (happens(kColour, chances.colour)) jitter_colour(image, random.fork(kColour));

@@ -7,8 +7,9 @@
 
 namespace throng {
 
-/// Picks a crop as torchvision's RandomResizedCrop does: `least_area` to 1 of the area, at an aspect of 3/4 to 4/3.
-Rectangle random_rectangle(int width, int height, double least_area, Random random);
+/// Picks a crop as torchvision's RandomResizedCrop does: `least_area` to 1 of the area, at 3/4 to 4/3 of the aspect of
+/// `shape`.
+Rectangle random_rectangle(int width, int height, double least_area, ImageSize shape, Random random);
 
 /// These three functions are AdaFace's augmentations: cropping, low resolution and colour jitter.
 void blacken_outside(Image& image, Rectangle kept);
@@ -20,12 +21,12 @@ void change_colour(Image& image, ColourChange change, float factor);
 /// Decodes and resizes images for one thread, reusing its memory. What it returns is valid until the next call.
 class InputMaker {
  public:
-  const Image& plain(Bytes encoded, Framing framing);
+  const Image& plain(Bytes encoded, const Framing& framing);
   /// `chances` holds each augmentation's probability. The result depends on the arguments alone.
-  const Image& augmented(Bytes encoded, Framing framing, const AugmentSettings& chances, Random random);
+  const Image& augmented(Bytes encoded, const Framing& framing, const AugmentSettings& chances, Random random);
 
  private:
-  Image& framed(Framing framing);
+  Image& framed(const Framing& framing);
 
   Image picture_;  ///< as decoded
   Image input_;    ///< at the network's input size

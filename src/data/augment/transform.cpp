@@ -23,7 +23,11 @@ struct Axis {
   int64_t first;
   int count;
 
+  static Axis unchanged(int length) { return {0, length, length, 0, length}; }
+
   bool is_copy() const { return length == scaled; }
+  /// In input pixels, from one output pixel to the next.
+  double step() const { return length / static_cast<double>(scaled); }
 };
 
 double radius_of(Filter filter) {
@@ -50,23 +54,43 @@ double response(Filter filter, double x) {
 
 /// The filter along one axis: each output pixel is a weighted sum of `width` consecutive input pixels.
 struct Taps {
-  int width;
+  int width = 1;
   std::vector<int> starts;       ///< [output pixels] the first input pixel of each
   std::vector<int32_t> weights;  ///< [output pixels, width]
 
   Taps(Axis axis, Filter filter, bool antialias) : starts(axis.count) {
-    const double scale = axis.length / static_cast<double>(axis.scaled);
-    const bool widens = filter == Filter::kArea || (antialias && filter != Filter::kNearest);
-    const double spread = widens ? std::max(scale, 1.0) : 1;
+    filter == Filter::kNearest&& antialias ? pick_nearest(axis) : weigh(axis, filter, antialias);
+  }
+
+ private:
+  /// Pillow adds up its steps, and the sum's rounding error decides where a centre lies between two pixels.
+  void pick_nearest(Axis axis) {
+    constexpr int64_t kMostSkipped = 1 << 20;  // so that a picture like a thread takes no longer than others
+    weights.assign(axis.count, 1 << kWeightBits);
+    const int64_t from = std::max<int64_t>(0, axis.first - kMostSkipped);
+    double centre = (static_cast<double>(from) + 0.5) * axis.step();
+    for (int64_t i = from - axis.first; i < axis.count; ++i, centre += axis.step()) {
+      if (i >= 0) starts[i] = axis.begin + std::min(static_cast<int>(centre), axis.length - 1);
+    }
+  }
+
+  /// The order of the operations is Pillow's, since it decides on which side of a box's edge a pixel falls.
+  void weigh(Axis axis, Filter filter, bool antialias) {
+    const double spread = filter == Filter::kArea || antialias ? std::max(axis.step(), 1.0) : 1;
+    const double narrowing = 1 / spread;
     const double radius = radius_of(filter) * spread;
     width = std::min(axis.length, static_cast<int>(std::ceil(2 * radius)) + 1);
     weights.resize(static_cast<size_t>(width) * axis.count);
     std::vector<double> exact(width);
     for (int i = 0; i < axis.count; ++i) {
-      const double centre = (static_cast<double>(axis.first + i) + 0.5) * scale;
-      const int start = std::clamp(static_cast<int>(std::floor(centre - radius + 0.5)), 0, axis.length - width);
+      const double centre = (static_cast<double>(axis.first + i) + 0.5) * axis.step();
+      const auto low = static_cast<int>(std::floor(centre - radius + 0.5));
+      const auto high = static_cast<int>(std::floor(centre + radius + 0.5));
+      const int start = std::clamp(low, 0, axis.length - width);
       double sum = 0;
-      for (int k = 0; k < width; ++k) sum += exact[k] = response(filter, (start + k + 0.5 - centre) / spread);
+      for (int at = start; at < start + width; ++at) {
+        sum += exact[at - start] = at >= low && at < high ? response(filter, (at - centre + 0.5) * narrowing) : 0;
+      }
       if (sum == 0) sum = exact[0] = 1;  // rounding has put the centre on the very edge of a box filter
       for (int k = 0; k < width; ++k) {
         weights[static_cast<size_t>(i) * width + k] =
@@ -134,6 +158,21 @@ void resample(const Image& from, Axis x, Axis y, Filter filter, bool antialias, 
   }
 }
 
+/// What a picture is scaled to before its centre is cropped.
+ImageSize scaled_size(const Image& picture, const Framing& framing) {
+  if (framing.centre_crop == 0) return framing.size;
+  const auto uncropped = [&](int64_t side) { return static_cast<double>(side) / std::max(framing.centre_crop, 1e-3); };
+  if (framing.size.is_square()) {  // torchvision's Resize, and Hugging Face's shortest_edge
+    const int64_t cover = std::llround(uncropped(framing.size.height));
+    const int shorter = std::min(picture.width, picture.height);
+    return {cover * picture.height / shorter, cover * picture.width / shorter};
+  }
+  // timm's ResizeKeepRatio. The margin keeps a quotient that should be whole from rounding down.
+  const auto cover = [&](int64_t side) { return std::floor(uncropped(side) + 1e-9); };
+  const double step = std::min(picture.height / cover(framing.size.height), picture.width / cover(framing.size.width));
+  return {std::llrint(picture.height / step), std::llrint(picture.width / step)};
+}
+
 }  // namespace
 
 void resize(const Image& from, Rectangle part, int width, int height, Image& to, Filter filter, bool antialias) {
@@ -141,15 +180,21 @@ void resize(const Image& from, Rectangle part, int width, int height, Image& to,
            to);
 }
 
-void frame(const Image& from, Framing framing, Image& to) {
-  if (framing.centre_crop == 0) return resize(from, {0, 0, from.width, from.height}, framing.size, framing.size, to);
-  // The sizes round as in torchvision's Resize and CenterCrop.
-  const int64_t shorter = std::llround(framing.size / std::max(framing.centre_crop, 1e-3));
-  const auto axis = [&](int length) {
-    const int64_t scaled = shorter * length / std::min(from.width, from.height);
-    return Axis{0, length, scaled, std::llrint(static_cast<double>(scaled - framing.size) / 2), framing.size};
+void frame(const Image& from, const Framing& framing, Image& to) {
+  const auto axis = [&](int length, int64_t scaled, int64_t kept) {
+    const double half = static_cast<double>(scaled - kept) / 2;
+    const int64_t first = std::llrint(framing.crop_rounding == CropRounding::kDown ? std::floor(half) : half);
+    return Axis{0, length, scaled, first, static_cast<int>(kept)};
   };
-  resample(from, axis(from.width), axis(from.height), Filter::kLinear, true, to);
+  const ImageSize scaled = scaled_size(from, framing);
+  const Axis x = axis(from.width, scaled.width, framing.size.width);
+  const Axis y = axis(from.height, scaled.height, framing.size.height);
+  // Pillow shortens a very narrow picture before it filters the rows, and that order shows in the rounding.
+  const bool columns_first = from.height > int64_t{100} * from.width && y.scaled < from.height;
+  if (!columns_first) return resample(from, x, y, framing.filter, /*antialias=*/true, to);
+  Image shortened;
+  resample(from, Axis::unchanged(from.width), y, framing.filter, /*antialias=*/true, shortened);
+  resample(shortened, x, Axis::unchanged(y.count), framing.filter, /*antialias=*/true, to);
 }
 
 void mirror(uint8_t* pixels, int64_t rows, int width) {

@@ -3,11 +3,10 @@
 
 #include <cstdint>
 
+#include "core/framing.hpp"
 #include "formats/images/image.hpp"
 
 namespace throng {
-
-enum class Filter { kNearest, kLinear, kArea, kCubic, kLanczos };
 
 struct Rectangle {
   int x = 0;
@@ -21,15 +20,8 @@ struct Rectangle {
 void resize(const Image& from, Rectangle part, int width, int height, Image& to, Filter filter = Filter::kLinear,
             bool antialias = true);
 
-/// How a picture of any size becomes a network's square input.
-struct Framing {
-  int size = 112;
-  /// With 0, the whole picture is stretched. Otherwise a centre square is cropped, whose side is this fraction of the
-  /// picture's shorter side: 0.875 is ImageNet's "resize to 256, crop 224".
-  double centre_crop = 0;
-};
-
-void frame(const Image& from, Framing framing, Image& to);
+/// Gives the bytes that torchvision, timm and Hugging Face's processors get from Pillow.
+void frame(const Image& from, const Framing& framing, Image& to);
 
 /// Flips `pixels`, [rows, width, 3] uint8, from left to right. The rows may be one image's or a whole batch's.
 void mirror(uint8_t* pixels, int64_t rows, int width);

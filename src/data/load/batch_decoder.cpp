@@ -9,10 +9,10 @@ int decoding_threads(const Device& device) {
   return std::max(1, device.threads - (device.space == Space::kCuda ? 1 : 0));
 }
 
-BatchDecoder::BatchDecoder(const Device& device, int threads, int64_t most_images, int size)
+BatchDecoder::BatchDecoder(const Device& device, int threads, int64_t most_images, ImageSize size)
     : makers_(threads), workers_(threads, "reading") {
   for (Slot& slot : slots_) {
-    slot = {Array::staging(device, DType::kUInt8, most_images, int64_t{3} * size * size),
+    slot = {Array::staging(device, DType::kUInt8, most_images, size.bytes()),
             Array::staging(device, DType::kInt64, most_images), Array::staging(device, DType::kInt64, most_images)};
   }
 }

@@ -27,7 +27,7 @@ class BatchDecoder {
   /// Returns the batch's `index`-th sample. It runs on the worker threads.
   using Decode = std::function<DecodedSample(int64_t index, InputMaker& maker)>;
 
-  BatchDecoder(const Device& device, int threads, int64_t most_images, int size);
+  BatchDecoder(const Device& device, int threads, int64_t most_images, ImageSize size);
 
   /// The threads overwrite the batch before the last. They first wait for `copied`, which must lie after any queued
   /// copy of it.
@@ -37,7 +37,7 @@ class BatchDecoder {
 
  private:
   struct Slot {
-    Array images;       ///< [most_images, size x size x 3] uint8
+    Array images;       ///< [most_images, height x width x 3] uint8
     Array labels;       ///< [most_images] int64
     Array source_rows;  ///< [most_images] int64
   };

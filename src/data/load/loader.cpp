@@ -43,7 +43,7 @@ class Loader::Pipeline {
   Pipeline(const Deck& deck, const DatasetInfo& dataset, const Communicator& readers, IoQueue& io, const Device& device,
            Range mine, int64_t steps_done)
       : dataset_(dataset),
-        framing_{static_cast<int>(deck.data.size), deck.data.centre_crop},
+        framing_(deck.data.framing),
         augment_(deck.augment),
         seed_(deck.seed),
         batch_(deck.train.batch),
@@ -174,7 +174,7 @@ int64_t Loader::bytes_read() const { return pipeline_->reader().bytes_read(); }
 bool Loader::reads_were_collective() const { return pipeline_->reader().was_collective(); }
 
 int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, const DatasetInfo* dataset) {
-  const int64_t input_bytes = 3 * deck.data.size * deck.data.size;
+  const int64_t input_bytes = deck.data.framing.size.bytes();
   int64_t window = deck.data.window_bytes;
   int64_t image = input_bytes / kUsualCompression + kSampleOverheadBytes;
   int64_t picture = input_bytes;

@@ -37,11 +37,12 @@ ImageEmbedder::~ImageEmbedder() {
 void ImageEmbedder::submit(Buffer images, Take take) {
   Slot& slot = slots_[next_slot_];
   slot.count = images.rows;
+  const ImageSize size = framing().size;
   for (int64_t pass = 0; pass < (options_.flip ? 2 : 1) && slot.count > 0; ++pass) {
     const Range rows{pass * slot.count, (pass + 1) * slot.count};
     const Buffer staged = slot.images.slice(rows);
     std::copy_n(images.as<uint8_t>(), staged.size(), staged.as<uint8_t>());
-    if (pass == 1) mirror(staged.as<uint8_t>(), slot.count * framing().size, framing().size);
+    if (pass == 1) mirror(staged.as<uint8_t>(), slot.count * size.height, static_cast<int>(size.width));
     queue_pass(staged, slot.embeddings.slice(rows));
     beat();
   }

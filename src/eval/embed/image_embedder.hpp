@@ -15,8 +15,7 @@ namespace throng {
 
 struct EmbeddingOptions {
   int64_t batch = 32;
-  bool flip = true;        ///< add the embedding of the mirrored image
-  double centre_crop = 0;  ///< see Framing
+  bool flip = true;  ///< add the embedding of the mirrored image
 };
 
 class ImageEmbedder {
@@ -31,14 +30,14 @@ class ImageEmbedder {
 
   int64_t batch() const { return options_.batch; }
   int64_t dimensions() const { return model_.dimensions(); }
-  Framing framing() const { return {static_cast<int>(model_.input_size()), options_.centre_crop}; }
-  int64_t image_bytes() const { return 3 * model_.input_size() * model_.input_size(); }
+  const Framing& framing() const { return model_.framing(); }
+  int64_t image_bytes() const { return framing().size.bytes(); }
   const Device& device() const { return device_; }
 
   /// Whether the batches from now on may use TF32 for the model's fp32 products and convolutions.
   void use_tf32(bool allowed) { uses_tf32_ = allowed; }
 
-  /// Starts on [images, size x size x 3] uint8, at most a batch, which the caller may then overwrite. A CPU calls
+  /// Starts on [images, height x width x 3] uint8, at most a batch, which the caller may then overwrite. A CPU calls
   /// `take` at once. A GPU stays a batch ahead of the host, which waits once for each: `take` is called during the next
   /// submit(), or finish().
   void submit(Buffer images, Take take);
@@ -49,7 +48,7 @@ class ImageEmbedder {
  private:
   /// A batch's staging memory. With options.flip, the mirrored images' rows follow the plain ones.
   struct Slot {
-    Array images;       ///< [rows, size x size x 3] uint8
+    Array images;       ///< [rows, height x width x 3] uint8
     Array embeddings;   ///< [rows, dimensions] fp32
     int64_t count = 0;  ///< of the plain images
     DeviceMark done;
@@ -63,7 +62,7 @@ class ImageEmbedder {
   EmbeddingOptions options_;
   Device device_;
   bool uses_tf32_ = false;
-  Array images_;      ///< [batch, size x size x 3] uint8, on a GPU; a CPU computes in the slot
+  Array images_;      ///< [batch, height x width x 3] uint8, on a GPU; a CPU computes in the slot
   Array embeddings_;  ///< [batch, dimensions] fp32, likewise
   std::vector<Slot> slots_;
   size_t next_slot_ = 0;
@@ -94,7 +93,7 @@ class ImageQueue {
   Decode decode_;
   Take take_;
   std::vector<Waiting> waiting_;
-  std::vector<uint8_t> pixels_;  ///< [waiting images, size x size x 3]
+  std::vector<uint8_t> pixels_;  ///< [waiting images, height x width x 3]
 };
 
 /// Frames `picture`, and adds its pixels to `pixels`.

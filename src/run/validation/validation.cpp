@@ -100,7 +100,7 @@ Validation::ClassificationSet Validation::open_classification_set(const std::str
 
 std::optional<ImageEmbedder> Validation::embedder(bool flip) const {
   if (trainer_.tower() == nullptr) return std::nullopt;
-  return ImageEmbedder(*trainer_.tower(), {deck_.train.micro_batch, flip, deck_.data.centre_crop}, device_);
+  return ImageEmbedder(*trainer_.tower(), {deck_.train.micro_batch, flip}, device_);
 }
 
 nlohmann::json Validation::search(const DatasetInfo& dataset, const BreakPoint& may_break) const {

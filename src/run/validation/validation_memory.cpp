@@ -115,7 +115,7 @@ int64_t validation_search_room_bytes(Space space) {
 
 ValidationMemory::ValidationMemory(const Deck& deck, const Communicator& ranks)
     : dimensions_(deck.backbone.embedding),
-      input_bytes_(3 * deck.data.size * deck.data.size),
+      input_bytes_(deck.data.framing.size.bytes()),
       pair_sets_(deck.validation.pairs.size()) {
   const ValidationSettings& settings = deck.validation;
   if (!settings.any()) return;

@@ -17,11 +17,11 @@ void reshape(Layer& layer, Shape shape) {
 
 }  // namespace
 
-NetworkBuilder::NetworkBuilder(const BackboneSettings& settings, int64_t input_size, WeightRule convolutions,
+NetworkBuilder::NetworkBuilder(const BackboneSettings& settings, ImageSize input_size, WeightRule convolutions,
                                WeightRule linears)
-    : network_{.settings = settings, .input_size = input_size}, convolutions_(convolutions), linears_(linears) {
+    : network_{.settings = settings, .framing = {input_size}}, convolutions_(convolutions), linears_(linears) {
   Layer image{.ends_block = true};
-  reshape(image, {input_size, input_size, 3});
+  reshape(image, {input_size.height, input_size.width, 3});
   append(image);
 }
 
@@ -32,12 +32,15 @@ Layer NetworkBuilder::after(int x, LayerKind kind) const {
 
 Layer NetworkBuilder::windowed(int x, LayerKind kind, const Window& window) const {
   Layer layer = after(x, kind);
-  layer.kernel = window.kernel;
+  const Shape input = layer.shape;
+  layer.kernel = window.spans_map ? ImageSize{input.height, input.width} : ImageSize::square(window.kernel);
   layer.stride = window.stride;
   layer.groups = window.groups;
   layer.padding = window.padding.value_or(window.kernel / 2);
-  const int64_t side = (layer.shape.height + 2 * layer.padding - layer.kernel) / layer.stride + 1;
-  reshape(layer, {side, side, layer.shape.channels});
+  const auto places = [&](int64_t length, int64_t kernel) {
+    return (length + 2 * layer.padding - kernel) / layer.stride + 1;
+  };
+  reshape(layer, {places(input.height, layer.kernel.height), places(input.width, layer.kernel.width), input.channels});
   return layer;
 }
 
@@ -71,9 +74,10 @@ void NetworkBuilder::declare_weights(Layer& layer, Entry weight, const WeightRul
 int NetworkBuilder::convolution(int x, const std::string& name, int64_t channels, const Window& window, Bias bias) {
   Layer layer = windowed(x, LayerKind::kConvolution, window);
   layer.shape.channels = channels;
-  const int64_t side = window.kernel;
+  const auto [height, width] = layer.kernel;
   declare_weights(
-      layer, {.name = name, .shape = {channels, shape(x).channels / window.groups, side, side}, .pixels = side * side},
+      layer,
+      {.name = name, .shape = {channels, shape(x).channels / window.groups, height, width}, .pixels = height * width},
       convolutions_, bias);
   return append(layer);
 }
@@ -83,7 +87,8 @@ int NetworkBuilder::linear(int x, const std::string& name, int64_t channels, Bia
   layer.shape.channels = channels;
   // Flattening moves nothing on the device, so this layer's columns take the map's order instead.
   const Layer& from = network_.layers.at(x);
-  const bool of_map = from.kind == LayerKind::kFlatten && shape(from.input).width > 1;
+  const bool has_tokens = std::ranges::count(network_.layers, LayerKind::kTokens, &Layer::kind) > 0;
+  const bool of_map = from.kind == LayerKind::kFlatten && !has_tokens;
   declare_weights(
       layer, {.name = name, .shape = {channels, shape(x).channels}, .pixels = of_map ? shape(from.input).pixels() : 1},
       linears_, bias);

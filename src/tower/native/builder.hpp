@@ -25,6 +25,7 @@ struct Window {
   int64_t stride = 1;
   int64_t groups = 1;
   std::optional<int64_t> padding;  ///< half the kernel unless given
+  bool spans_map = false;          ///< the kernel has the size of its input, in place of `kernel` a side
 };
 
 enum class Bias { kWithout, kWith };
@@ -35,7 +36,7 @@ class NetworkBuilder {
  public:
   static constexpr int kImage = 0;
 
-  NetworkBuilder(const BackboneSettings& settings, int64_t input_size, WeightRule convolutions, WeightRule linears);
+  NetworkBuilder(const BackboneSettings& settings, ImageSize input_size, WeightRule convolutions, WeightRule linears);
 
   int convolution(int x, const std::string& name, int64_t channels, const Window& window, Bias bias = Bias::kWithout);
   int linear(int x, const std::string& name, int64_t channels, Bias bias);

@@ -21,9 +21,16 @@ class MemorySimulation {
         outputs_(program_.nodes.size()),
         gradients_(program_.nodes.size()) {
     outputs_[0] = allocate(bytes(network.layers[0]));
+  }
+
+  void evaluate() {
+    for (const Instruction& instruction : program_.evaluation) follow(instruction);
+  }
+
+  void train() {
     for (const Instruction& instruction : program_.forward) follow(instruction);
     held_bytes_ = placer_.bytes_in_use();
-    gradients_.back() = allocate(bytes(network.layers.back()));
+    gradients_.back() = allocate(bytes(network_.layers.back()));
     for (const Instruction& instruction : program_.backward) follow(instruction);
   }
 
@@ -107,7 +114,7 @@ class MemorySimulation {
 
   /// The temporary memory of an operator other than a product.
   int64_t temporary_bytes(const Layer& layer) const {
-    if (layer.kind == LayerKind::kMaxPool && layer.kernel > 1) return bytes(layer, images_, DType::kInt64);
+    if (layer.kind == LayerKind::kMaxPool && layer.kernel.pixels() > 1) return bytes(layer, images_, DType::kInt64);
     return layer.kind == LayerKind::kLayerNorm ? bytes(layer, images_, DType::kFloat32) : 0;
   }
 
@@ -144,10 +151,20 @@ class MemorySimulation {
 }  // namespace
 
 TowerCost network_cost(const Network& network, const Method& method, int64_t micro_batch) {
-  const MemorySimulation simulation(network, method, micro_batch);
+  MemorySimulation simulation(network, method, micro_batch);
+  simulation.train();
   return {.product_type = method.products,
           .activation_bytes = simulation.held_bytes(),
           .workspace_bytes = simulation.peak_bytes() - simulation.held_bytes(),
+          .flops_per_sample = simulation.flops_per_image()};
+}
+
+TowerCost network_evaluation_cost(Network network, const Method& method, int64_t images) {
+  for (Layer& layer : network.layers) layer.training_pixels = layer.shape.pixels();  // no token is masked
+  MemorySimulation simulation(network, method, images);
+  simulation.evaluate();
+  return {.product_type = method.products,
+          .workspace_bytes = simulation.peak_bytes(),
           .flops_per_sample = simulation.flops_per_image()};
 }
 

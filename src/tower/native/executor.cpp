@@ -35,16 +35,16 @@ void execute(const CompiledNetwork& compiled, Pass& pass, const Instruction& ins
 
 void run_forward(const CompiledNetwork& compiled, Pass& pass, const Buffer& images, const Buffer& embeddings) {
   const Network& network = compiled.network;
-  const int64_t side = network.input_size;
-  require(images.columns == side * side * 3, "images must have the network's size");
+  const ImageSize size = network.framing.size;
+  require(images.columns == size.bytes(), "images must have the network's size");
   require(embeddings.rows == images.rows && embeddings.columns == network.dimensions(),
           "each image must have an embedding");
   const size_t nodes = compiled.program.nodes.size();
   pass.outputs.resize(nodes);
   pass.gradients.resize(nodes);
   pass.moments.resize(nodes);
-  pass.outputs[0] =
-      at::empty({images.rows, side, side, 3}, tensor_options(compiled.method.space, compiled.method.activations));
+  pass.outputs[0] = at::empty({images.rows, size.height, size.width, 3},
+                              tensor_options(compiled.method.space, compiled.method.activations));
   kernels::normalise_pixels(images, network.mean, network.deviation, network.settings.bgr, as_buffer(pass.outputs[0]));
   for (const Instruction& instruction : pass.training ? compiled.program.forward : compiled.program.evaluation) {
     execute(compiled, pass, instruction);

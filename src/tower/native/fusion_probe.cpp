@@ -12,7 +12,7 @@ namespace {
 /// A residual block without its convolutions and the norm after it, between a convolution that widens the image and one
 /// that narrows it again.
 Network probe_network(int64_t side, int64_t channels) {
-  NetworkBuilder net({}, side, {}, {});
+  NetworkBuilder net({}, ImageSize::square(side), {}, {});
   const int x = net.convolution(NetworkBuilder::kImage, "widen", channels, {1});
   const int branch = net.batch_norm(net.prelu(net.batch_norm(x, "first"), "prelu"), "second");
   net.flatten(net.in_fp32(net.convolution(net.batch_norm(net.add(branch, x), "third"), "narrow", 1, {1})));

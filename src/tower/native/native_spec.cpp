@@ -28,6 +28,12 @@ Method training_method(const Network& network, const Deck& deck, const Device& d
   return method;
 }
 
+/// How a model was run in training says nothing about the machine that evaluates it, so the method is the default. No
+/// timing is needed: without sums to take, a fused norm and what follows it are a single pass over memory.
+Method evaluation_method(Precision precision, Space space) {
+  return choose_method({.operators = Operators::kFused}, precision, space);
+}
+
 /// A CPU gains nothing from activations that outgrow its caches, while a GPU needs many to be busy.
 int64_t images_evaluated_together(const Network& network, Space space) {
   const int64_t elements = (space == Space::kCuda ? 256 : 8) * kMiB;
@@ -42,8 +48,8 @@ NativeSpec::NativeSpec(Network described) : network(std::move(described)) {
   const BackboneSettings& settings = network.settings;
   architecture = settings.arch;
   summary = summary_of(network);
-  fields = {{kPixels, DType::kUInt8, network.input_size * network.input_size * 3}};
-  image = {network.input_size, settings.bgr, network.mean, network.deviation};
+  fields = {{kPixels, DType::kUInt8, network.framing.size.bytes()}};
+  image = {network.framing, settings.bgr, network.mean, network.deviation};
   dimensions = network.dimensions();
   entries = network.entries;
   metadata = {{"widths", fmt::format("{}", settings.widths)}, {"depths", fmt::format("{}", settings.depths)}};
@@ -64,6 +70,11 @@ TowerCost NativeSpec::cost(const Deck& deck, Space space) const {
   return cost;
 }
 
+TowerCost NativeSpec::evaluation_cost(Precision precision, Space space, int64_t samples) const {
+  return network_evaluation_cost(network, evaluation_method(precision, space),
+                                 std::min(samples, images_evaluated_together(network, space)));
+}
+
 std::unique_ptr<Tower> NativeSpec::for_training(const Deck& deck, const Device& device, Collectives& ranks) const {
   // Validation takes no more images at a time than training does, so that it fits in the memory that was planned.
   return make_executor(*this, training_method(network, deck, device, ranks), device,
@@ -74,9 +85,7 @@ std::unique_ptr<Tower> NativeSpec::for_training(const Deck& deck, const Device& 
 }
 
 std::unique_ptr<Tower> NativeSpec::for_evaluation(Precision precision, const Device& device) const {
-  // How a model was run in training says nothing about the machine that evaluates it, so the method is the default.
-  // No timing is needed: without sums to take, a fused norm and what follows it are a single pass over memory.
-  return make_executor(*this, choose_method({.operators = Operators::kFused}, precision, device.space), device,
+  return make_executor(*this, evaluation_method(precision, device.space), device,
                        {.images_evaluated_together = images_evaluated_together(network, device.space)});
 }
 

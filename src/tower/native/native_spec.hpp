@@ -11,6 +11,7 @@ class NativeSpec final : public TowerSpec {
   explicit NativeSpec(Network described);
 
   TowerCost cost(const Deck& deck, Space space) const override;
+  TowerCost evaluation_cost(Precision precision, Space space, int64_t samples) const override;
   std::unique_ptr<Tower> for_training(const Deck& deck, const Device& device, Collectives& ranks) const override;
   std::unique_ptr<Tower> for_evaluation(Precision precision, const Device& device) const override;
   std::string add_to_onnx(OnnxGraph& graph, const Weights& weights, const std::string& input) const override;

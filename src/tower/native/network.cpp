@@ -46,7 +46,7 @@ int embedding_layer(NetworkBuilder& net, int x, const std::string& name, int64_t
   return net.in_fp32(net.linear(net.flatten(net.dropout(x, net.settings().dropout)), name, width, bias));
 }
 
-Network iresnet(const BackboneSettings& settings, int64_t size) {
+Network iresnet(const BackboneSettings& settings, ImageSize size) {
   NetworkBuilder net(settings, size, {WeightRule::Kind::kNormal, 0.1}, kPyTorch);
   int x = net.convolution(NetworkBuilder::kImage, "conv1", settings.widths.front(), {3});
   x = net.end_block(net.prelu(net.batch_norm(x, "bn1"), "prelu"));
@@ -67,7 +67,7 @@ int unit(NetworkBuilder& net, int x, const std::string& name, int64_t width, con
   return activated ? net.prelu(x, name + "2") : x;
 }
 
-Network adaface_ir(const BackboneSettings& settings, int64_t size) {
+Network adaface_ir(const BackboneSettings& settings, ImageSize size) {
   NetworkBuilder net(settings, size, kKaiming, kKaiming);
   int x = net.end_block(unit(net, NetworkBuilder::kImage, "input_layer.", settings.widths.front(), {3}, true));
   net.enter_section(1);  // the state dict lists the body last
@@ -96,7 +96,7 @@ int bottleneck(NetworkBuilder& net, int x, const std::string& name, int64_t inne
   return unit(net, x, name + "layers.2.layers.", width, {1}, false);
 }
 
-Network mobilefacenet(const BackboneSettings& settings, int64_t size) {
+Network mobilefacenet(const BackboneSettings& settings, ImageSize size) {
   constexpr std::array<int64_t, 3> kOpening{128, 256, 512};  // the bottlenecks' inner widths, stage by stage
   constexpr std::array<int64_t, 3> kResidual{128, 256, 256};
   constexpr int64_t kFeatures = 512;
@@ -112,7 +112,8 @@ Network mobilefacenet(const BackboneSettings& settings, int64_t size) {
   }
   x = net.in_fp32(net.convolution(x, "conv_sep.layers.0", kFeatures, {1}));
   x = net.prelu(net.batch_norm(x, "conv_sep.layers.1"), "conv_sep.layers.2");
-  x = unit(net, x, "features.layers.0.layers.", kFeatures, {net.shape(x).height, 1, kFeatures, 0}, false);
+  x = unit(net, x, "features.layers.0.layers.", kFeatures, {.groups = kFeatures, .padding = 0, .spans_map = true},
+           false);
   net.batch_norm(embedding_layer(net, x, "features.layers.2", settings.embedding, Bias::kWithout), "features.layers.3");
   return net.finish();
 }
@@ -132,7 +133,7 @@ int transformer_block(NetworkBuilder& net, int x, int64_t index, double drop_rat
   return net.add(net.drop_path(net.linear(branch, name + "mlp.fc2", width, Bias::kWith), drop_rate), x);
 }
 
-Network vit(const BackboneSettings& settings, int64_t size) {
+Network vit(const BackboneSettings& settings, ImageSize size) {
   constexpr double kEps = 2e-5;
   const int64_t width = settings.widths.front();
   const int64_t depth = settings.depths.front();
@@ -173,7 +174,7 @@ int resnet_block(NetworkBuilder& net, int x, const Block& block, bool has_bottle
   return net.relu(net.add(branch, x));
 }
 
-Network resnet(const BackboneSettings& settings, int64_t size, bool has_bottleneck) {
+Network resnet(const BackboneSettings& settings, ImageSize size, bool has_bottleneck) {
   NetworkBuilder net(settings, size, kKaiming, kPyTorch);
   int x = net.convolution(NetworkBuilder::kImage, "conv1", settings.widths.front(), {7, 2});
   x = net.end_block(net.max_pool(net.relu(net.batch_norm(x, "bn1")), {3, 2}));
@@ -186,7 +187,7 @@ Network resnet(const BackboneSettings& settings, int64_t size, bool has_bottlene
   return network;
 }
 
-Network build(const BackboneSettings& settings, int64_t input_size) {
+Network build(const BackboneSettings& settings, ImageSize input_size) {
   switch (const Family family = family_of(settings.arch)) {
     case Family::kIResNet:
       return iresnet(settings, input_size);
@@ -216,13 +217,14 @@ std::string summary_of(const Network& network) {
   const BackboneSettings& settings = network.settings;
   const BackboneSettings named = architecture_defaults(settings.arch);
   const bool usual = named.widths == settings.widths && named.depths == settings.depths;
-  return fmt::format("{0}{1}, {2} dimensions, {3} x {3} {4}", settings.arch,
+  return fmt::format("{}{}, {} dimensions, {} {}", settings.arch,
                      usual ? "" : fmt::format(" of widths {} and depths {}", settings.widths, settings.depths),
-                     network.dimensions(), network.input_size, settings.bgr ? "BGR" : "RGB");
+                     network.dimensions(), network.framing.size, settings.bgr ? "BGR" : "RGB");
 }
 
-Network describe_network(const BackboneSettings& settings, int64_t input_size) {
-  Network network = build(settings, input_size);
+Network describe_network(const BackboneSettings& settings, const Framing& framing) {
+  Network network = build(settings, framing.size);
+  network.framing = framing;
   set_scaling(network.mean, settings.mean, settings.bgr);
   set_scaling(network.deviation, settings.deviation, settings.bgr);
   return network;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "config/backbone_keys.hpp"
+#include "core/framing.hpp"
 #include "optim/entry.hpp"
 
 namespace throng {
@@ -31,7 +32,7 @@ enum class LayerKind {
   kRelu,           ///< max(x, 0)
   kRelu6,          ///< min(max(x, 0), 6)
   kAdd,            ///< input + other
-  kMaxPool,        ///< kernel, stride, padding; with a kernel of 1 it takes every stride-th pixel
+  kMaxPool,        ///< kernel, stride, padding; with a 1 x 1 kernel it takes every stride-th pixel
   kAveragePool,    ///< the mean over all pixels, as a vector
   kFlatten,        ///< to a vector: a map in C, H, W order, and tokens in T, C order
   kLinear,         ///< weight (out, in), maybe bias; on a vector, or on each token
@@ -55,7 +56,7 @@ struct Layer {
   int mean = kNone;
   int variance = kNone;
 
-  int64_t kernel = 1;
+  ImageSize kernel{1, 1};
   int64_t stride = 1;
   int64_t padding = 0;
   int64_t groups = 1;
@@ -69,7 +70,7 @@ struct Layer {
 
 struct Network {
   BackboneSettings settings;
-  int64_t input_size = 0;
+  Framing framing;
   /// The input is (pixel / 255 - mean) / deviation, in the colour order of settings.bgr.
   std::array<float, 3> mean{0.5F, 0.5F, 0.5F};
   std::array<float, 3> deviation{0.5F, 0.5F, 0.5F};
@@ -80,7 +81,7 @@ struct Network {
 };
 
 /// `settings` are resolved: a deck's, or architecture_defaults() with other sizes.
-Network describe_network(const BackboneSettings& settings, int64_t input_size);
+Network describe_network(const BackboneSettings& settings, const Framing& framing);
 
 /// "iresnet50, 512 dimensions, 112 x 112 RGB".
 std::string summary_of(const Network& network);

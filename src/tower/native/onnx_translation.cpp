@@ -146,7 +146,7 @@ class Translation {
   static OnnxGraph::Attribute epsilon(const Layer& layer) { return {"epsilon", static_cast<float>(layer.eps)}; }
 
   static std::vector<OnnxGraph::Attribute> window(const Layer& layer) {
-    return {{"kernel_shape", Integers(2, layer.kernel)},
+    return {{"kernel_shape", Integers{layer.kernel.height, layer.kernel.width}},
             {"strides", Integers(2, layer.stride)},
             {"pads", Integers(4, layer.padding)}};
   }

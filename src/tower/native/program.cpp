@@ -98,7 +98,7 @@ class Scheduler {
       case LayerKind::kAttention:
         return {node.input};
       case LayerKind::kMaxPool:
-        return layer.kernel > 1 ? std::vector{node.input} : std::vector<int>{};
+        return layer.kernel.pixels() > 1 ? std::vector{node.input} : std::vector<int>{};
       case LayerKind::kRelu:
       case LayerKind::kRelu6:
         return {instruction.node};
@@ -157,9 +157,9 @@ Partition image_groups(const Method& method, const Layer& layer, const Shape& in
 
 std::unique_ptr<FastConvolution> fast_convolution(const Method& method, const Layer& layer, const Shape& input,
                                                   int64_t images) {
-  if (layer.kind != LayerKind::kConvolution || layer.bias != kNone) return nullptr;
+  if (layer.kind != LayerKind::kConvolution || layer.bias != kNone || !layer.kernel.is_square()) return nullptr;
   if (!method.fused || method.product_type_of(layer) != DType::kFloat32) return nullptr;
-  return fast_convolution({images, input.height, input.width, input.channels, layer.shape.channels, layer.kernel,
+  return fast_convolution({images, input.height, input.width, input.channels, layer.shape.channels, layer.kernel.height,
                            layer.stride, layer.padding, layer.groups},
                           method.space);
 }

@@ -79,7 +79,7 @@ class PlainPass {
       case LayerKind::kAdd:
         return x.add(outputs_[layer.other]);
       case LayerKind::kMaxPool:
-        return at::max_pool2d(x, layer.kernel, layer.stride, layer.padding);
+        return at::max_pool2d(x, {layer.kernel.height, layer.kernel.width}, layer.stride, layer.padding);
       case LayerKind::kAveragePool:
         return x.mean({2, 3});
       case LayerKind::kFlatten:
@@ -106,8 +106,8 @@ class PlainPass {
   }
 
   at::Tensor image() const {
-    const int64_t side = network_.input_size;
-    at::Tensor x = as_doubles(inputs_.pixels).view({-1, side, side, 3}).movedim(-1, 1).div(255).contiguous();
+    const auto [height, width] = network_.framing.size;
+    at::Tensor x = as_doubles(inputs_.pixels).view({-1, height, width, 3}).movedim(-1, 1).div(255).contiguous();
     if (network_.settings.bgr) x = x.flip(1);
     for (int channel = 0; channel < 3; ++channel) {
       x.select(1, channel).sub_(network_.mean.at(channel)).div_(network_.deviation.at(channel));

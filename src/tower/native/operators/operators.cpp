@@ -71,25 +71,26 @@ void add_backward(const Call& call, at::Tensor& gradient) {
 
 std::tuple<at::Tensor, at::Tensor> maxima_and_indices(const Call& call) {
   const Layer& layer = call.layer();
-  return at::max_pool2d_with_indices(as_nchw(call.input()), layer.kernel, layer.stride, layer.padding);
+  return at::max_pool2d_with_indices(as_nchw(call.input()), {layer.kernel.height, layer.kernel.width}, layer.stride,
+                                     layer.padding);
 }
 
 at::Tensor max_pool(const Call& call) {
-  if (call.layer().kernel == 1) return strided(call.input(), call.layer().stride).contiguous();
+  if (call.layer().kernel.pixels() == 1) return strided(call.input(), call.layer().stride).contiguous();
   return from_nchw(std::get<0>(maxima_and_indices(call)));
 }
 
 void max_pool_backward(const Call& call, at::Tensor& gradient) {
   const Layer& layer = call.layer();
-  if (layer.kernel == 1) {
+  if (layer.kernel.pixels() == 1) {
     const at::Tensor spread = gradient.new_zeros(input_sizes(call, gradient));
     strided(spread, layer.stride).copy_(gradient);
     return add_input_gradient(call, spread);
   }
   const at::Tensor indices = std::get<1>(maxima_and_indices(call));  // found again, as keeping each takes 8 bytes
-  add_input_gradient(
-      call, from_nchw(at::max_pool2d_with_indices_backward(as_nchw(gradient), as_nchw(call.input()), layer.kernel,
-                                                           layer.stride, layer.padding, 1, false, indices)));
+  add_input_gradient(call, from_nchw(at::max_pool2d_with_indices_backward(
+                               as_nchw(gradient), as_nchw(call.input()), {layer.kernel.height, layer.kernel.width},
+                               layer.stride, layer.padding, 1, false, indices)));
 }
 
 at::Tensor average_pool(const Call& call) { return call.input().mean({1, 2}, true, call.output_type()); }

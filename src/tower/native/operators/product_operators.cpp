@@ -46,14 +46,14 @@ at::Tensor by_groups(const Call& call, at::ScalarType type, const Compute& compu
 }
 
 at::Tensor as_filters(const Layer& layer, const at::Tensor& weights) {
-  return as_nchw(weights.view({layer.shape.channels, layer.kernel, layer.kernel, -1}));
+  return as_nchw(weights.view({layer.shape.channels, layer.kernel.height, layer.kernel.width, -1}));
 }
 
 /// oneDNN's strided 1 x 1 convolution writes beyond its scratch memory when the input has fewer channels than a vector
 /// (LibTorch 2.10 with AVX2). So a narrow layer picks its pixels first, and convolves those with a stride of 1.
 struct Stride {
   explicit Stride(const Call& call)
-      : picks(call.layer().kernel == 1 && call.input_layer().shape.channels < 32 ? call.layer().stride : 1),
+      : picks(call.layer().kernel.pixels() == 1 && call.input_layer().shape.channels < 32 ? call.layer().stride : 1),
         left(call.layer().stride / picks) {}
 
   at::Tensor picked(const at::Tensor& input) const { return as_nchw(strided(input, picks).contiguous()); }
