@@ -52,7 +52,7 @@ class Pack final : public Command {
         .required();
     arguments.add("--out", options_.out, "The folder to write; all ranks must see it").path();
     arguments.flag("--dry-run", dry_run_, "Show the classes that would be found, in seconds, and write nothing");
-    arguments.add("--label-from", options_.label_from, "Where a label is: folder, cls, json:KEY or name:REGEX");
+    arguments.add("--label-from", options_.label_from, "Where a label is: folder, cls, json:KEY, name:REGEX or none");
     arguments.add("--password-file", options_.password_file, "A file or pipe that holds the password of encrypted zips")
         .path();
     arguments.add("--on-bad", on_bad_, "Whether bad samples fail the pack or are left out").one_of({"fail", "skip"});

@@ -74,7 +74,7 @@ std::optional<DatasetInfo> dataset_if_packed(const Deck& deck) {
     warn_of_other_counts(deck, dataset);
     return dataset;
   }
-  if (deck.data.classes == 0) {
+  if (deck.data.classes == 0 && deck.has_head()) {
     deck.refuse("data.train", "is not a packed data set. Pack it, or plan ahead with data.classes=N.");
   }
   return {};
@@ -100,11 +100,12 @@ class Plan final : public Command {
     const Space space = device_.empty() ? chosen_space() : (device_ == "gpu" ? Space::kCuda : Space::kHost);
     const std::optional<DatasetInfo> dataset = dataset_if_packed(deck);
     const MemoryLimits limits = memory_limits(space);
+    const ModelSpec model = model_spec(deck);
     std::vector<Job> jobs;
     jobs.reserve(rank_counts_.size());
     for (const int64_t ranks : rank_counts_) {
-      jobs.push_back(describe_job(deck, model_spec(deck), dataset,
-                                  nodes_of_ranks(ranks, ranks_per_node(deck, space, ranks)), space));
+      jobs.push_back(
+          describe_job(deck, model, dataset, nodes_of_ranks(ranks, ranks_per_node(deck, space, ranks)), space));
     }
     const HoursEstimate estimate(pace_, jobs[0], dataset ? dataset->images : deck.data.images);
     Result result = jobs.size() == 1 ? plan_one(jobs[0], limits, estimate) : plan_several(jobs, limits, estimate);
@@ -121,7 +122,7 @@ class Plan final : public Command {
     result.json.update({{"nodes", plan.node_host_bytes.size()},
                         {"fits", plan.fits(limits)},
                         {"classes", job.classes},
-                        {"class_limit", class_limit(job, limits)}});
+                        {"class_limit", job.deck.has_head() ? nlohmann::json(class_limit(job, limits)) : nullptr}});
     result.text = fmt::format("{}\n\n{}\nHost memory: {} a node.\n", describe_layout(plan.layout),
                               describe_memory(plan), format_bytes(plan.largest_node_bytes()));
     result.text += checkpoints.reason + "\n";
@@ -190,8 +191,8 @@ class Plan final : public Command {
           plan.layout.ranks() - split->head_ranks, split->head_ranks, split->head_ranks, split->relative_step_time);
     }
     if (plan.fits(limits)) {
-      result.text += fmt::format("It fits in {}, and would up to {} classes.\n", describe_room(limits),
-                                 result.json["class_limit"].dump());
+      const std::string room = fmt::format(", and would up to {} classes", result.json["class_limit"].dump());
+      result.text += fmt::format("It fits in {}{}.\n", describe_room(limits), job.deck.has_head() ? room : "");
     } else {
       const std::string advice = how_to_fit(job, limits);
       result.json["advice"] = advice;

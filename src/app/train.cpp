@@ -17,8 +17,12 @@ class Train final : public Command {
 
   Result run(const Context& context) override {
     Deck deck;
-    context.world.agree([&] { deck = load_training_deck(find_deck(deck_), overrides_); });
-    const auto [summary, stopped] = train(deck, model_spec(deck), options_, context.world, context.device, context.io);
+    ModelSpec model;
+    context.world.agree([&] {
+      deck = load_training_deck(find_deck(deck_), overrides_);
+      model = model_spec(deck);
+    });
+    const auto [summary, stopped] = train(deck, model, options_, context.world, context.device, context.io);
     const bool trained = summary.at("step") != summary.at("resumed_from");
     const nlohmann::json& loss = summary.at("loss");
     return {summary,

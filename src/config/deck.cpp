@@ -19,9 +19,14 @@ KeyTable key_table(Deck& deck) {
   KeyTable table;
   table.integer("seed", deck.seed, Bounds::between(0, 0x1p53), "Decides every random number of the run.");
   table.path("output", deck.output, "The run folder. By default `runs/` and the deck's name.").operational();
+  table.choice(
+      "objective", deck.objective, {"classes", "distil"},
+      "What is learnt: the classes, or a [teacher](distillation.md)'s embeddings. Under `classes`, a teacher's "
+      "feature loss is added to the head's.");
   declare_data_keys(table, deck);
   declare_backbone_keys(table, deck);
   declare_head_keys(table, deck);
+  declare_distil_keys(table, deck);
   declare_train_keys(table, deck);
   declare_validation_keys(table, deck);
   declare_job_keys(table, deck);

@@ -8,6 +8,7 @@
 
 #include "config/backbone_keys.hpp"
 #include "config/data_keys.hpp"
+#include "config/distil_keys.hpp"
 #include "config/head_keys.hpp"
 #include "config/job_keys.hpp"
 #include "config/train_keys.hpp"
@@ -22,10 +23,12 @@ constexpr int64_t kMaxDeckBytes = 64 * kKiB;
 struct Deck {
   int64_t seed = 1;
   std::string output;
+  ObjectiveKind objective = ObjectiveKind::kClasses;
   DataSettings data;
   AugmentSettings augment;
   BackboneSettings backbone;
   HeadSettings head;
+  DistilSettings distil;
   TrainSettings train;
   OptimizerSettings optimizer;
   LayoutSettings layout;
@@ -38,6 +41,8 @@ struct Deck {
   std::map<std::string, std::string> origins;  ///< for each key that was given, where: "a.toml, line 3"
 
   bool has(const std::string& key) const { return origins.contains(key); }
+  /// Whether the objective has a vector for each class, and so needs labels.
+  bool has_head() const { return objective == ObjectiveKind::kClasses || distil.loss == DistilLoss::kAdaDistill; }
 
   /// Throws "key = value (where it was set) problem". `problem` is a sentence's end, and then the cure.
   [[noreturn]] void refuse(const std::string& key, std::string_view problem) const;

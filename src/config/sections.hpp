@@ -12,6 +12,7 @@ namespace throng {
 void declare_data_keys(KeyTable& table, Deck& deck);
 void declare_backbone_keys(KeyTable& table, Deck& deck);
 void declare_head_keys(KeyTable& table, Deck& deck);
+void declare_distil_keys(KeyTable& table, Deck& deck);
 void declare_train_keys(KeyTable& table, Deck& deck);
 void declare_validation_keys(KeyTable& table, Deck& deck);
 void declare_job_keys(KeyTable& table, Deck& deck);
@@ -19,6 +20,7 @@ void declare_job_keys(KeyTable& table, Deck& deck);
 void resolve_data_keys(Deck& deck);
 void resolve_backbone_keys(Deck& deck);
 void resolve_head_keys(Deck& deck);
+void resolve_distil_keys(Deck& deck);
 void resolve_train_keys(Deck& deck);
 void resolve_validation_keys(Deck& deck);
 void resolve_job_keys(Deck& deck);

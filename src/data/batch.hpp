@@ -5,12 +5,21 @@
 #include <string>
 
 #include "core/buffer.hpp"
+#include "core/framing.hpp"
 
 namespace throng {
 
 // The fields that a packed data set has.
 constexpr const char* kPixels = "pixels";  ///< [samples, size x size x 3] uint8: RGB, pixel by pixel and row by row
 constexpr const char* kLabel = "label";    ///< [samples] int64: the class
+
+/// One more field of pixels in a training batch. It shows what kPixels shows, with the same crop and augmentation, but
+/// is made from the decoded picture at a size of its own.
+struct View {
+  std::string field;
+  ImageSize size;
+  Filter filter = Filter::kLinear;
+};
 
 /// Every Buffer has a row for each sample. A batch does not own its memory; a reader's lies in staging memory on the
 /// host.

@@ -22,7 +22,7 @@ namespace throng {
 /// One rank's part of an objective. Every rank has one and makes the same calls in the same order, except for the two
 /// about a single micro-batch. `micro` counts a rank's own micro-batches from 0. Trainer::step() shows the order.
 ///
-/// On a GPU, the calls from embeddings_ready() to finish_transfers(), and update(), are made once and their launches
+/// On a GPU, the calls from before_forward() to finish_transfers(), and update(), are made once and their launches
 /// replayed (device/step_graphs.hpp). So whatever changes from step to step goes to the device in begin_step().
 class Objective {
  public:
@@ -33,6 +33,8 @@ class Objective {
   virtual void begin_step(const Batch& batch) = 0;
   /// Whether the step that has begun makes the usual launches. Any other is run plainly.
   virtual bool is_usual_step() const { return true; }
+  /// Work that needs no embedding. The tower holds no activations yet.
+  virtual void before_forward() {}
   /// The forward pass has written this micro-batch's embeddings, so they may start on their way to other ranks.
   virtual void embeddings_ready(int64_t /*micro*/) {}
   /// Computes the gradient for a wave of micro-batches, of which this rank may have all, some or none.
@@ -102,9 +104,17 @@ class ObjectiveSpec {
 
   std::vector<std::string> metrics;  ///< the names, in metrics.jsonl, of what report() gives after the loss
   ClassVectors class_vectors = ClassVectors::kNone;
+  std::vector<View> views;          ///< the fields that it needs in a batch besides the pixels and the label
+  std::string teacher_fingerprint;  ///< of a frozen model that it learns from, which a resume must find again
+  std::string summary;              ///< if not empty, a sentence for the start of a run's log
 };
 
-/// The objective that a deck describes. A new kind of objective is added here.
+/// The objective that a deck describes. A new kind of objective is added here. It reads the files that the deck names,
+/// without communication, on the main thread.
 std::shared_ptr<const ObjectiveSpec> objective_spec(const Deck& deck);
+
+/// The part of that objective which has class vectors, to read them from a checkpoint; null if none has. It needs no
+/// other file.
+std::shared_ptr<const ObjectiveSpec> class_vectors_spec(const Deck& deck);
 
 }  // namespace throng

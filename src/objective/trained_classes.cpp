@@ -17,7 +17,7 @@ void check_vectors(const Classifier& part, const Path& checkpoint) {
 }  // namespace
 
 TrainedClasses::TrainedClasses(const Path& checkpoint)
-    : checkpoint_(checkpoint), deck_(stored_deck(checkpoint_)), objective_(objective_spec(deck_)) {}
+    : checkpoint_(checkpoint), deck_(stored_deck(checkpoint_)), objective_(class_vectors_spec(deck_)) {}
 
 Classifier TrainedClasses::classifier() const {
   Classifier whole;

@@ -12,7 +12,7 @@ class TrainedClasses {
  public:
   explicit TrainedClasses(const Path& checkpoint);
 
-  ClassVectors kind() const { return objective_->class_vectors; }
+  ClassVectors kind() const { return objective_ ? objective_->class_vectors : ClassVectors::kNone; }
   /// Only for ClassVectors::kClassifier.
   Classifier classifier() const;
 
@@ -28,7 +28,7 @@ class TrainedClasses {
 
   CheckpointReader checkpoint_;
   Deck deck_;
-  std::shared_ptr<const ObjectiveSpec> objective_;
+  std::shared_ptr<const ObjectiveSpec> objective_;  ///< null if the run had no head
 };
 
 }  // namespace throng

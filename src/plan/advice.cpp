@@ -35,11 +35,13 @@ struct Change {
 std::vector<Change> switches(const Deck& deck) {
   std::vector<Change> changes;
   if (deck.layout.wave > 2) changes.push_back({"layout.wave=0", [](Deck& to) { to.layout.wave = 0; }});
-  if (!deck.head.recompute) changes.push_back({"head.recompute=true", [](Deck& to) { to.head.recompute = true; }});
+  if (deck.objective == ObjectiveKind::kClasses && !deck.head.recompute) {
+    changes.push_back({"head.recompute=true", [](Deck& to) { to.head.recompute = true; }});
+  }
   if (!deck.backbone.recompute) {
     changes.push_back({"backbone.recompute=true", [](Deck& to) { to.backbone.recompute = true; }});
   }
-  if (deck.head.state != HeadState::kBFloat16) {
+  if (deck.has_head() && deck.head.state != HeadState::kBFloat16) {
     changes.push_back({"head.state=bf16", [](Deck& to) { to.head.state = HeadState::kBFloat16; }});
   }
   return changes;

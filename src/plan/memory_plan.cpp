@@ -40,6 +40,13 @@ RankMemory rank_memory(const Job& job, const Layout& layout, const BackboneCosts
                     .objective = objective};
   memory.checkpoint_copy_bytes = copies ? stored : 0;
   const auto add = [&](const char* name, int64_t bytes) { memory.parts.push_back({name, bytes}); };
+  const TeacherCost& teacher = objective.teacher;
+  if (job.deck.distil.has_teacher()) {
+    // The teacher's pass, and on a CPU the copy from which it is loaded, are over before there are activations.
+    const int64_t passing = std::max(teacher.workspace_bytes, on_gpu ? 0 : teacher.loading_bytes);
+    add("teacher",
+        teacher.held_bytes + std::max<int64_t>(0, passing - (has_backbone ? activations : objective.state_bytes)));
+  }
   if (on_gpu) {
     constexpr int64_t kBatchesHeld = 3;  // the feed's two, and the one that the tower reads
     add("images", has_backbone ? kBatchesHeld * layout.samples(rank).size() * costs.input_bytes : 0);
@@ -48,7 +55,8 @@ RankMemory rank_memory(const Job& job, const Layout& layout, const BackboneCosts
     add("cuDNN allowance", if_backbone(kCudnnBytes));
     add("NCCL allowance", (layout.is_split() ? 2 : 1) * kNcclBytesPerCommunicator);
     add("fragmentation allowance", static_cast<int64_t>(kFragmentedShare * static_cast<double>(activations)));
-    memory.host_bytes = kGpuProgramHostBytes + loader + staging + memory.checkpoint_copy_bytes;
+    memory.host_bytes =
+        kGpuProgramHostBytes + std::max(teacher.loading_bytes, loader + staging + memory.checkpoint_copy_bytes);
   } else {
     add("loader", loader);
     add("checkpoint staging", staging);

@@ -29,6 +29,14 @@ struct BackboneCosts {
   int64_t checkpoint_read_bytes = 0;  ///< the slab through which a checkpoint is read back
 };
 
+/// What a rank needs for a frozen model that its objective runs.
+struct TeacherCost {
+  int64_t held_bytes = 0;       ///< its weights, its embeddings and on a GPU its images
+  int64_t workspace_bytes = 0;  ///< while it runs, which is before the tower has any activations
+  int64_t loading_bytes = 0;    ///< on the host, until the first step
+  double flops = 0;             ///< in a step
+};
+
 /// What one rank's part of an objective needs. The plan shows it to users as the head's.
 struct ObjectiveCost {
   int64_t state_bytes = 0;          ///< what lasts from step to step, and goes into a checkpoint
@@ -37,6 +45,7 @@ struct ObjectiveCost {
   int64_t sent_bytes = 0;           ///< in a step
   double scoring_flops = 0;         ///< for the loss and the embeddings' gradient, which the backward pass waits for
   double update_flops = 0;
+  TeacherCost teacher;
 };
 
 /// A run on some ranks. The tower and the objective lie in later layers, so their costs come as functions.

@@ -12,12 +12,13 @@ double step_flops(const MemoryPlan& plan) {
   const double update = plan.ranks.back().objective.update_flops;
   const double micro = plan.costs.flops_per_image * static_cast<double>(layout.micro_batch());
   const auto rounds = static_cast<double>(layout.most_micro_batches());
-  if (!layout.is_split()) return rounds * micro + scoring + update;
+  const double teacher = plan.ranks.front().objective.teacher.flops;
+  if (!layout.is_split()) return teacher + rounds * micro + scoring + update;
   // The head's first round must hide behind a wave's other forwards, and its update behind the step's first forward.
   const double forward = micro / 3;
   const auto wave = static_cast<double>(layout.wave());
   const double late = std::max(0.0, scoring / rounds - (wave - 1) * forward) * rounds / wave;
-  return std::max(rounds * micro + late + std::max(0.0, update - forward), scoring + update);
+  return std::max(teacher + rounds * micro + late + std::max(0.0, update - forward), scoring + update);
 }
 
 StepWork step_work(const Job& job, const MemoryPlan& plan) {

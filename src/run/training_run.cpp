@@ -62,7 +62,8 @@ class TrainingRun {
         choice_(choose_checkpoint_writing(describe_job(deck, model, dataset_, nodes_of(world), device.space, world),
                                           world)),
         plan_(checked_plan(choice_.job, options, world, device)),
-        folder_(deck, {dataset_.fingerprint, dataset_.images, dataset_.classes}, world, io, options.accept_changes),
+        folder_(deck, {dataset_.fingerprint, dataset_.images, dataset_.classes, model.objective->teacher_fingerprint},
+                world, io, options.accept_changes),
         trainer_(deck, model, plan_.layout, dataset_.classes, world, device),
         validation_(deck, dataset_, trainer_, world, device, io),
         steps_per_epoch_(dataset_.images / deck.train.batch),
@@ -80,6 +81,8 @@ class TrainingRun {
     if (step_ == 0 && !deck_.backbone.init.empty()) load_initial_weights();
     log_info("{} images of {} classes, {} steps. {} Planned peak: {} a rank.", dataset_.images, dataset_.classes,
              total_steps_, describe_layout(plan_.layout), format_bytes(plan_.largest_rank_bytes()));
+    if (const std::string& objective = trainer_.model().objective->summary; !objective.empty())
+      log_info("{}", objective);
     if (step_ < last_step_) {
       log_transport(trainer_.group(), trainer_.collectives(), device_, plan_.costs.summed_bytes);
       run_steps();
@@ -100,7 +103,9 @@ class TrainingRun {
     world_.agree([&] {
       if (trainer_.tower() == nullptr) return;
       Parameters& parameters = trainer_.tower()->parameters;
-      parameters.load(with_initial_weights(deck_, *trainer_.model().tower, parameters.to_host()));
+      Weights fresh = deck_.backbone.init_partial ? parameters.to_host()
+                                                  : Weights{{parameters.entries().size(), std::vector<float>()}};
+      parameters.load(with_initial_weights(deck_, *trainer_.model().tower, std::move(fresh)));
     });
   }
 
@@ -108,7 +113,8 @@ class TrainingRun {
     log_info("{}", choice_.reason);
     if (writes_in_background()) folder_.save_in_background(plan_.ranks[world_.rank()].checkpoint_copy_bytes);
     if (trainer_.tower() != nullptr) {
-      loader_.emplace(deck_, dataset_, trainer_.group(), io_, device_, plan_.layout.samples(world_.rank()), step_);
+      loader_.emplace(deck_, dataset_, trainer_.group(), io_, device_, plan_.layout.samples(world_.rank()), step_,
+                      trainer_.model().objective->views);
       feed_.emplace([this] { return loader_->next(); }, last_step_ - step_, device_);
     }
     StepLog log(deck_, steps_per_epoch_, {step_, last_step_}, world_.is_root());

@@ -44,6 +44,7 @@ StepStatus Trainer::step(int64_t step, const Batch& batch, double lr, const std:
 
   // Forward, objective and backward, a wave of micro-batches at a time. Then the ranks sum their gradients.
   graphs_.run(StepGraphs::kBeforeWait, [&] {
+    objective_->before_forward();
     for (const Range wave : layout_.waves()) run_wave(wave);
     clock_.enter("communication");
     if (replica_) replica_->reduce_gradients(squared_norm_);
@@ -131,7 +132,7 @@ bool Trainer::has_finite_weights() {
 void Trainer::synchronise() { collectives_->synchronise(); }
 
 void Trainer::save(CheckpointWriter& writer, nlohmann::json& header) {
-  save_tower(writer, model_.tower->entries, deck_.optimizer.kind, layout_.backbone_ranks(),
+  save_tower(writer, *model_.tower, deck_.optimizer.kind, layout_.backbone_ranks(),
              replica_ ? &replica_->tower().parameters : nullptr, replica_ ? &replica_->optimiser() : nullptr);
   objective_->save(writer);
   header["loss_scale"] = {{"value", loss_scale_.value}, {"good_steps", loss_scale_.good_steps}};

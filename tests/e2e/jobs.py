@@ -56,7 +56,7 @@ def newest_step(output):
     return max((int(path.stem.split("-")[1]) for path in checkpoints(output)), default=0)
 
 
-def arrays(checkpoint):
+def arrays(checkpoint, expected="head/centres"):
     """Every array's bytes, by name. The header is left out, since it names the run folder."""
     found = {}
 
@@ -66,7 +66,7 @@ def arrays(checkpoint):
 
     with h5py.File(checkpoint) as file:
         file.visititems(keep)
-    assert "head/centres" in found
+    assert expected in found
     return found
 
 

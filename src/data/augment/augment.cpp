@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 namespace throng {
 namespace {
@@ -23,6 +24,46 @@ uint8_t blend(int from, int to, float factor) {
 void jitter_colour(Image& image, Random random) {
   const Permutation order(3, random.fork(3));
   for (int i = 0; i < 3; ++i) change_colour(image, static_cast<ColourChange>(order(i)), random.uniform(i, 0.5F, 1.5F));
+}
+
+bool happens(Draw draw, double chance, Random random) { return random.uniform(kDraws + draw) < chance; }
+
+void resize_to(const Image& from, Rectangle part, ImageSize size, Filter filter, Image& to) {
+  resize(from, part, static_cast<int>(size.width), static_cast<int>(size.height), to, filter);
+}
+
+/// Shows in `view` the part of the picture that `framing` shows.
+void frame_alike(const Image& from, const Framing& framing, const View& view, Image& to) {
+  const ImageSize shape = framing.size;
+  if (framing.centre_crop == 0 || shape.height * view.size.width == shape.width * view.size.height) {
+    return frame(from, {view.size, framing.centre_crop, view.filter, framing.crop_rounding}, to);
+  }
+  // A centre crop in the view's own shape would show another part.
+  const double aspect = static_cast<double>(shape.width) / static_cast<double>(shape.height);
+  const double height = framing.centre_crop * std::min(1.0 * from.height, from.width / aspect);
+  const int high = std::clamp(rounded(height), 1, from.height);
+  const int wide = std::clamp(rounded(height * aspect), 1, from.width);
+  resize_to(from, {(from.width - wide) / 2, (from.height - high) / 2, wide, high}, view.size, view.filter, to);
+}
+
+/// The part of `image` that `part` is of an image of `size`.
+Rectangle same_part(Rectangle part, ImageSize size, const Image& image) {
+  const auto column = [&](int x) { return rounded(1.0 * x * image.width / static_cast<double>(size.width)); };
+  const auto row = [&](int y) { return rounded(1.0 * y * image.height / static_cast<double>(size.height)); };
+  return {column(part.x), row(part.y), column(part.x + part.width) - column(part.x),
+          row(part.y + part.height) - row(part.y)};
+}
+
+/// The augmentations that follow the resizing, as they are drawn for an input of `size`.
+void alter(Image& image, ImageSize size, const AugmentSettings& chances, Random random, Image& scratch) {
+  if (happens(kCrop, chances.crop, random)) {
+    const Rectangle kept =
+        random_rectangle(static_cast<int>(size.width), static_cast<int>(size.height), 0.2, size, random.fork(kCrop));
+    blacken_outside(image, same_part(kept, size, image));
+  }
+  if (happens(kLowResolution, chances.low_res, random)) lower_resolution(image, random.fork(kLowResolution), scratch);
+  if (happens(kColour, chances.colour, random)) jitter_colour(image, random.fork(kColour));
+  if (happens(kFlip, chances.flip, random)) mirror(image);
 }
 
 }  // namespace
@@ -93,24 +134,24 @@ const Image& InputMaker::plain(Bytes encoded, const Framing& framing) {
   return framed(framing);
 }
 
-const Image& InputMaker::augmented(Bytes encoded, const Framing& framing, const AugmentSettings& chances,
-                                   Random random) {
-  const auto happens = [random](Draw draw, double chance) { return random.uniform(kDraws + draw) < chance; };
+const Image& InputMaker::augmented(Bytes encoded, const Framing& framing, const AugmentSettings& chances, Random random,
+                                   std::span<const View> views) {
   decode_image(encoded, picture_);
-  const bool zooms = happens(kResizedCrop, chances.resized_crop);
-  if (zooms) {
-    const Rectangle part = random_rectangle(picture_.width, picture_.height, chances.resized_crop_min_area,
-                                            framing.size, random.fork(kResizedCrop));
-    resize(picture_, part, static_cast<int>(framing.size.width), static_cast<int>(framing.size.height), input_,
-           framing.filter);
+  std::optional<Rectangle> zoomed;
+  if (happens(kResizedCrop, chances.resized_crop, random)) {
+    zoomed = random_rectangle(picture_.width, picture_.height, chances.resized_crop_min_area, framing.size,
+                              random.fork(kResizedCrop));
+    resize_to(picture_, *zoomed, framing.size, framing.filter, input_);
   }
-  Image& image = zooms ? input_ : framed(framing);
-  if (happens(kCrop, chances.crop)) {
-    blacken_outside(image, random_rectangle(image.width, image.height, 0.2, framing.size, random.fork(kCrop)));
+  // The views come first, since the input may be the decoded picture itself, which is then changed in place.
+  views_.resize(views.size());
+  for (size_t i = 0; i < views.size(); ++i) {
+    zoomed ? resize_to(picture_, *zoomed, views[i].size, views[i].filter, views_[i])
+           : frame_alike(picture_, framing, views[i], views_[i]);
+    alter(views_[i], framing.size, chances, random, scratch_);
   }
-  if (happens(kLowResolution, chances.low_res)) lower_resolution(image, random.fork(kLowResolution), scratch_);
-  if (happens(kColour, chances.colour)) jitter_colour(image, random.fork(kColour));
-  if (happens(kFlip, chances.flip)) mirror(image);
+  Image& image = zoomed ? input_ : framed(framing);
+  alter(image, framing.size, chances, random, scratch_);
   return image;
 }
 

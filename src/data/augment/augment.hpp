@@ -1,9 +1,13 @@
 // Turns an encoded image into a network's input, with or without augmentation.
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include "config/data_keys.hpp"
 #include "core/random.hpp"
 #include "data/augment/transform.hpp"
+#include "data/batch.hpp"
 
 namespace throng {
 
@@ -23,13 +27,17 @@ class InputMaker {
  public:
   const Image& plain(Bytes encoded, const Framing& framing);
   /// `chances` holds each augmentation's probability. The result depends on the arguments alone.
-  const Image& augmented(Bytes encoded, const Framing& framing, const AugmentSettings& chances, Random random);
+  const Image& augmented(Bytes encoded, const Framing& framing, const AugmentSettings& chances, Random random,
+                         std::span<const View> views = {});
+  /// The same picture for each of the `views` of the last augmented().
+  const std::vector<Image>& views() const { return views_; }
 
  private:
   Image& framed(const Framing& framing);
 
   Image picture_;  ///< as decoded
   Image input_;    ///< at the network's input size
+  std::vector<Image> views_;
   Image scratch_;
 };
 

@@ -9,11 +9,14 @@ int decoding_threads(const Device& device) {
   return std::max(1, device.threads - (device.space == Space::kCuda ? 1 : 0));
 }
 
-BatchDecoder::BatchDecoder(const Device& device, int threads, int64_t most_images, ImageSize size)
-    : makers_(threads), workers_(threads, "reading") {
+BatchDecoder::BatchDecoder(const Device& device, int threads, int64_t most_images, ImageSize size,
+                           std::vector<View> views)
+    : views_(std::move(views)), makers_(threads), workers_(threads, "reading") {
   for (Slot& slot : slots_) {
     slot = {Array::staging(device, DType::kUInt8, most_images, size.bytes()),
             Array::staging(device, DType::kInt64, most_images), Array::staging(device, DType::kInt64, most_images)};
+    for (const View& view : views_)
+      slot.views.push_back(Array::staging(device, DType::kUInt8, most_images, view.size.bytes()));
   }
 }
 
@@ -25,6 +28,10 @@ void BatchDecoder::start(int64_t images, Decode decode, DeviceMark copied) {
     const Slot& slot = slots_.at(filling_);
     copied.wait();
     std::ranges::copy(sample.image.pixels, slot.images.as<uint8_t>() + index * slot.images.columns);
+    for (size_t view = 0; view < views_.size(); ++view) {
+      std::ranges::copy(makers_[worker].views()[view].pixels,
+                        slot.views[view].as<uint8_t>() + index * slot.views[view].columns);
+    }
     slot.labels.as<int64_t>()[index] = sample.label;
     slot.source_rows.as<int64_t>()[index] = sample.source_row;
   });
@@ -33,8 +40,11 @@ void BatchDecoder::start(int64_t images, Decode decode, DeviceMark copied) {
 Batch BatchDecoder::finish() {
   workers_.wait();
   const Slot& slot = slots_.at(filling_);
-  return {{{kPixels, slot.images.first(images_)}, {kLabel, slot.labels.first(images_)}},
-          slot.source_rows.first(images_)};
+  Batch batch{{{kPixels, slot.images.first(images_)}, {kLabel, slot.labels.first(images_)}},
+              slot.source_rows.first(images_)};
+  for (size_t view = 0; view < views_.size(); ++view)
+    batch.fields[views_[view].field] = slot.views[view].first(images_);
+  return batch;
 }
 
 }  // namespace throng

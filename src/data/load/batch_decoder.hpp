@@ -27,7 +27,8 @@ class BatchDecoder {
   /// Returns the batch's `index`-th sample. It runs on the worker threads.
   using Decode = std::function<DecodedSample(int64_t index, InputMaker& maker)>;
 
-  BatchDecoder(const Device& device, int threads, int64_t most_images, ImageSize size);
+  /// A batch gets a field for each of `views`, from the views of the InputMaker that made the sample.
+  BatchDecoder(const Device& device, int threads, int64_t most_images, ImageSize size, std::vector<View> views = {});
 
   /// The threads overwrite the batch before the last. They first wait for `copied`, which must lie after any queued
   /// copy of it.
@@ -37,11 +38,13 @@ class BatchDecoder {
 
  private:
   struct Slot {
-    Array images;       ///< [most_images, height x width x 3] uint8
-    Array labels;       ///< [most_images] int64
-    Array source_rows;  ///< [most_images] int64
+    Array images;              ///< [most_images, height x width x 3] uint8
+    Array labels;              ///< [most_images] int64
+    Array source_rows;         ///< [most_images] int64
+    std::vector<Array> views;  ///< each as `images`, in its own size
   };
 
+  std::vector<View> views_;
   std::array<Slot, 2> slots_;
   size_t filling_ = 0;  ///< the slot that the threads write
   int64_t images_ = 0;

@@ -41,9 +41,10 @@ int64_t mean_weight(const DatasetInfo& dataset) { return total_weight(dataset.bl
 class Loader::Pipeline {
  public:
   Pipeline(const Deck& deck, const DatasetInfo& dataset, const Communicator& readers, IoQueue& io, const Device& device,
-           Range mine, int64_t steps_done)
+           Range mine, int64_t steps_done, const std::vector<View>& views)
       : dataset_(dataset),
         framing_(deck.data.framing),
+        views_(views),
         augment_(deck.augment),
         seed_(deck.seed),
         batch_(deck.train.batch),
@@ -56,7 +57,7 @@ class Loader::Pipeline {
         order_(dataset_.blocks, seed_, deck.data.window_bytes, steps_done * batch_ / epoch_samples_),
         reader_(dataset_, deck.data, seed_, readers, mine),
         decoder_(device, deck.data.threads > 0 ? static_cast<int>(deck.data.threads) : decoding_threads(device),
-                 mine.size(), framing_.size) {
+                 mine.size(), framing_.size, views) {
     io_.run("reading", [this] { reader_.check_shards(); });
     start_batch();
   }
@@ -101,7 +102,7 @@ class Loader::Pipeline {
       slot.ready.wait();
       const WindowShare::Sample& sample = slot.share.at(number % epoch_samples_);
       const Image& image =
-          maker.augmented(slot.share.bytes_of(sample), framing_, augment_, random.fork(mine_.begin + index));
+          maker.augmented(slot.share.bytes_of(sample), framing_, augment_, random.fork(mine_.begin + index), views_);
       return DecodedSample{image, sample.label, sample.source_row};
     });
   }
@@ -138,6 +139,7 @@ class Loader::Pipeline {
 
   DatasetInfo dataset_;
   Framing framing_;
+  std::vector<View> views_;
   AugmentSettings augment_;
   uint64_t seed_;
   int64_t batch_;          ///< the global batch size
@@ -157,12 +159,12 @@ class Loader::Pipeline {
 };
 
 Loader::Loader(const Deck& deck, const DatasetInfo& dataset, const Communicator& readers, IoQueue& io,
-               const Device& device, Range mine, int64_t steps_done) {
+               const Device& device, Range mine, int64_t steps_done, const std::vector<View>& views) {
   if (deck.train.batch > dataset.images) {
     deck.refuse("train.batch", fmt::format("is more than the {} images of {}. Choose a smaller batch.", dataset.images,
                                            dataset.folder.string()));
   }
-  pipeline_ = std::make_unique<Pipeline>(deck, dataset, readers, io, device, mine, steps_done);
+  pipeline_ = std::make_unique<Pipeline>(deck, dataset, readers, io, device, mine, steps_done, views);
 }
 
 Loader::~Loader() = default;
@@ -173,7 +175,8 @@ int64_t Loader::bytes_read() const { return pipeline_->reader().bytes_read(); }
 
 bool Loader::reads_were_collective() const { return pipeline_->reader().was_collective(); }
 
-int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, const DatasetInfo* dataset) {
+int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, const DatasetInfo* dataset,
+                     const std::vector<View>& views) {
   const int64_t input_bytes = deck.data.framing.size.bytes();
   int64_t window = deck.data.window_bytes;
   int64_t image = input_bytes / kUsualCompression + kSampleOverheadBytes;
@@ -195,9 +198,11 @@ int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, cons
   // outgoing messages, and also one message from another rank.
   const int64_t round = std::min(window, kRoundBytes + kMaxBlockBytes);
   const int64_t in_flight = 2 * round + (readers > 1 ? share / std::max<int64_t>(1, window / round) : 0);
+  int64_t sample_bytes = input_bytes;
+  for (const View& view : views) sample_bytes += view.size.bytes();
   // Without data.threads the cores are not known here; few ranks have more than eight.
-  const int64_t decoding = (deck.data.threads > 0 ? deck.data.threads : 8) * (picture + 2 * input_bytes);
-  return held + in_flight + decoding + 2 * images_of_rank * (input_bytes + 16) + tables + kLibraryBytes;
+  const int64_t decoding = (deck.data.threads > 0 ? deck.data.threads : 8) * (picture + 2 * sample_bytes);
+  return held + in_flight + decoding + 2 * images_of_rank * (sample_bytes + 16) + tables + kLibraryBytes;
 }
 
 }  // namespace throng

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "comm/communicator.hpp"
 #include "data/batch.hpp"
@@ -19,8 +20,9 @@ struct Deck;
 class Loader {
  public:
   /// `mine` is this rank's positions in the global batch. The ranks' ranges must be consecutive, and may be uneven.
+  /// A batch has the pixels, the label and the `views`.
   Loader(const Deck& deck, const DatasetInfo& dataset, const Communicator& readers, IoQueue& io, const Device& device,
-         Range mine, int64_t steps_done);
+         Range mine, int64_t steps_done, const std::vector<View>& views = {});
   ~Loader();
 
   /// Valid until the next call, by which a copy of it must have finished. Wraps over epochs, leaving out each one's
@@ -38,6 +40,7 @@ class Loader {
 };
 
 /// Estimates a Loader's host memory, given its rank's images in each batch. `dataset` is null if it is not yet packed.
-int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, const DatasetInfo* dataset);
+int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, const DatasetInfo* dataset,
+                     const std::vector<View>& views = {});
 
 }  // namespace throng

@@ -116,12 +116,13 @@ std::string describe(const Spread& spread, const std::vector<Example>& examples)
 }
 
 void warn_of_shape(const Spread& spread, const std::vector<Example>& examples) {
-  const std::string odd = examples.empty() ? "" : oddity(spread, examples);
+  if (examples.empty() || (spread.classes == 1 && examples.front().class_name == kUnlabelled)) return;
+  const std::string odd = oddity(spread, examples);
   if (odd.empty()) return;
   log_warning(
       "{}. To train, give each identity its own folder, or say where the labels are with --label-from or "
-      "--label-column.",
-      odd);
+      "--label-column.{}",
+      odd, spread.classes == 1 ? " Distillation needs no labels: --label-from none says that there are none." : "");
 }
 
 }  // namespace throng::pack

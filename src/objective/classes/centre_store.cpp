@@ -8,16 +8,16 @@ namespace throng {
 
 CentreStore::CentreStore(const Deck& deck, const HeadShape& shape, const Device& device)
     : optimizer_(deck.optimizer),
-      catches_up_(deck.head.update == HeadUpdate::kExact && shape.picks < shape.classes),
+      catches_up_(!shape.is_taught && deck.head.update == HeadUpdate::kExact && shape.picks < shape.classes),
       seed_(deck.seed),
       weights_(device, shape.state, shape.mine.size(), shape.width),
-      momentum_(device, shape.state, shape.mine.size(), shape.width),
+      momentum_(device, shape.state, shape.moments > 0 ? shape.mine.size() : 0, shape.width),
       variance_(device, shape.state, shape.moments == 2 ? shape.mine.size() : 0, shape.width),
       idle_since_(device, DType::kInt32, shape.mine.size()),
       device_table_(device, DType::kFloat32, IdleTable::kMostEntries, IdleTable::kColumns),
       staged_table_(Array::staging(device, DType::kFloat32, IdleTable::kMostEntries, IdleTable::kColumns)),
       centres_{weights_,
-               momentum_,
+               shape.moments > 0 ? momentum_ : weights_,  // the idle table then multiplies it by 0
                variance_,
                idle_since_,
                device_table_,
@@ -25,7 +25,8 @@ CentreStore::CentreStore(const Deck& deck, const HeadShape& shape, const Device&
                deck.head.margin != Margin::kSoftmax},
       step_(device) {
   beat();
-  kernels::initialise_centres(centres_, shape.dimensions, Random(seed_, "centres"));
+  // A taught centre starts at zero, from where its first sample moves it all the way.
+  if (!shape.is_taught) kernels::initialise_centres(centres_, shape.dimensions, Random(seed_, "centres"));
   copy(host_buffer(table_.values()), device_table_.first(1));
 }
 

@@ -35,7 +35,7 @@ class CentreStore {
   bool catches_up_;  ///< whether momentum and decay also act on the classes that a step leaves out
   uint64_t seed_;
   Array weights_;       ///< [this rank's classes, width] in HeadShape::state
-  Array momentum_;      ///< the same
+  Array momentum_;      ///< the same; empty for taught centres
   Array variance_;      ///< the same; empty for SGD
   Array idle_since_;    ///< [this rank's classes] int32
   Array device_table_;  ///< [IdleTable::kMostEntries, 4] fp32: a copy of table_

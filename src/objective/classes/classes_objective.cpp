@@ -13,7 +13,7 @@ ClassesObjective::ClassesObjective(const ObjectiveSetup& setup)
       shape_(head_shape(setup.deck, layout_, setup.classes, setup.world.rank(), setup.device.space)),
       batch_labels_(setup.deck.train.batch),
       gathered_embeddings_(setup.device, DType::kFloat32, gathered_rows(layout_, setup.world.rank()),
-                           shape_.dimensions),
+                           shape_.sent_columns()),
       gathered_gradients_(setup.device, DType::kFloat32, gathered_embeddings_.rows, shape_.dimensions) {
   if (layout_.has_head(setup.world.rank())) head_.emplace(setup.deck, shape_, setup.device, setup.group, setup.inputs);
 }
@@ -56,6 +56,8 @@ void ClassesObjective::restore(const CheckpointReader& checkpoint) {
   if (checkpoint.header().at("data").at("classes") != shape_.classes) {
     return log_warning("the classes have changed, so the head starts afresh.");
   }
+  if (!can_restore_head(checkpoint, shape_))
+    return log_warning("the objective has changed, so the head starts afresh.");
   restore_head(checkpoint, setup_.world, head_ ? &*head_ : nullptr);
 }
 

@@ -36,8 +36,8 @@ class ClassesObjective : public Objective {
   HeadShape shape_;
   std::optional<ShardedHead> head_;    ///< on the head's ranks
   std::vector<int64_t> batch_labels_;  ///< [global batch]
-  Array gathered_embeddings_;          ///< [gathered_rows(), dimensions] fp32: all backbone ranks'
-  Array gathered_gradients_;           ///< the same
+  Array gathered_embeddings_;          ///< [gathered_rows(), sent_columns()] fp32: all backbone ranks'
+  Array gathered_gradients_;           ///< [gathered_rows(), dimensions] fp32
 };
 
 /// A head on all ranks holds one round of embeddings at a time. One on its own ranks holds the whole step's, since the

@@ -10,12 +10,14 @@ int64_t sent_bytes(const Deck& deck, const Layout& layout, int rank) {
   constexpr int64_t kLabelBytes = 8;
   constexpr int64_t kSoftmaxBytes = 20;  // a sample's largest logit, and its four sums
   const int64_t embedding_bytes = deck.backbone.embedding * 4;
+  const int64_t teacher_bytes = deck.distil.loss == DistilLoss::kAdaDistill ? embedding_bytes : 0;
   const int heads = layout.head_ranks();
-  if (!layout.has_head(rank)) return layout.samples(rank).size() * (kLabelBytes + embedding_bytes) * heads;
+  if (!layout.has_head(rank))
+    return layout.samples(rank).size() * (kLabelBytes + embedding_bytes + teacher_bytes) * heads;
 
   // Gathering the embeddings and scattering their gradients costs as much as the all-reduce of a head on its own ranks.
   int64_t bytes = sent_in_all_reduce(layout.rounds() * layout.round_rows() * (embedding_bytes + kSoftmaxBytes), heads);
-  if (!layout.is_split()) return bytes + sent_in_all_gather(deck.train.batch * kLabelBytes, heads);
+  if (!layout.is_split()) return bytes + sent_in_all_gather(deck.train.batch * (kLabelBytes + teacher_bytes), heads);
   for (int backbone = rank - layout.first_head_rank(); backbone < layout.backbone_ranks(); backbone += heads) {
     bytes += layout.samples(backbone).size() * embedding_bytes;  // the head's ranks take turns to send gradients back
   }
@@ -34,12 +36,14 @@ class ClassesSpec final : public ObjectiveSpec {
     const HeadShape head = head_shape(job.deck, layout, job.classes, rank, job.space);
     const double product_flops =
         2.0 * static_cast<double>(head.rows() * head.slots()) * static_cast<double>(head.width);
+    const int64_t gathered_bytes = gathered_rows(layout, rank) * (head.sent_columns() + dimensions_) * 4;
+    const int update_products = head.is_taught ? 0 : (head.keeps_tiles ? 1 : 2);
     return {.state_bytes = head.state_bytes(),
             .largest_array_bytes = head.mine.size() * head.width * size_of(head.state),
-            .work_bytes = head.work_bytes() + 2 * gathered_rows(layout, rank) * dimensions_ * 4,
+            .work_bytes = head.work_bytes() + gathered_bytes + (head.is_taught ? TaughtCentres::work_bytes(head) : 0),
             .sent_bytes = sent_bytes(job.deck, layout, rank),
             .scoring_flops = 2 * product_flops,
-            .update_flops = (head.keeps_tiles ? 1 : 2) * product_flops};
+            .update_flops = update_products * product_flops};
   }
 
   std::unique_ptr<Objective> make(const ObjectiveSetup& setup) const override {

@@ -21,8 +21,8 @@ std::map<std::string, Buffer> arrays_by_class(const HeadShape& shape, const Shar
   const Buffer none{nullptr, shape.state, 0, shape.width};
   const kernels::Centres centres =
       head != nullptr ? head->store().centres() : kernels::Centres{none, none, none, {nullptr, DType::kInt32}};
-  std::map<std::string, Buffer> arrays{
-      {kCentres, centres.weights}, {kMomentum, centres.momentum}, {kIdleSince, centres.idle_since}};
+  std::map<std::string, Buffer> arrays{{kCentres, centres.weights}, {kIdleSince, centres.idle_since}};
+  if (shape.moments > 0) arrays[kMomentum] = centres.momentum;
   if (shape.moments == 2) arrays[kVariance] = centres.variance;
   return arrays;
 }
@@ -80,6 +80,10 @@ void save_head(CheckpointWriter& writer, const HeadShape& shape, const ShardedHe
   add_small(writer, kScalars, kScalarCount, 1, std::move(scalars));
 }
 
+bool can_restore_head(const CheckpointReader& reader, const HeadShape& shape) {
+  return reader.has(kCentres) && (shape.moments == 0 || reader.has(kMomentum));
+}
+
 void restore_head(const CheckpointReader& reader, const Communicator& ranks, ShardedHead* head) {
   std::map<std::string, uint64_t> sums;
   ranks.agree([&] {
@@ -117,7 +121,7 @@ void read_centres(const CheckpointReader& reader, int64_t columns, const RowVisi
     std::vector<int32_t> since(rows.size());
     std::vector<float> present(rows.size() * columns);
     read(kCentres, rows, host_buffer(weights, width));
-    read(kMomentum, rows, host_buffer(momentum, width));
+    if (reader.has(kMomentum)) read(kMomentum, rows, host_buffer(momentum, width));
     read(kIdleSince, rows, host_buffer(since));
     for (int64_t row = 0; row < rows.size(); ++row) {
       // A damaged entry is caught by its checksum below.

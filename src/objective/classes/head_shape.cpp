@@ -30,8 +30,10 @@ HeadShape::HeadShape(const Deck& deck, const HeadPlace& place)
       compute(compute_type(deck.train.precision)),
       product(space == Space::kCuda ? DType::kFloat32 : compute),
       state(deck.head.state == HeadState::kBFloat16 ? DType::kBFloat16 : DType::kFloat32),
-      moments(keeps_adam_moments(deck.optimizer.kind) ? 2 : 1) {
-  keeps_tiles = !deck.head.recompute && size_of(compute) == 2;
+      moments(keeps_adam_moments(deck.optimizer.kind) ? 2 : 1),
+      is_taught(deck.distil.loss == DistilLoss::kAdaDistill) {
+  if (is_taught) moments = 0;
+  keeps_tiles = !is_taught && !deck.head.recompute && size_of(compute) == 2;
   // Room for twice a part's even share of the batch's labels, and some more for the chance in a small share.
   const int64_t labels = std::min(deck.train.batch, 2 * ceil_div(deck.train.batch, ranks) + kSpareLabels);
   const int64_t usual = sampled_classes(*this, labels);

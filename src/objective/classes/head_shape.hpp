@@ -32,8 +32,11 @@ struct HeadShape : HeadPlace {
   DType compute;       ///< of the factors of the matrix products
   DType product;       ///< of their results
   DType state;         ///< of the stored centres and their moments
-  int64_t moments;     ///< 1 for momentum, 2 for Adam's moments
+  int64_t moments;     ///< 1 for momentum, 2 for Adam's moments, and 0 where the centres are taught
+  bool is_taught;      ///< the centres follow a teacher, and take no optimiser step: see TaughtCentres
 
+  /// Of a row that reaches the head: the embedding, and after it the teacher's if the centres are taught.
+  int64_t sent_columns() const { return is_taught ? 2 * dimensions : dimensions; }
   /// The embeddings of a step, the empty rows included.
   int64_t rows() const { return round_rows * rounds; }
   /// A slot is a place in the list of the classes that this part works on in a step.

@@ -62,6 +62,7 @@ ShardedHead::ShardedHead(const Deck& deck, const HeadShape& shape, const Device&
       ones_(device, shape.compute, 1, shape.tile),
       centre_sum_(device, kFloat, 1, shape.width) {
   require(ranks.rank() == shape.rank && ranks.size() == shape.ranks, "the head's shape must be this rank's");
+  if (shape.is_taught) taught_.emplace(shape, device);
   fill(ones_, 1);
   sample_rows_.reserve(shape.rows());
 }
@@ -93,6 +94,7 @@ void ShardedHead::begin_step(std::span<const int64_t> labels) {
     if (labels[row] != kNoLabel) sample_rows_.push_back(row);
   }
   sampler_.sample(inputs_.on_host().step, labels);
+  if (taught_) taught_->begin_step(labels);
   tiles_ = is_lopsided() ? ceil_div(sampler_.slots_used(), shape_.tile) : shape_.tiles;
   keeps_tiles_ = shape_.keeps_tiles && !is_lopsided();
   kernels::Softmax softmax = softmax_.on_host();
@@ -130,6 +132,7 @@ void ShardedHead::score(int64_t round, Buffer embeddings, Buffer gradient) {
   const Range rows = block(round, shape_.round_rows);
   const kernels::Samples these = samples(rows);
   kernels::gather_centres(store_.centres(), sampler_.target_rows().slice(rows), target_centres_);
+  if (taught_) embeddings = taught_->move(rows, embeddings, sampler_.target_rows().slice(rows), target_centres_);
   kernels::begin_softmax(softmax_.on_device(), these, embeddings, centre_sum_, narrow_embeddings_.slice(rows));
   for (int64_t index = 0; index < tiles_; ++index) {
     const Tile part = tile(index, rows);
@@ -161,6 +164,14 @@ HeadReport ShardedHead::report() const {
 }
 
 void ShardedHead::update() {
+  taught_ ? taught_->store(store_.centres().weights) : train_centres();
+  outside_graphs([this] {
+    store_.end_update(inputs_.on_host());
+    if (settings_.margin == Margin::kAdaFace) update_norm_statistics();
+  });
+}
+
+void ShardedHead::train_centres() {
   const Range rows{0, shape_.rows()};
   for (int64_t index = 0; index < tiles_; ++index) {
     const Tile part = tile(index, rows);
@@ -174,10 +185,6 @@ void ShardedHead::update() {
     store_.update(part.rows, centre_gradient_);
     beat();
   }
-  outside_graphs([this] {
-    store_.end_update(inputs_.on_host());
-    if (settings_.margin == Margin::kAdaFace) update_norm_statistics();
-  });
 }
 
 void ShardedHead::update_norm_statistics() {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "kernels/head/softmax.hpp"
 #include "objective/classes/centre_store.hpp"
 #include "objective/classes/class_sampler.hpp"
+#include "objective/classes/taught_centres.hpp"
 
 namespace throng {
 
@@ -42,7 +44,7 @@ class ShardedHead {
   /// Whether this step's batch is lopsided. All other steps make the same launches in score() and update().
   bool is_lopsided() const { return sampler_.slots_used() > shape_.slots(); }
   /// Collective. Every rank passes the round's raw embeddings, and gets its share of the gradient of the batch's mean
-  /// loss: the shares are to be summed. Both are [round_rows, dimensions] fp32.
+  /// loss: the shares are to be summed. They are fp32: [round_rows, sent_columns()] and [round_rows, dimensions].
   void score(int64_t round, Buffer embeddings, Buffer gradient);
   HeadReport report() const;
   void update();
@@ -73,6 +75,7 @@ class ShardedHead {
   void gather_unless_kept(const Tile& tile);
   void exponentiate(const Tile& tile, Range rows);
   void sum_centres();
+  void train_centres();
   void update_norm_statistics();
 
   HeadSettings settings_;
@@ -82,6 +85,7 @@ class ShardedHead {
   const StepInputs& inputs_;
   CentreStore store_;
   ClassSampler sampler_;
+  std::optional<TaughtCentres> taught_;
   NormStatistics norms_;
   DeviceValues<kernels::Softmax> softmax_;
   int64_t tiles_ = 0;                 ///< of this step

@@ -83,6 +83,11 @@ std::vector<std::string> RunFolder::changes_since(const CheckpointReader& checkp
     changes.push_back(fmt::format("data.train ({}) is other data: its fingerprint was {} and is now {}",
                                   deck_.data.train, before, data_.fingerprint));
   }
+  if (const std::string before = checkpoint.header().value("teacher", ""); before != data_.teacher) {
+    const auto shown = [](const std::string& fingerprint) { return fingerprint.empty() ? "none" : fingerprint; };
+    changes.push_back(fmt::format("distil.teacher (\"{}\") is another model: its fingerprint was {} and is now {}",
+                                  deck_.distil.teacher, shown(before), shown(data_.teacher)));
+  }
   for (std::string& change : recipe_changes(stored_deck(checkpoint), deck_)) changes.push_back(std::move(change));
   return changes;
 }
@@ -173,6 +178,7 @@ void RunFolder::describe_run(nlohmann::json& header, int64_t step) const {
   header["cursor"] = {{"epoch", step / steps_per_epoch}, {"samples", step % steps_per_epoch * deck_.train.batch}};
   header["deck"] = resolved_toml(deck_);
   header["data"] = {{"fingerprint", data_.fingerprint}, {"images", data_.images}, {"classes", data_.classes}};
+  if (!data_.teacher.empty()) header["teacher"] = data_.teacher;
   if (best_) header["best"] = best_->describe();
 }
 

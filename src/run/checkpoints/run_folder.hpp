@@ -24,6 +24,7 @@ struct DataIdentity {
   std::string fingerprint;
   int64_t images = 0;
   int64_t classes = 0;
+  std::string teacher;  ///< the fingerprint of the model whose embeddings are learnt, if there is one
 };
 
 /// While it lives the job holds the folder's lock, and the watchdog runs. Every call but the const ones is collective.

@@ -46,6 +46,17 @@ Job describe_job(const Deck& deck, const ModelSpec& model, const std::optional<D
                  std::vector<int64_t> nodes, Space space, const Communicator& ranks) {
   // Advice tries hundreds of jobs, in which the replica depends on the micro-batch and on recomputation alone.
   const auto known = std::make_shared<std::map<std::pair<int64_t, bool>, BackboneCosts>>();
+  if (ranks.size() > 1) {
+    // An exported tower measures its costs. One rank does that for all, which also gives them the same plan.
+    std::pair<int64_t, BackboneCosts> own;
+    ranks.agree_on_root([&] {
+      Deck as_run = deck;
+      as_run.train.micro_batch = Layout(deck, nodes).micro_batch();
+      own = {as_run.train.micro_batch, replica_costs(as_run, *model.tower, space)};
+    });
+    ranks.broadcast(host_buffer(std::as_writable_bytes(std::span(&own, 1))));
+    known->emplace(std::pair(own.first, deck.backbone.recompute), own.second);
+  }
   const auto backbone_costs = [model, dataset, space, known, validation = ValidationMemory(deck, ranks)](
                                   const Deck& planned, const Layout& layout) {
     Deck as_run = planned;
@@ -55,7 +66,8 @@ Job describe_job(const Deck& deck, const ModelSpec& model, const std::optional<D
     BackboneCosts costs = known->at(settings);
     const int64_t images = layout.most_micro_batches() * layout.micro_batch();
     costs.sent_image_bytes = dataset ? sent_image_bytes(*dataset) : 0;
-    costs.loader_bytes = loader_bytes(planned, layout.backbone_ranks(), images, dataset ? &*dataset : nullptr);
+    costs.loader_bytes =
+        loader_bytes(planned, layout.backbone_ranks(), images, dataset ? &*dataset : nullptr, model.objective->views);
     const ValidationMemory::Need validating = validation.need(layout.backbone_ranks(), layout.micro_batch(), space);
     costs.validation_bytes = validating.host_bytes;
     costs.validation_gpu_bytes = validating.gpu_bytes;

@@ -115,6 +115,8 @@ struct LabelRule::Pattern {
 LabelRule::LabelRule(const std::string& text) : argument_(text.substr(text.find(':') + 1)) {
   if (text == "folder" || text == "cls") {
     kind_ = text == "cls" ? Kind::kCls : Kind::kFolder;
+  } else if (text == "none") {
+    kind_ = Kind::kNone;
   } else if (text.starts_with("json:") && !argument_.empty()) {
     kind_ = Kind::kJson;
   } else if (text.starts_with("name:") && !argument_.empty()) {
@@ -129,12 +131,14 @@ LabelRule::LabelRule(const std::string& text) : argument_(text.substr(text.find(
       throw InputError("--label-from {} has several groups. Keep the label's, and write the others as (?:...).", text);
     }
   } else if (text != "auto") {
-    throw InputError("--label-from {} is none of folder, cls, json:KEY and name:REGEX. Give one of them.", text);
+    throw InputError("--label-from {} is not one of folder, cls, json:KEY, name:REGEX and none. Give one of them.",
+                     text);
   }
 }
 
 std::string LabelRule::describe() const {
   if (kind_ == Kind::kFolder) return "the folder that holds the image";
+  if (kind_ == Kind::kNone) return fmt::format("not looked for, and every image is \"{}\"", kUnlabelled);
   if (kind_ == Kind::kCls) return "what the image's .cls file holds";
   if (kind_ == Kind::kJson) return fmt::format("the key \"{}\" of the image's .json file", argument_);
   return fmt::format("what {} finds in the image's name", argument_);

@@ -10,6 +10,9 @@
 
 namespace throng::pack {
 
+/// The one class of images that are packed without labels.
+constexpr const char* kUnlabelled = "unlabelled";
+
 /// Normalises a label, so that "3.0" and "3" are one class.
 std::string normal_label(std::string_view text);
 
@@ -24,14 +27,14 @@ bool is_split_name(const std::string& word);
 class LabelRule {
  public:
   /// Under kAuto each kind of source has its own way.
-  enum class Kind { kAuto, kFolder, kCls, kJson, kName };
+  enum class Kind { kAuto, kFolder, kCls, kJson, kName, kNone };
 
-  /// Parses "auto", "folder", "cls", "json:KEY" or "name:REGEX".
+  /// Parses "auto", "folder", "cls", "json:KEY", "name:REGEX" or "none".
   explicit LabelRule(const std::string& text);
 
   Kind kind() const { return kind_; }
   /// Whether the sample's name alone gives the label, so that its source need have none.
-  bool uses_name() const { return kind_ == Kind::kFolder || kind_ == Kind::kName; }
+  bool uses_name() const { return kind_ == Kind::kFolder || kind_ == Kind::kName || kind_ == Kind::kNone; }
   /// Whether the label is in a file beside the image, which then has this extension.
   bool uses_file() const { return kind_ == Kind::kCls || kind_ == Kind::kJson; }
   std::string extension() const { return kind_ == Kind::kJson ? ".json" : ".cls"; }

@@ -253,7 +253,10 @@ class ListReader {
 
   void find_label_column(const std::string& wanted) {
     const std::string name = path_.string();
-    if (layout_.count == 1) throw InputError("the list {} has paths and no labels. Add a label to each row.", name);
+    if (layout_.count == 1)
+      throw InputError(
+          "the list {} has paths and no labels. Add a label to each row, or for distillation pass --label-from none.",
+          name);
     const std::vector<size_t> found = label_candidates(wanted);
     if (found.size() == 1 && found[0] < layout_.count && found[0] != layout_.path) {
       layout_.label = found[0];

@@ -173,7 +173,10 @@ void call_reader(const Source& source, const ReadRequest& request, const Sink& s
 }
 
 void label_by_name(const Source& source, const LabelRule& rule, RawSample& sample) {
-  if (rule.kind() == LabelRule::Kind::kName) {
+  if (rule.kind() == LabelRule::Kind::kNone) {
+    sample.label_is_folder = false;
+    sample.label = kUnlabelled;
+  } else if (rule.kind() == LabelRule::Kind::kName) {
     sample.label_is_folder = false;
     try {
       sample.label = rule.label_in_name(sample.name);
@@ -283,11 +286,11 @@ void read_source(const Source& source, const ReadRequest& request, const Sink& s
 }
 
 void read_record_io(const Source& source, const ReadRequest& request, const Sink& sink) {
-  if (request.labels.kind() != LabelRule::Kind::kAuto) {
+  if (request.labels.kind() != LabelRule::Kind::kAuto && request.labels.kind() != LabelRule::Kind::kNone) {
     throw InputError("{} is a RecordIO file, whose records have no names and no label files. Leave out --label-from.",
                      source.shown);
   }
-  request.say("a class is a record's first label");
+  if (request.labels.kind() == LabelRule::Kind::kAuto) request.say("a class is a record's first label");
   const PlainFile file(source.location);
   const std::string name = Path(source.location).filename().string();
   const int64_t pieces = ceil_div(file.size(), kRecordPieceBytes);
