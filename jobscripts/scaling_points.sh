@@ -5,6 +5,9 @@
 # deck_value SECTION KEY: from $resolved_deck, which has every key on a line of its own.
 deck_value() { sed -n "/^\[$1\]/,/^\$/s/^$2 = //p" <<<"$resolved_deck"; }
 
+# Generated images are square, so they get the area of data.size, which is a side or [height, width].
+generated_side() { deck_value data size | tr -d '[],' | awk '{ print int(sqrt($1 * $NF) + 0.5) }'; }
+
 # read_deck ARGUMENT...: sets `deck` and `train_options`, and the variables that default to the deck's values.
 read_deck() {
   local argument
@@ -22,7 +25,7 @@ read_deck() {
   source_deck=$(ask_throng keys "${deck[0]}" data.train="${DATA:-generated}" 2>/dev/null) || source_deck=$resolved_deck
 
   strong_batch=$(deck_value train batch)
-  : "${MICRO_BATCH:=$(deck_value train micro_batch)}" "${SIZE:=$(deck_value data size)}"
+  : "${MICRO_BATCH:=$(deck_value train micro_batch)}" "${SIZE:=$(generated_side)}"
   : "${CLASSES:=$(deck_value data classes)}"
   [ "$CLASSES" != 0 ] || CLASSES=2059906
   : "${CLASSES_PER_RANK:=$((CLASSES < 16 ? 2 : CLASSES / 8))}"

@@ -45,9 +45,9 @@ def network_name(deck: Json) -> str:
 def model_name(deck: Json) -> str:
     """IR-100 with AdaFace, 112 x 112 pixels, bf16."""
     margin, size = deck["head"]["margin"], deck["data"]["size"]
-    return (
-        f"{network_name(deck)} with {MARGINS.get(margin, margin)}, {size} x {size} pixels, {deck['train']['precision']}"
-    )
+    height, width = size if isinstance(size, list) else (size, size)
+    precision = deck["train"]["precision"]
+    return f"{network_name(deck)} with {MARGINS.get(margin, margin)}, {height} x {width} pixels, {precision}"
 
 
 def rank_noun(runs: list[Run]) -> str:

@@ -71,6 +71,7 @@ std::string_view syntax_hint(std::string_view line) {
     return "Replace the curly quotes by straight ones.";
   }
   if (line.find('\\') != std::string_view::npos) return "Write a path with forward slashes.";
+  if (trim(line.substr(0, line.find('='))).ends_with("size")) return "Write size = 112, or size = [height, width].";
   return "A deck is TOML: [section] lines, and key = value with text in quotes and a point for decimals.";
 }
 

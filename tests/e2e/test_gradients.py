@@ -15,7 +15,9 @@ from timm.optim import Lamb, Lars
 sys.path.append(str(ROOT / "tests" / "peers"))
 from torch_networks import build, normalised  # noqa: E402
 
-SIZE, IMAGES, CLASSES, STEPS = 36, 12, 4, 2
+IMAGES, CLASSES, STEPS = 12, 4, 2
+SQUARE, TALL, WIDE = (36, 36), (46, 27), (27, 46)
+COLUMN = (36, 8)  # three strides of 2 leave a map that is one pixel wide
 NARROW = {"widths": [4, 8, 40], "depths": [2, 1, 1]}
 SGD = ["optimizer.lr=0.01", "optimizer.clip=1"]
 ADAMW = ["optimizer.kind=adamw", "optimizer.lr=0.001", "optimizer.eps=0.01", "optimizer.clip=0"]
@@ -27,19 +29,19 @@ LAMB = ["optimizer.kind=lamb", "optimizer.lr=0.002", "optimizer.eps=0.01", "opti
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gradients")
     random = np.random.default_rng(1)
-    pixels = (random.random((IMAGES, SIZE, SIZE, 3)) * random.random((IMAGES, 1, 1, 3)) * 255).astype(np.uint8)
+    pixels = (random.random((IMAGES, *SQUARE, 3)) * random.random((IMAGES, 1, 1, 3)) * 255).astype(np.uint8)
     files = {
         f"{index % CLASSES}/{index}.png": encoded(Image.fromarray(pixels[index]), "PNG") for index in range(IMAGES)
     }
     throng("pack", write_files(folder / "source", files), "--out", folder / "packed")
-    return folder / "packed", torch.tensor(pixels)
+    return folder / "packed", [Image.fromarray(each) for each in pixels]
 
 
 def trained(data, folder, name, keys):
     """Throng's state dict and class centres. A step takes all the images, so their order is of no account."""
     deck = folder / "deck.toml"
     deck.write_text(
-        f"output = '{folder / name}'\naugment.flip = 0\n[data]\ntrain = '{data}'\nsize = {SIZE}\n"
+        f"output = '{folder / name}'\naugment.flip = 0\n[data]\ntrain = '{data}'\n"
         f"[backbone]\ninit = '{folder / 'start.pt'}'\n[head]\nscale = 8\n"
         f"[train]\nepochs = {STEPS}\nbatch = {IMAGES}\nprecision = 'fp32'\n"
         "[optimizer]\nschedule = 'constant'\nweight_decay = 0.1\n"
@@ -86,24 +88,27 @@ def train_in_pytorch(network, centres, inputs, keys):
 
 
 @pytest.mark.parametrize(
-    ("arch", "sizes", "keys"),
+    ("arch", "size", "sizes", "keys"),
     [
-        ("iresnet", NARROW, SGD),
-        ("iresnet", NARROW, [*SGD, "backbone.operators=stock", "optimizer.spare=vectors"]),
-        ("adaface_ir", NARROW, [*SGD, "backbone.dropout=0", "backbone.recompute=true"]),
-        ("mobilefacenet", {}, SGD),
-        ("vit", {"widths": [32], "depths": [2]}, [*ADAMW, "backbone.drop_path=0", "backbone.mask_ratio=0"]),
-        ("resnet", {"depths": [1, 1, 1, 1]}, [*ADAMW, "optimizer.spare=vectors"]),
-        ("resnet_bottleneck", {"depths": [1, 1, 1, 1]}, SGD),
-        ("iresnet", NARROW, [*LARS, "optimizer.clip=0.05"]),
-        ("iresnet", NARROW, [*LARS, "optimizer.clip=1", "optimizer.spare=none"]),
-        ("iresnet", NARROW, [*LAMB, "optimizer.clip=1"]),
+        ("iresnet", SQUARE, NARROW, SGD),
+        ("iresnet", TALL, {"widths": [16, 16], "depths": [1, 1]}, SGD),  # wide enough for Winograd's convolution
+        ("iresnet", COLUMN, NARROW, [*SGD, "backbone.operators=stock", "optimizer.spare=vectors"]),
+        ("adaface_ir", WIDE, NARROW, [*SGD, "backbone.dropout=0", "backbone.recompute=true"]),
+        ("mobilefacenet", TALL, {}, SGD),
+        ("vit", WIDE, {"widths": [32], "depths": [2]}, [*ADAMW, "backbone.drop_path=0", "backbone.mask_ratio=0"]),
+        ("resnet", TALL, {"depths": [1, 1, 1, 1]}, [*ADAMW, "optimizer.spare=vectors"]),
+        ("resnet_bottleneck", SQUARE, {"depths": [1, 1, 1, 1]}, SGD),
+        ("iresnet", SQUARE, NARROW, [*LARS, "optimizer.clip=0.05"]),
+        ("iresnet", SQUARE, NARROW, [*LARS, "optimizer.clip=1", "optimizer.spare=none"]),
+        ("iresnet", SQUARE, NARROW, [*LAMB, "optimizer.clip=1"]),
     ],
 )
-def test_two_steps_move_every_entry_as_pytorch_does(arch, sizes, keys, data, tmp_path):
-    packed, pixels = data
+def test_two_steps_move_every_entry_as_pytorch_does(arch, size, sizes, keys, data, tmp_path):
+    packed, pictures = data
+    pixels = torch.tensor(np.stack([each.resize(size[::-1], Image.BILINEAR) for each in pictures]))
+    keys = [*keys, f"data.size={list(size)}"]
     torch.manual_seed(1)
-    network = build(arch, SIZE, 16, **sizes)
+    network = build(arch, size, 16, **sizes)
     for module in network.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from harness import ROOT, refused, shared, throng
+from harness import ROOT, refused, run, shared, throng
 from pictures import pixels
 
 sys.path.append(str(ROOT / "tests" / "peers"))
@@ -106,6 +106,26 @@ def test_both_protocols_match_the_reference(made, ranks, by_score):
     assert result["identification"]["mean_rank"] == pytest.approx(places.mean() + 1)
     for k in 1, 5, 10:
         assert result["identification"][f"R@{k}"] == pytest.approx((places < k).mean())
+
+
+def test_a_narrower_network_can_take_the_middle_columns(made, tmp_path):
+    root, images, pairs, _ = made
+    torch.manual_seed(1)
+    network = build("iresnet", (112, 96), 32, [4, 4, 4, 4], [1, 1, 1, 1])
+    inputs = normalised("iresnet", torch.tensor(np.stack([aligned(pixels(i[4]), i[2])[:, 8:104] for i in images])))
+    with torch.no_grad():
+        for _ in range(30):
+            network(inputs[::6])
+        shots = (network.eval()(inputs) + network(inputs.flip(3))).view(4, TEMPLATES, -1)
+    torch.save(network.state_dict(), tmp_path / "model.pt")
+    pooled = torch.nn.functional.normalize(shots[:3].mean(0) + shots[3]).numpy()
+    scores = np.array([pooled[a] @ pooled[b] for a, b in pairs])
+    same = np.array([a // 2 == b // 2 for a, b in pairs])
+
+    command = ["ijb", "--model", tmp_path / "model.pt", "--root", root, "--input-size", "112x96", "--no-detector-score"]
+    found = throng(*command, "--centre-crop", 1)["verification"]
+    assert found["auc"] == pytest.approx((scores[same][:, None] > scores[~same]).mean(), abs=1e-3)
+    assert "stretched to 112 x 96. --centre-crop 1" in run(*command).stderr
 
 
 @pytest.mark.parametrize(

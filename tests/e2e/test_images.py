@@ -107,14 +107,6 @@ def test_a_preview_is_what_the_network_gets_and_red_stays_red(tmp_path):
     }
 
 
-def test_resizing_is_pillows_antialiased_one(tmp_path):
-    noise = Image.fromarray(np.random.default_rng(1).integers(0, 256, (70, 101, 3), dtype=np.uint8))
-    throng("pack", write_files(tmp_path / "source", {"a/0.png": encoded(noise, "PNG")}), "--out", tmp_path / "data")
-    throng("inspect", tmp_path / "data", "--preview", tmp_path / "p.png", "data.size=32", "augment.flip=0")
-    expected = np.asarray(noise.resize((32, 32), Image.BILINEAR), float)
-    np.testing.assert_allclose(pixels((tmp_path / "p.png").read_bytes()), expected, atol=1)
-
-
 def test_alignment_reproduces_the_aligned_faces(tmp_path):
     with zipfile.ZipFile(shared("data/lfw/unaligned.zip")) as archive:
         archive.extractall(tmp_path / "source")

@@ -42,7 +42,8 @@ def test_without_slurm_the_points_run_under_mpirun(tmp_path):
     no_slurm, sizes = {"sbatch": "exit 1"}, {"DECK": DECK, "RANKS": "2", "STEPS": 5, "CLASSES": 400}
     sizes["SIZE"] = "x86_64-conda-linux-gnu-size"  # as conda's compilers leave it
     # One micro-batch, which cannot serve two backbones.
-    log = scaling(tmp_path, no_slurm, "train.batch=6", "train.micro_batch=6", **sizes)
+    log = scaling(tmp_path, no_slurm, "train.batch=6", "train.micro_batch=6", "data.size=[20,12]", **sizes)
+    assert "20 x 12 pixels" in (tmp_path / "my points/report/index.html").read_text()
     assert "Launcher: mpirun, since no working sbatch" in log
     with open(tmp_path / "my points/report/table.csv") as table:
         points = {row["run"]: (int(row["batch"]), int(row["classes"])) for row in csv.DictReader(table)}

@@ -1,5 +1,7 @@
 """Throng's networks in plain PyTorch, with the state dicts of the classes that they stand for."""
 
+import math
+
 import torch
 from torch import nn
 
@@ -27,7 +29,7 @@ def unit(inputs, outputs, *window, activated=True):
 
 
 def halved(size, times):
-    return -(-size // 2**times)
+    return tuple(-(-side // 2**times) for side in size)
 
 
 def in_fp32(layers, x):
@@ -62,7 +64,7 @@ class IResNet(nn.Module):
         for number, blocks in enumerate(stages(IResNetBlock, widths, depths), 1):
             self.add_module(f"layer{number}", nn.Sequential(*blocks))
         self.bn2 = nn.BatchNorm2d(widths[-1])
-        self.fc = nn.Linear(widths[-1] * halved(size, len(widths)) ** 2, embedding)
+        self.fc = nn.Linear(widths[-1] * math.prod(halved(size, len(widths))), embedding)
         self.features = nn.BatchNorm1d(embedding)
         self.features.weight.requires_grad = False
         for module in self.modules():
@@ -98,7 +100,7 @@ class AdaFaceIr(nn.Module):
             nn.BatchNorm2d(widths[-1]),
             nn.Dropout(0.4),
             nn.Flatten(),
-            nn.Linear(widths[-1] * halved(size, len(widths)) ** 2, embedding),
+            nn.Linear(widths[-1] * math.prod(halved(size, len(widths))), embedding),
             nn.BatchNorm1d(embedding, affine=False),
         )
         self.body = nn.Sequential(*(block for blocks in stages(AdaFaceBlock, widths, depths) for block in blocks))
@@ -162,7 +164,7 @@ class Vit(nn.Module):
 
     def __init__(self, size, embedding, width, depth):
         super().__init__()
-        tokens = (size // 9) ** 2
+        tokens = math.prod(side // 9 for side in size)
         self.pos_embed = nn.Parameter(0.02 * torch.randn(1, tokens, width))
         self.mask_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
         self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, width, 9, 9)})
@@ -181,7 +183,8 @@ class Vit(nn.Module):
 
 
 def build(arch, size=112, embedding=512, widths=None, depths=None):
-    """The network that a deck's `backbone.arch` names. It takes what `normalised` gives."""
+    """The network that a deck's `backbone.arch` names, for a side or a (height, width). It takes `normalised`."""
+    size = (size, size) if isinstance(size, int) else size
     for prefix, family in ("iresnet", IResNet), ("adaface_ir", AdaFaceIr):
         if arch.startswith(prefix):
             return family(size, embedding, widths or STAGES, depths or IR_DEPTHS[arch.removeprefix(prefix)])

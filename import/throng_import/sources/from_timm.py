@@ -39,7 +39,7 @@ def warning_of_missing_weights() -> Iterator[None]:
 
 def preprocessing_of(config: dict[str, Any], options: argparse.Namespace) -> Preprocessing:
     size = options.size or height_and_width(options.arg.get("img_size") or config["input_size"])
-    crop = min(size) / math.floor(min(size) / config["crop_pct"])
+    crop = min(side / math.floor(side / config["crop_pct"]) for side in size)
     if config["crop_mode"] == "squash" and crop == 1:
         crop = 0.0
     elif config["crop_mode"] != "center" or crop > 1:
