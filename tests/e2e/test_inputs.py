@@ -21,7 +21,7 @@ from torch_networks import build, normalised  # noqa: E402
 
 # Height and width: larger and smaller than the inputs, whole multiples of them, odd margins, and one like a thread.
 SHAPES = [(375, 500), (333, 251), (97, 131), (31, 17), (9, 40), (64, 48), (96, 72), (48, 24), (224, 224)]
-SHAPES += [(235, 238), (259, 256), (256, 261), (1, 1), (120, 401), (50, 75), (420, 4)]
+SHAPES += [(235, 238), (270, 256), (256, 287), (1, 1), (120, 401), (50, 75), (420, 4)]
 SHEET_GAP = 2
 
 

@@ -100,8 +100,8 @@ std::unique_ptr<FastConvolution> fast_convolution(const ConvolutionShape& shape,
   const bool applies = shape.kernel == 3 && shape.stride == 1 && shape.padding == 1 && shape.groups == 1;
   // With few channels the tiles' transforms outweigh the products. With many channels or few tiles, the filters' do.
   const bool pays = std::min(shape.in_channels, shape.out_channels) >= 16 &&
-                    shape.in_channels * shape.out_channels <= int64_t{256} * 512 &&
-                    std::min(shape.height, shape.width) >= kTile && tiles >= 64;
+                    shape.in_channels * shape.out_channels <= int64_t{256} * 512 && shape.height >= kTile &&
+                    tiles >= 64;
   if (space != Space::kHost || !applies || !pays) return nullptr;  // on a GPU, cuDNN makes this choice by itself
   return std::make_unique<winograd::Convolution>(shape, tiles);
 }
