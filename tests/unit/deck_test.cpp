@@ -38,6 +38,24 @@ TEST(Deck, ListsEveryWrongKeyWithItsLineAndACure) {
   EXPECT_THAT([] { deck_with({"train.batch=100", "train.micro_batch=32"}); }, fails_with("micro_batch", "100"));
 }
 
+TEST(Deck, RefusesAKeyThatTheObjectiveWouldIgnore) {
+  const auto expect_refused = [](const std::string& key, std::vector<std::string> keys) {
+    // A checkpoint's deck states every key, and must still parse.
+    const std::string resolved = resolved_toml(deck_with(keys));
+    EXPECT_EQ(resolved_toml(parse_deck(resolved, "resolved.toml")), resolved);
+    keys.push_back(key);
+    EXPECT_THAT([&] { deck_with(keys); }, fails_with(key.substr(0, key.find('=')) + " = ", "command line"));
+  };
+  for (const char* key : {"objective=distil", "distil.weight=2", "distil.mean=0.4"}) expect_refused(key, {});
+  expect_refused("distil.loss=adadistill", {"distil.teacher=t"});
+  for (const char* key : {"head.m=0.1", "head.state=bf16", "layout.head_ranks=1", "distil.weight=0"}) {
+    expect_refused(key, {"distil.teacher=t", "objective=distil", "optimizer.kind=adamw"});
+  }
+  for (const char* key : {"head.margin=softmax", "head.smoothing=0.1", "optimizer.head_lr_factor=2"}) {
+    expect_refused(key, {"distil.teacher=t", "objective=distil", "distil.loss=adadistill"});
+  }
+}
+
 TEST(Deck, OverridesNeedNoQuotesAndPathsExpand) {
   setenv("THRONG_TEST_ROOT", "/a b", 1);
   const Deck deck = deck_with({"head.margin=arcface", "output=${THRONG_TEST_ROOT}/7", "data.window=3MiB",
@@ -48,6 +66,21 @@ TEST(Deck, OverridesNeedNoQuotesAndPathsExpand) {
   EXPECT_THAT(deck.backbone.widths, ElementsAre(8, 16));
   EXPECT_EQ(deck_with({"output=2024"}).output, "2024");
   EXPECT_THAT([] { deck_with({"output=${THRONG_TEST_UNSET}"}); }, fails_with("THRONG_TEST_UNSET"));
+}
+
+TEST(Deck, ASizeIsOneNumberOrAHeightAndAWidth) {
+  for (const std::string size : {"[256, 128]", "256,128", "256x128", "'256 X 128'", "256\u00D7128", "(256, 128)"}) {
+    const Deck deck = deck_with({"data.size=" + size});
+    EXPECT_EQ(deck.data.framing.size, (ImageSize{256, 128})) << size;
+    EXPECT_THAT(resolved_toml(deck), testing::HasSubstr("\nsize = [256, 128]\n"));
+  }
+  EXPECT_EQ(resolved_toml(deck_with({"data.size=[64, 64]"})), resolved_toml(deck_with({"data.size=64"})));
+  EXPECT_EQ(deck_with({"data.size=1,024"}).data.framing.size, ImageSize::square(1024));
+  for (const std::string size : {"[3, 224, 224]", "[]", "256x", "[256, 7]", "4097", "-112", "112.5", "true"}) {
+    EXPECT_THAT([&] { deck_with({"data.size=" + size}); }, fails_with("data.size", "[height, width]")) << size;
+  }
+  EXPECT_THAT([] { deck_with({"data.size=[36, 8]", "backbone.arch=vit_t"}); }, fails_with("data.size", "patch"));
+  EXPECT_THAT([] { parse_deck("[data]\nsize = 256x128", "a.toml"); }, fails_with("line 2", "[height, width]"));
 }
 
 TEST(Deck, IsReadHoweverItWasSaved) {
