@@ -51,6 +51,7 @@ CONFINED = {
 # or check one kind on purpose.
 KINDS = {
     "the native tower": (r"tower/native/", {"tower", "weights", "diagnostics"}),
+    "the exported tower": (r"tower/exported/", {"tower", "weights"}),
     "the classes objective": (r"objective/classes/", {"objective", "diagnostics", "app"}),
 }
 

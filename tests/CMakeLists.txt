@@ -45,11 +45,12 @@ set_target_properties(rename_trap PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CU
 file(GLOB_RECURSE parser_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/formats/*.cpp)
 list(FILTER parser_sources EXCLUDE REGEX "/(arrow_module|image_store|onnx|tensorboard|torch_writer)[.]cpp$")
 add_executable(fuzzing_program EXCLUDE_FROM_ALL support/fuzzing_main.cpp ${parser_sources} ../src/core/text.cpp
-  ../src/data/pack/sources/landmark_rows.cpp ../src/data/pack/sources/list_source.cpp)
+  ../src/data/pack/sources/landmark_rows.cpp ../src/data/pack/sources/list_source.cpp
+  ../src/tower/exported/model.cpp ../src/tower/exported/program.cpp ../src/tower/exported/sharing.cpp)
 target_include_directories(fuzzing_program PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}
   $<TARGET_PROPERTY:throng_core,INCLUDE_DIRECTORIES> $<TARGET_PROPERTY:throng_formats,INCLUDE_DIRECTORIES>)
 target_compile_options(fuzzing_program PRIVATE -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
-target_link_libraries(fuzzing_program PRIVATE throng_data -fsanitize=fuzzer,address,undefined)
+target_link_libraries(fuzzing_program PRIVATE throng_data throng_tower -fsanitize=fuzzer,address,undefined)
 set_target_properties(fuzzing_program PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 add_test(NAME kernels COMMAND kernel_tests)

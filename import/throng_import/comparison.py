@@ -137,7 +137,8 @@ class Trial:
         when = f"in {mode_called(self.embedder.training)} at a batch of {len(self.images)}"
         with refusing(f"the model fails {when}", "It must take any batch, forward and backward.", with_place=True):
             expected = run(self.embedder, self.embedder, self.images)
-        with refusing(f"the exported model fails {when}", "Look for code that depends on the batch's size."):
+        cure = "Look for code that depends on the batch's size, or that passes out=, as spectral_norm does."
+        with refusing(f"the exported model fails {when}", cure):
             found = run(self.exported, self.embedder, self.images)
         apart = {key: difference(expected[key], found.get(key)) for key in expected}
         if suspects := [key for key in apart if apart[key] > TOLERANCE]:

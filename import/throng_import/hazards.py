@@ -39,6 +39,10 @@ def python_random_state() -> object:
     return random.getstate(), key.tobytes(), position
 
 
+# The backward passes that PyTorch makes itself: for torch.cond, and for a custom operator, which is refused as such.
+PYTORCHS_OWN = ("CondAutogradOp", "GeneratedBackwardFor")
+
+
 class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Follows a forward pass, and lays each hazard at the innermost module that was running."""
 
@@ -55,12 +59,14 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return function(*args, **(kwargs or {}))
 
     def enter(self, path: str, inputs: object) -> None:
-        self.inspect(inputs)
-        self.running.append(path)
+        if not torch.compiler.is_compiling():  # as the branches of torch.cond are, even in eager mode
+            self.inspect(inputs)
+            self.running.append(path)
 
     def leave(self, outputs: object) -> None:
-        self.inspect(outputs)
-        self.running.pop()
+        if not torch.compiler.is_compiling():
+            self.inspect(outputs)
+            self.running.pop()
 
     def inspect(self, tensors: object) -> None:
         """Looks at what has happened since a module was last entered or left."""
@@ -81,7 +87,7 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 if function == "CheckpointFunction":
                     cure = "Pass use_reentrant=False or turn it off: Throng recomputes blocks by itself."
                     self.hazards.append(Hazard(path, "uses reentrant checkpointing, whose gradient export cuts", cure))
-                elif not function.startswith("GeneratedBackwardFor"):  # a custom operator, which is refused as such
+                elif not function.startswith(PYTORCHS_OWN):
                     self.hazards.append(lost_backward(path, f"the autograd.Function {function} with its own backward"))
 
 

@@ -11,6 +11,7 @@
 #include "device/device.hpp"
 #include "device/tf32.hpp"
 #include "train/replica.hpp"
+#include "weights/initial_weights.hpp"
 
 namespace throng {
 namespace {
@@ -58,6 +59,7 @@ class BenchBackbone final : public Command {
     arguments.add("--steps", steps_, "Whole steps to time, update included").at_least(1);
     arguments.add("--warmup", warmup_, "Steps before those").at_least(0);
     arguments.add("--size", size_, "The images' side, or HEIGHT,WIDTH");
+    arguments.add("--model", model_, "In place of --arch and --size: a .pt2, or any other backbone.init").path();
     arguments.add("overrides", overrides_, "A deck's keys, as in backbone.recompute=true");
   }
 
@@ -69,10 +71,14 @@ class BenchBackbone final : public Command {
     const std::unique_ptr<Collectives> ranks = make_collectives(context.world, context.device);
     const Inputs inputs(deck, context.device, ranks->rank());
     const int64_t at_start = peak_bytes(context.device);
-    const std::shared_ptr<const TowerSpec> tower = tower_spec(deck);
+    const std::shared_ptr<const TowerSpec> tower = tower_spec(deck, tower_definition(deck));
     StepInputs step_inputs(context.device);
     Replica replica(deck, *tower, Range{0, batch_}.shifted(ranks->rank() * batch_), batch_, context.device, *ranks,
                     step_inputs);
+    if (!deck.backbone.init.empty()) {
+      Parameters& parameters = replica.tower().parameters;
+      parameters.load(with_initial_weights(deck, *tower, parameters.to_host()));
+    }
     const int64_t before_steps = peak_bytes(context.device);
     std::vector<double> seconds;
     for (int64_t step = 1; step <= warmup_ + steps_; ++step) {
@@ -97,17 +103,22 @@ class BenchBackbone final : public Command {
             fmt::format(
                 "{} in {}, {} images a rank: {:.4g} s a step (median of {}), {:.1f} images/s, {:.0f} GFLOP/s a rank\n"
                 "peak memory {}, of which the steps add {}",
-                deck.backbone.arch, precision_, batch_, per_step, steps_, images_per_s, gflops, format_bytes(peak),
-                format_bytes(peak - before_steps))};
+                model_.empty() ? deck.backbone.arch : model_, precision_, batch_, per_step, steps_, images_per_s,
+                gflops, format_bytes(peak), format_bytes(peak - before_steps))};
   }
 
  private:
   Deck make_deck(int ranks) const {
     const std::string text = fmt::format(
-        "data.train = 'unused'\ndata.size = {}\nbackbone.arch = '{}'\ntrain.batch = {}\ntrain.micro_batch = {}\n"
-        "train.precision = '{}'\noptimizer.lr = 0.001\n",
-        to_setting(size_argument("--size", size_)), arch_, batch_ * ranks, batch_, precision_of_data(precision_));
-    Deck deck = parse_deck(text, "the benchmark's deck", overrides_);
+        "data.train = 'unused'\n{}\ntrain.batch = {}\ntrain.micro_batch = {}\ntrain.precision = '{}'\noptimizer.lr = "
+        "0.001\n",
+        model_.empty()
+            ? fmt::format("data.size = {}\nbackbone.arch = '{}'", to_setting(size_argument("--size", size_)), arch_)
+            : "",
+        batch_ * ranks, batch_, precision_of_data(precision_));
+    std::vector<std::string> overrides = overrides_;
+    if (!model_.empty()) overrides.push_back("backbone.init=" + model_);
+    Deck deck = parse_training_deck(text, "the benchmark's deck", overrides);
     if (deck.train.batch != batch_ * ranks || deck.train.micro_batch != batch_) {
       throw InputError("the benchmark runs one micro-batch on each rank. Give its size with --batch.");
     }
@@ -115,6 +126,7 @@ class BenchBackbone final : public Command {
   }
 
   std::string arch_ = "iresnet18";
+  std::string model_;
   std::string precision_ = "bf16";
   int64_t batch_ = 16;
   int64_t steps_ = 10;

@@ -1,9 +1,11 @@
 #include "weights/export.hpp"
 
 #include "app/model_arguments.hpp"
+#include "core/text.hpp"
 #include "eval/embed/dataset_embedding.hpp"
 #include "io/output_file.hpp"
 #include "objective/trained_classes.hpp"
+#include "weights/exported_file.hpp"
 
 namespace throng {
 namespace {
@@ -12,7 +14,8 @@ class Export final : public Command {
  public:
   void declare(Arguments& arguments) override {
     model_.declare(arguments);
-    arguments.add("--out", out_, "F.pt, F.safetensors or F.onnx").path();
+    arguments.add("--out", out_, "F.pt, F.safetensors, or F.onnx for a native network and F.pt2 for an exported one")
+        .path();
     arguments.flag("--logits", logits_, "End the ONNX graph with a softmax head's class scores, not the embedding");
     arguments.add("--centres", centres_, "F.h5: write a checkpoint's class centres with their names").path();
     arguments.add("--data", data_, "The packed training set, for the names, if it has moved").path();
@@ -51,23 +54,41 @@ class Export final : public Command {
     if (!centres_.empty()) centres_file.emplace(centres_, OutputRules{force_, {source}}, alone);
     const Model model = read_model(source, model_.options());
     for (size_t i = 0; i < model.tower->entries.size(); ++i) {
-      require_finite(model.weights.values[i], model.tower->entries[i].name, source);
+      const Entry& entry = model.tower->entries[i];
+      if (!entry.is_buffer || entry.role != Entry::Role::kFrozen)
+        require_finite(model.weights.values[i], entry.name, source);
     }
+    std::optional<OutputFile> projection_file;
+    if (is_state_dict() && has_projection(*model.tower))
+      projection_file.emplace(projection_path(), OutputRules{force_, {source}}, alone);
 
     Result result{{{"architecture", model.tower->architecture},
                    {"parameters", count_parameters(model.tower->entries)},
                    {"dimensions", model.tower->dimensions},
                    {"input_size", nlohmann::json::parse(to_setting(model.tower->image.framing.size))}}};
     if (model_file) write_model(model, head, model_file->staged(), result);
+    if (projection_file) {
+      export_projection(model, projection_file->staged());
+      result.json["projection"] = projection_path().string();
+      result.text += fmt::format("Wrote the linear layer that follows it to {}\n", projection_path().string());
+    }
     if (centres_file) {
       head->write_centres(names, centres_file->staged());
       centres_file->commit();
       result.json.update({{"centres", centres_}, {"classes", names.size()}});
       result.text += fmt::format("Wrote {} class centres to {}\n", names.size(), centres_);
     }
+    if (projection_file) projection_file->commit();
     if (model_file) model_file->commit();
     return result;
   }
+
+  bool is_state_dict() const {
+    return !out_.empty() &&
+           (export_format(out_) == ExportFormat::kTorch || export_format(out_) == ExportFormat::kSafetensors);
+  }
+
+  Path projection_path() const { return Path(out_).replace_extension(".projection" + Path(out_).extension().string()); }
 
   void check_options() const {
     if (out_.empty() && centres_.empty()) throw InputError("there is nothing to write. Give --out, --centres or both.");
@@ -93,6 +114,10 @@ class Export final : public Command {
     result.text = fmt::format("Wrote {} to {}{}{}\n", model.tower->summary, out_,
                               with_head ? ", with its softmax head as the last layer" : "",
                               bgr && onnx ? ". The graph takes RGB: its first weights are reordered." : "");
+    if (const auto found = model.tower->metadata.find("loads_into");
+        found != model.tower->metadata.end() && is_state_dict()) {
+      result.text += fmt::format("It loads strictly into {}\n", printable(found->second));
+    }
   }
 
   ModelArguments model_;

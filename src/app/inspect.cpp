@@ -13,6 +13,8 @@
 #include "formats/images/image.hpp"
 #include "io/checkpoint_file.hpp"
 #include "io/output_file.hpp"
+#include "weights/exported_file.hpp"
+#include "weights/initial_weights.hpp"
 
 namespace throng {
 namespace {
@@ -42,7 +44,7 @@ Image contact_sheet(Buffer images, ImageSize size) {
 class Inspect final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.add("path", path_, "A packed data set, a checkpoint, or a run folder (its newest checkpoint)")
+    arguments.add("path", path_, "A packed data set, a checkpoint, a run folder (its newest checkpoint) or a .pt2")
         .required()
         .path();
     arguments.add("overrides", overrides_, "key=value, for the preview");
@@ -61,8 +63,10 @@ class Inspect final : public Command {
     if (!is_run && !is_file) return inspect_dataset(context);
     if (!preview_.empty()) throw InputError("--preview draws a data set, and {} is none. Name a packed one.", path_);
     Result result;
-    context.world.agree_on_root(
-        [&] { result = inspect_checkpoint(is_run ? list_checkpoints(path_).front() : Path(path_)); });
+    context.world.agree_on_root([&] {
+      const Path file = is_run ? list_checkpoints(path_).front() : Path(path_);
+      result = is_exported_file(file) ? inspect_exported(file) : inspect_checkpoint(file);
+    });
     return result;
   }
 
@@ -104,8 +108,9 @@ class Inspect final : public Command {
     std::vector<std::string> keys{"data.train=" + path_};
     keys.insert(keys.end(), overrides_.begin(), overrides_.end());
     Deck deck;
-    context.world.agree(
-        [&] { deck = deck_.empty() ? parse_deck("", "the defaults", keys) : load_deck(find_deck(deck_), keys); });
+    context.world.agree([&] {
+      deck = deck_.empty() ? parse_deck("", "the defaults", keys) : load_training_deck(find_deck(deck_), keys);
+    });
     OutputFile output(preview_, {force_, {deck_}}, context.world);
     // An image's place decides what it meets, so the first of a short batch are those of the deck's own.
     deck.train.batch = std::min({deck.train.batch, dataset.images, kMostPreviewed});
@@ -115,6 +120,17 @@ class Inspect final : public Command {
       write_file(output.staged(), encode_png(contact_sheet(loader.next()[kPixels], deck.data.framing.size)));
     }
     output.commit();
+  }
+
+  /// Reading it checks every member and every operator.
+  static Result inspect_exported(const Path& path) {
+    const std::shared_ptr<const TowerSpec> tower = read_exported_file(path, {}).tower;
+    return {{{"kind", "exported"},
+             {"path", path.string()},
+             {"parameters", count_parameters(tower->entries)},
+             {"dimensions", tower->dimensions},
+             {"input_size", nlohmann::json::parse(to_setting(tower->image.framing.size))}},
+            describe_exported(*tower)};
   }
 
   Result inspect_checkpoint(const Path& path) const {
@@ -155,7 +171,7 @@ class Inspect final : public Command {
   bool force_ = false;
 };
 
-const Registration<Inspect> kRegistration({"inspect", "Describe or check a packed data set or a checkpoint",
+const Registration<Inspect> kRegistration({"inspect", "Describe or check a packed data set, a checkpoint or a .pt2",
                                            "throng inspect data/faces --verify --preview batch.png --deck my.toml",
                                            false});
 

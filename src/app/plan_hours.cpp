@@ -71,6 +71,7 @@ void require_same_work(const MeasuredRun& run, const Job& job, const std::string
                             "data.size ", "train.precision "}) {
       if (change.starts_with(key)) differences.push_back(change);
     }
+    if (job.deck.backbone.arch == kExportedArch && change.starts_with("backbone.init ")) differences.push_back(change);
   }
   if (run.space != job.space) {
     differences.emplace_back(run.space == Space::kCuda ? "it ran on GPUs, and the plan is for CPUs (--device)"
@@ -83,8 +84,9 @@ void require_same_work(const MeasuredRun& run, const Job& job, const std::string
       folder, fmt::join(differences, "\n  "));
 }
 
-StepWork work_of(const MeasuredRun& run) {
+StepWork work_of(const MeasuredRun& run, const std::string& folder) {
   Deck deck = run.deck;
+  deck.output = folder;  // its checkpoint has an exported model's graph
   deck.data.classes = run.classes;
   deck.layout.head_nodes = 0;
   deck.layout.head_ranks = run.head_ranks;
@@ -115,7 +117,7 @@ HoursEstimate::HoursEstimate(const PaceArguments& arguments, const Job& job, int
     if (arguments.tflops > 0) throw InputError("--tflops and --measured both give the rate. Leave one out.");
     const MeasuredRun run = read_measured_run(arguments.measured_run);
     require_same_work(run, job, arguments.measured_run);
-    pace_ = Pace::measured(work_of(run), run.step_s, bytes_per_s);
+    pace_ = Pace::measured(work_of(run, arguments.measured_run), run.step_s, bytes_per_s);
     source_ = fmt::format("the measured run {}: {:.3g} s a step at --ranks {}, which is {:.3g} TFLOP/s a rank",
                           arguments.measured_run, run.step_s, run.ranks, pace_.flops_per_s / 1e12);
     return;

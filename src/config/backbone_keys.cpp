@@ -43,6 +43,7 @@ const std::vector<Architecture>& architectures() {
       {"resnet18", Family::kResNet, stages, {2, 2, 2, 2}},
       {"resnet_bottleneck", Family::kBottleneckResNet, stages, {3, 4, 6, 3}, true},
       {"resnet50", Family::kBottleneckResNet, stages, {3, 4, 6, 3}},
+      {kExportedArch, Family::kExported, {}, {}},
   };
   return all;
 }
@@ -94,6 +95,17 @@ void settle_resnet_end(Deck& deck, Family family) {
   backbone.embedding = pooled;
 }
 
+/// The other keys that describe a network are checked against its file, in weights/exported_keys.cpp.
+void check_exported(const Deck& deck) {
+  if (deck.backbone.init.empty()) {
+    deck.refuse("backbone.arch", "needs backbone.init: a .pt2, or a checkpoint that was trained from one.");
+  }
+  if (deck.backbone.init_partial) deck.refuse("backbone.init_partial", "is for a native network. Remove the key.");
+  if (deck.backbone.sync_batch_norm) {
+    deck.refuse("backbone.sync_batch_norm", "is for a native network. Remove the key, or raise train.micro_batch.");
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> architecture_names() {
@@ -126,7 +138,7 @@ BackboneSettings architecture_defaults(const std::string& arch) {
 void declare_backbone_keys(KeyTable& table, Deck& deck) {
   BackboneSettings& backbone = deck.backbone;
   table.choice("backbone.arch", backbone.arch, architecture_names(),
-               "The network. A name without a size takes `widths` and `depths`.");
+               "The network. A name without a size takes `widths` and `depths`. `exported` is the graph in `init`.");
   table.integers("backbone.widths", backbone.widths, Bounds::between(1, 8192), "Each stage's channels.");
   table.integers("backbone.depths", backbone.depths, Bounds::between(1, 1000), "Each stage's blocks.");
   table.integer("backbone.embedding", backbone.embedding, Bounds::between(1, 65536), "The embedding's dimensions.");
@@ -144,7 +156,7 @@ void declare_backbone_keys(KeyTable& table, Deck& deck) {
                "ViT: the share of tokens left out in training. 0.1 by default, 0.05 for `vit_l`.");
   table.path(
       "backbone.init", backbone.init,
-      "A weights file, checkpoint or run folder to start from. It decides the network's keys that are left out.");
+      "A weights file, .pt2, checkpoint or run folder to start from. It decides the network's keys that are left out.");
   table.flag("backbone.init_partial", backbone.init_partial,
              "Entries that `init` lacks, or has in another shape, start at random with a warning.");
   table.integer("backbone.freeze_steps", backbone.freeze_steps, Bounds::at_least(0),
@@ -159,7 +171,7 @@ void declare_backbone_keys(KeyTable& table, Deck& deck) {
       .choice("backbone.operators", backbone.operators, {"auto", "fused", "stock"},
               "Throng's kernels (BatchNorm fused with PReLU and the residual sum; on a CPU also Winograd's "
               "convolution in fp32) or LibTorch's operators. `auto` is fused on a CPU, and on a GPU whichever is "
-              "faster at start-up.")
+              "faster at start-up. For an exported model, `stock` keeps convolutions from running channels-last.")
       .operational();
   table
       .choice("backbone.products", backbone.products, {"auto", "native", "widened"},
@@ -172,6 +184,7 @@ void resolve_backbone_keys(Deck& deck) {
   BackboneSettings& backbone = deck.backbone;
   const BackboneSettings usual = architecture_defaults(backbone.arch);
   const Family family = family_of(backbone.arch);
+  if (family == Family::kExported) return check_exported(deck);
   settle_sizes(deck, "backbone.widths", backbone.widths, usual.widths);
   settle_sizes(deck, "backbone.depths", backbone.depths, usual.depths);
   if (backbone.widths.empty() || backbone.widths.size() != backbone.depths.size()) {

@@ -1,6 +1,7 @@
 #include "tower/tower.hpp"
 
 #include "core/error.hpp"
+#include "tower/exported/exported_spec.hpp"
 #include "tower/native/native_spec.hpp"
 
 namespace throng {
@@ -10,7 +11,14 @@ std::string TowerSpec::add_to_onnx(OnnxGraph& /*graph*/, const Weights& /*weight
   throw InputError("{} cannot be written as ONNX. Export it as .pt or .safetensors.", architecture);
 }
 
-std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck, std::string /*definition*/) {
+std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck, std::string definition) {
+  const BackboneSettings& backbone = deck.backbone;
+  if (backbone.arch == kExportedArch) {
+    auto model = std::make_shared<const exported::Model>(std::move(definition), backbone.init,
+                                                         backbone.operators == Operators::kStock);
+    return std::make_shared<ExportedSpec>(
+        std::move(model), image_input(deck.data.framing, backbone.bgr, backbone.mean, backbone.deviation));
+  }
   return std::make_shared<NativeSpec>(describe_network(deck.backbone, deck.data.framing));
 }
 

@@ -13,6 +13,7 @@ namespace {
 using Role = Entry::Role;
 
 constexpr const char* kUpdates = "optimizer/updates";
+constexpr const char* kDefinition = "backbone_definition";
 
 std::string array_name(const Entry& entry) { return "backbone/" + entry.name; }
 
@@ -21,8 +22,9 @@ std::string array_name(const Entry& entry, const std::string& moment) {
 }
 
 /// The arrays in the file's order, with no rows given to a rank yet. Without `parameters` they cannot be filled.
-std::vector<StoredArray> stored_arrays(const std::vector<Entry>& entries, OptimizerKind kind,
-                                       const Parameters* parameters, const Optimiser* optimiser) {
+std::vector<StoredArray> stored_arrays(const TowerSpec& tower, OptimizerKind kind, const Parameters* parameters,
+                                       const Optimiser* optimiser) {
+  const std::vector<Entry>& entries = tower.entries;
   std::vector<StoredArray> arrays;
   const bool has_state = parameters != nullptr;
   const auto add_count = [&](const std::string& name, int64_t count) {
@@ -49,6 +51,10 @@ std::vector<StoredArray> stored_arrays(const std::vector<Entry>& entries, Optimi
     }
   }
   add_count(kUpdates, has_state ? optimiser->updates : 0);
+  if (const std::string_view bytes = tower.definition; !bytes.empty()) {
+    const auto fill = [bytes](Range rows, Buffer slab) { bytes.copy(slab.as<char>(), rows.size(), rows.begin); };
+    arrays.push_back({kDefinition, DType::kUInt8, {std::ssize(bytes)}, {}, fill});
+  }
   return arrays;
 }
 
@@ -73,9 +79,9 @@ void check_shape(const CheckpointReader& checkpoint, const std::string& name, co
 
 }  // namespace
 
-void save_tower(CheckpointWriter& writer, const std::vector<Entry>& entries, OptimizerKind kind, int ranks,
+void save_tower(CheckpointWriter& writer, const TowerSpec& tower, OptimizerKind kind, int ranks,
                 const Parameters* parameters, const Optimiser* optimiser) {
-  std::vector<StoredArray> arrays = stored_arrays(entries, kind, parameters, optimiser);
+  std::vector<StoredArray> arrays = stored_arrays(tower, kind, parameters, optimiser);
   // With the arrays laid end to end, a rank gives the rows that begin within its share of the bytes. The backbone's
   // ranks are the world's first.
   const Range share = parameters != nullptr ? Partition(bytes_of(arrays), ranks)[writer.ranks().rank()] : Range{};
@@ -91,8 +97,8 @@ void save_tower(CheckpointWriter& writer, const std::vector<Entry>& entries, Opt
   }
 }
 
-int64_t stored_tower_bytes(const std::vector<Entry>& entries, OptimizerKind kind) {
-  return bytes_of(stored_arrays(entries, kind, nullptr, nullptr));
+int64_t stored_tower_bytes(const TowerSpec& tower, OptimizerKind kind) {
+  return bytes_of(stored_arrays(tower, kind, nullptr, nullptr));
 }
 
 void restore_tower(const CheckpointReader& checkpoint, OptimizerKind kind, Parameters& parameters,
@@ -118,6 +124,13 @@ void restore_tower(const CheckpointReader& checkpoint, OptimizerKind kind, Param
   }
   optimiser.updates = read_count(checkpoint, kUpdates);
   parameters.refresh_narrowed();
+}
+
+std::string stored_definition(const CheckpointReader& checkpoint) {
+  if (!checkpoint.has(kDefinition)) return {};
+  std::string bytes(checkpoint.shape(kDefinition).at(0), '\0');
+  checkpoint.read_whole(kDefinition, host_buffer(std::span(bytes)));
+  return bytes;
 }
 
 Weights read_stored_weights(const CheckpointReader& checkpoint, const std::vector<Entry>& entries) {

@@ -3,6 +3,7 @@
 
 #include "objective/objective.hpp"
 #include "tower/tower.hpp"
+#include "weights/initial_weights.hpp"
 
 namespace throng {
 
@@ -11,6 +12,8 @@ struct ModelSpec {
   std::shared_ptr<const ObjectiveSpec> objective;
 };
 
-inline ModelSpec model_spec(const Deck& deck) { return {tower_spec(deck), objective_spec(deck)}; }
+inline ModelSpec model_spec(const Deck& deck) {
+  return {tower_spec(deck, tower_definition(deck)), objective_spec(deck)};
+}
 
 }  // namespace throng

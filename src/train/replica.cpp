@@ -110,7 +110,7 @@ BackboneCosts replica_costs(const Deck& deck, const TowerSpec& spec, Space space
           .input_bytes = input_bytes,
           .flops_per_image = tower.flops_per_sample,
           .summed_bytes = parameters * (deck.train.bf16_gradients ? 2 : 4) + statistics * 4,
-          .stored_bytes = stored_tower_bytes(spec.entries, deck.optimizer.kind)};
+          .stored_bytes = stored_tower_bytes(spec, deck.optimizer.kind)};
 }
 
 }  // namespace throng

@@ -11,6 +11,7 @@
 #include "formats/tensors/onnx.hpp"
 #include "formats/tensors/safetensors.hpp"
 #include "formats/tensors/torch_file.hpp"
+#include "weights/exported_file.hpp"
 #include "weights/stated_framing.hpp"
 
 namespace throng {
@@ -42,6 +43,10 @@ std::array<NamedTensor, 2> weight_and_bias(const Classifier& classifier, const s
            {prefix + "bias", {classes}, host_buffer(classifier.biases)}}};
 }
 
+void write_state_dict(const Path& path, const std::vector<NamedTensor>& tensors, const Metadata& metadata) {
+  (export_format(path) == ExportFormat::kTorch ? write_torch_file : write_safetensors)(path, tensors, metadata);
+}
+
 void export_onnx(const Model& model, const std::optional<Classifier>& classifier, const Path& path) {
   const TowerSpec& tower = *model.tower;
   int64_t bytes = classifier ? host_buffer(classifier->weights).bytes() + host_buffer(classifier->biases).bytes() : 0;
@@ -66,7 +71,8 @@ ExportFormat export_format(const Path& path) {
   if (ending == ".pt" || ending == ".pth") return ExportFormat::kTorch;
   if (ending == ".safetensors") return ExportFormat::kSafetensors;
   if (ending == ".onnx") return ExportFormat::kOnnx;
-  throw InputError("{} names no format that a model is written in. End it in .pt, .safetensors or .onnx.",
+  if (ending == ".pt2") return ExportFormat::kProgram;
+  throw InputError("{} names no format that a model is written in. End it in .pt, .safetensors, .onnx or .pt2.",
                    path.string());
 }
 
@@ -81,7 +87,16 @@ void export_model(const Model& model, const std::optional<Classifier>& classifie
   if (format == ExportFormat::kOnnx) return export_onnx(model, classifier, path);
 
   const auto& [tower, weights] = model;
+  if (format == ExportFormat::kProgram) {
+    if (is_exported(*tower)) return write_exported_file(model, path);
+    throw InputError("{} is a native network, which has no graph for a .pt2. Export it as .pt, .safetensors or .onnx.",
+                     tower->architecture);
+  }
   Metadata metadata = metadata_of(*tower, tower->image);
+  if (is_exported(*tower)) {
+    return write_exported_state_dict(model, StateDictPart::kOriginal,
+                                     [&](const auto& all) { write_state_dict(path, all, metadata); });
+  }
   std::vector<NamedTensor> tensors;
   for (size_t i = 0; i < tower->entries.size(); ++i) {
     const Entry& entry = tower->entries[i];
@@ -95,7 +110,12 @@ void export_model(const Model& model, const std::optional<Classifier>& classifie
                       std::back_inserter(tensors));
     metadata["fc"] = "classifier";
   }
-  (format == ExportFormat::kTorch ? write_torch_file : write_safetensors)(path, tensors, metadata);
+  write_state_dict(path, tensors, metadata);
+}
+
+void export_projection(const Model& model, const Path& path) {
+  write_exported_state_dict(model, StateDictPart::kProjection,
+                            [&](const auto& all) { write_state_dict(path, all, {}); });
 }
 
 }  // namespace throng

@@ -8,7 +8,7 @@
 
 namespace throng {
 
-enum class ExportFormat { kTorch, kSafetensors, kOnnx };
+enum class ExportFormat { kTorch, kSafetensors, kOnnx, kProgram };
 
 /// By the name's ending. Throws an InputError that lists the known ones.
 ExportFormat export_format(const Path& path);
@@ -26,5 +26,8 @@ struct Classifier {
 /// under the tower's classifier_prefix, and in ONNX as the last layer. An ONNX graph takes RGB whatever the tower does,
 /// as insightface's recogniser feeds it. Replaces `path` in one step.
 void export_model(const Model& model, const std::optional<Classifier>& classifier, const Path& path);
+
+/// Writes the projection that throng-import added, as the state dict of a linear layer.
+void export_projection(const Model& model, const Path& path);
 
 }  // namespace throng

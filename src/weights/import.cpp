@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "tower/native/native_spec.hpp"
+#include "weights/import_hint.hpp"
 #include "weights/recognise.hpp"
 
 namespace throng {
@@ -27,8 +28,8 @@ Recognised recognise_whole(const TensorFile& file, const ModelOptions& options) 
   if (const Mismatch mismatch(found.network.entries, std::move(shapes)); !mismatch.empty()) {
     throw InputError(
         "{} is nearest to {}, but does not fit it:{}\nGive the whole state dict of a network that "
-        "docs/networks.md lists.",
-        file.file.path().string(), summary_of(found.network), mismatch.lines());
+        "docs/networks.md lists. For another, {}",
+        file.file.path().string(), summary_of(found.network), mismatch.lines(), import_hint(file));
   }
   if (found.lacks_size) {
     throw InputError(

@@ -5,6 +5,9 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "io/checkpoint_file.hpp"
+#include "tower/tower_checkpoint.hpp"
+#include "weights/exported_file.hpp"
+#include "weights/exported_keys.hpp"
 #include "weights/import.hpp"
 
 namespace throng {
@@ -15,17 +18,28 @@ Network network_of_checkpoint(const Path& path) {
   return describe_network(deck.backbone, deck.data.framing);
 }
 
-/// Of the newest checkpoint that opens. Reporting the damaged ones is the run folder's job.
-std::optional<Network> network_of_run(const Path& folder) {
+/// The newest checkpoint that tells its tower. Reporting the damaged ones is the run folder's job.
+std::optional<Path> checkpoint_of_run(const Path& folder) {
   if (!std::filesystem::is_directory(folder)) return std::nullopt;
-  for (const Path& checkpoint : list_checkpoints(folder)) {
+  for (const Path& path : list_checkpoints(folder)) {
     try {
-      return network_of_checkpoint(checkpoint);
+      const CheckpointReader checkpoint(path);
+      stored_deck(checkpoint);
+      stored_definition(checkpoint);
+      return path;
     } catch (const Error&) {
       continue;
     }
   }
   return std::nullopt;
+}
+
+/// The file that backbone.init stands for.
+Path initial_file(const Deck& deck) {
+  if (!std::filesystem::exists(deck.backbone.init)) {
+    deck.refuse("backbone.init", "does not exist. Name a weights file, a .pt2, a checkpoint or a run folder.");
+  }
+  return find_checkpoint(deck.backbone.init).value_or(deck.backbone.init);
 }
 
 /// backbone.bgr stands in for --colour-order only where the user wrote it.
@@ -40,15 +54,11 @@ ModelOptions options_of(const Deck& deck) {
   return options;
 }
 
-Network initial_network(const Deck& deck) {
-  if (!std::filesystem::exists(deck.backbone.init)) {
-    deck.refuse("backbone.init", "does not exist. Name a weights file, a checkpoint or a run folder.");
-  }
-  const std::optional<Path> checkpoint = find_checkpoint(deck.backbone.init);
-  if (!checkpoint) return import_network(deck.backbone.init, options_of(deck));
-  Network network = network_of_checkpoint(*checkpoint);
+Network initial_network(const Deck& deck, const Path& file) {
+  if (!h5::File::is_hdf5(file)) return import_network(file, options_of(deck));
+  Network network = network_of_checkpoint(file);
   if (deck.has("backbone.bgr") && deck.backbone.bgr != network.settings.bgr) {
-    deck.refuse("backbone.bgr", fmt::format("is not how {} was trained. Remove the key.", checkpoint->string()));
+    deck.refuse("backbone.bgr", fmt::format("is not how {} was trained. Remove the key.", file.string()));
   }
   return network;
 }
@@ -80,21 +90,64 @@ std::map<std::string, std::string> keys_to_adopt(const Deck& deck, const Network
   return keys;
 }
 
+Weights weights_of_exported(const Deck& deck, const TowerSpec& tower) {
+  const Path file = initial_file(deck);
+  ModelOptions options = options_of(deck);
+  if (!h5::File::is_hdf5(file)) {  // so that what is logged is what this run does
+    options.input_size = deck.data.framing.size;
+    options.mean = deck.backbone.mean;
+    options.deviation = deck.backbone.deviation;
+  }
+  Model source = read_model(file, options);
+  if (source.tower->definition != tower.definition) {
+    deck.refuse("backbone.init",
+                fmt::format("is another graph than the one in {}. Give the run a new `output`.", deck.output));
+  }
+  log_info("The backbone starts from {}. The head starts at random.", file.string());
+  return std::move(source.weights);
+}
+
 }  // namespace
 
 Deck load_training_deck(const Path& path, const std::vector<std::string>& overrides) {
-  Deck given = load_deck(path, overrides);
+  return parse_training_deck(read_file(path, "the deck", kMaxDeckBytes), path.string(), overrides);
+}
+
+Deck parse_training_deck(const std::string& text, const std::string& file, const std::vector<std::string>& overrides) {
+  Deck given = parse_deck(text, file, overrides);
   if (given.backbone.init.empty()) return given;
-  const std::optional<Network> begun = network_of_run(given.output);
-  const auto adopted = keys_to_adopt(given, begun ? *begun : initial_network(given));
-  std::vector<std::string> all = overrides;
-  for (const auto& [key, value] : adopted) all.push_back(fmt::format("{}={}", key, value));
-  Deck deck = load_deck(path, all);
-  for (const auto& [key, value] : adopted) deck.origins[key] = "backbone.init";
-  return deck;
+  const auto adopting = [&](const std::map<std::string, std::string>& keys) {
+    std::vector<std::string> all = overrides;
+    for (const auto& [key, value] : keys) all.push_back(fmt::format("{}={}", key, value));
+    Deck deck = parse_deck(text, file, all);
+    for (const auto& [key, value] : keys) deck.origins[key] = "backbone.init";
+    return deck;
+  };
+  const std::optional<Path> begun = checkpoint_of_run(given.output);
+  const Path source = begun ? *begun : initial_file(given);
+  if (std::optional<ExportedKeys> exported = keys_of_exported(source)) {
+    std::erase_if(exported->defaults, [&](const auto& key) { return given.has(key.first); });
+    exported->defaults.insert(exported->fixed.begin(), exported->fixed.end());
+    Deck deck = adopting(exported->defaults);
+    check_fixed_keys(given, deck, *exported);
+    return deck;
+  }
+  if (given.backbone.arch == kExportedArch) {
+    given.refuse("backbone.arch",
+                 fmt::format("needs a .pt2, and {} holds a native network. Remove the key.", source.string()));
+  }
+  return adopting(keys_to_adopt(given, begun ? network_of_checkpoint(source) : initial_network(given, source)));
+}
+
+std::string tower_definition(const Deck& deck) {
+  if (deck.backbone.arch != kExportedArch) return {};
+  const std::optional<Path> begun = checkpoint_of_run(deck.output);
+  const Path source = begun ? *begun : initial_file(deck);
+  return h5::File::is_hdf5(source) ? stored_definition(CheckpointReader(source)) : read_definition(source);
 }
 
 Weights with_initial_weights(const Deck& deck, const TowerSpec& tower, Weights fresh) {
+  if (is_exported(tower)) return weights_of_exported(deck, tower);
   Model source = read_model(deck.backbone.init, options_of(deck));
   std::vector<std::string> classifier;
   std::map<std::string, std::vector<int64_t>> shapes;

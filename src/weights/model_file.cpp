@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "tower/tower_checkpoint.hpp"
+#include "weights/exported_file.hpp"
 #include "weights/import.hpp"
 
 namespace throng {
@@ -46,11 +47,12 @@ Deck stored_deck(const CheckpointReader& checkpoint) {
 
 Model read_model(const Path& path, const ModelOptions& options) {
   const std::optional<Path> found = find_checkpoint(path);
-  if (!found) return import_model(path, options);
+  if (!found) return is_exported_file(path) ? read_exported_file(path, options) : import_model(path, options);
   const CheckpointReader checkpoint(*found);
   Deck deck = stored_deck(checkpoint);
   deck.data.framing = options.overriding(deck.data.framing);
-  const std::shared_ptr<const TowerSpec> tower = tower_spec(deck);
+  deck.backbone.init = found->string();  // where the tower now comes from, for messages
+  const std::shared_ptr<const TowerSpec> tower = tower_spec(deck, stored_definition(checkpoint));
   check_options(*found, tower->image, options);
   return {tower, read_stored_weights(checkpoint, tower->entries)};
 }

@@ -9,6 +9,7 @@
 
 #include "core/error.hpp"
 #include "weights/conventions.hpp"
+#include "weights/import_hint.hpp"
 #include "weights/stated_framing.hpp"
 
 namespace throng {
@@ -85,9 +86,9 @@ std::vector<std::string> prefixes_of(const std::vector<Unwrapped>& tensors, std:
     first.push_back(fmt::format("\"{}\" {}", file.tensors[i].name, file.tensors[i].shape));
   }
   throw InputError(
-      "{} holds no network that Throng knows: its {} tensors begin with {}. Give the weights of arcface_torch's IR, "
-      "MobileFaceNet or ViT, of AdaFace's IR, or of torchvision's ResNet.",
-      path, file.tensors.size(), fmt::join(first, ", "));
+      "{} holds no network that Throng knows: its {} tensors begin with {}. It knows arcface_torch's IR, "
+      "MobileFaceNet and ViT, AdaFace's IR, and torchvision's ResNet. {}",
+      path, file.tensors.size(), fmt::join(first, ", "), import_hint(file));
 }
 
 /// Works out a network's sizes from its tensors' shapes. Where an entry is missing or malformed it guesses, and the
@@ -270,6 +271,11 @@ std::optional<ImageSize> choose_size(const TensorFile& file, const BackboneSetti
 
 Recognised recognise(const TensorFile& file, const ModelOptions& options) {
   const Path& path = file.file.path();
+  // Its names may be those of a native network, and its layers still differ.
+  if (file.metadata.contains("architecture") && file.metadata.at("architecture") == kExportedArch) {
+    throw InputError("{} holds an exported model's weights without its graph. Export the run as a .pt2. Otherwise, {}",
+                     path.string(), import_hint(file));
+  }
   const std::vector<Unwrapped> tensors = unwrap(file);
   const auto* signature = std::ranges::find_if(
       kSignatures, [&](const Signature& each) { return !prefixes_of(tensors, each.entry).empty(); });

@@ -10,6 +10,7 @@
 #include "core/host.hpp"
 #include "core/partition.hpp"
 #include "core/units.hpp"
+#include "device/allocation_meter.hpp"
 #include "device/aten.hpp"
 
 namespace throng {
@@ -28,8 +29,11 @@ class Arena final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(size_t bytes) override {
+    AllocationMeter* meter = AllocationMeter::current();
+    if (meter != nullptr) meter->check_room(static_cast<int64_t>(bytes));
     void* data = open_scopes > 0 && bytes >= kSmallest ? take(static_cast<int64_t>(bytes)) : nullptr;
     if (data == nullptr) data = c10::alloc_cpu(bytes);
+    if (meter != nullptr) meter->add(data, static_cast<int64_t>(bytes));
     return {data, data, &release, c10::Device(c10::DeviceType::CPU)};
   }
 
@@ -39,13 +43,13 @@ class Arena final : public c10::Allocator {
  private:
   /// Reserves address space, and commits memory only as blocks reach it. Under `ulimit -v`, malloc may serve instead.
   Arena() {
+    c10::SetCPUAllocator(this, /*priority=*/1);
     const int64_t wanted = host_memory_limit_bytes() / kGrowth * kGrowth;
     void* range = mmap(nullptr, wanted, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (range == MAP_FAILED) return;
     base_ = static_cast<char*>(range);
     reserved_ = wanted;
     madvise(base_, reserved_, MADV_HUGEPAGE);
-    c10::SetCPUAllocator(this, /*priority=*/1);
   }
 
   void* take(int64_t bytes) {
@@ -62,6 +66,7 @@ class Arena final : public c10::Allocator {
   }
 
   static void release(void* data) {
+    if (AllocationMeter* meter = AllocationMeter::current()) meter->remove(data);
     Arena& arena = instance();
     const uintptr_t offset = reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(arena.base_);
     if (offset >= static_cast<uintptr_t>(arena.reserved_)) return c10::free_cpu(data);

@@ -1,8 +1,4 @@
-#include <archive.h>
-#include <archive_entry.h>
-
-#include <memory>
-
+#include "formats/archives/zip_writer.hpp"
 #include "formats/bytes/byte_reader.hpp"
 #include "formats/tensors/torch_file.hpp"
 
@@ -48,47 +44,15 @@ std::string pickled(const std::vector<NamedTensor>& tensors, const Metadata& met
   return bytes += "usb.";
 }
 
-class ZipWriter {
- public:
-  explicit ZipWriter(const Path& path) : path_(path) {
-    check(archive_write_set_format_zip(zip_.get()) == ARCHIVE_OK);
-    check(archive_write_zip_set_compression_store(zip_.get()) == ARCHIVE_OK);
-    check(archive_write_open_filename(zip_.get(), path.c_str()) == ARCHIVE_OK);
-  }
-
-  void add(const std::string& name, std::string_view bytes) {
-    const std::unique_ptr<archive_entry, decltype(&archive_entry_free)> entry(archive_entry_new(), archive_entry_free);
-    archive_entry_set_pathname(entry.get(), ("archive/" + name).c_str());
-    archive_entry_set_mode(entry.get(), AE_IFREG | 0644);
-    archive_entry_set_size(entry.get(), std::ssize(bytes));
-    check(archive_write_header(zip_.get(), entry.get()) == ARCHIVE_OK);
-    while (!bytes.empty()) {
-      const la_ssize_t written = archive_write_data(zip_.get(), bytes.data(), bytes.size());
-      check(written > 0);
-      bytes.remove_prefix(written);
-    }
-  }
-
-  void close() { check(archive_write_close(zip_.get()) == ARCHIVE_OK); }
-
- private:
-  void check(bool succeeded) const {
-    if (!succeeded) throw FileError("cannot write " + path_.string(), archive_errno(zip_.get()));
-  }
-
-  Path path_;
-  std::unique_ptr<archive, decltype(&archive_write_free)> zip_{archive_write_new(), archive_write_free};
-};
-
 }  // namespace
 
 void write_torch_file(const Path& path, const std::vector<NamedTensor>& tensors, const Metadata& metadata) {
   PendingFile pending(path);
   ZipWriter zip(pending.path());
-  zip.add("data.pkl", pickled(tensors, metadata));
-  zip.add("byteorder", "little");
-  for (size_t key = 0; key < tensors.size(); ++key) zip.add(fmt::format("data/{}", key), tensors[key].bytes());
-  zip.add("version", "3\n");
+  zip.add("archive/data.pkl", pickled(tensors, metadata));
+  zip.add("archive/byteorder", "little");
+  for (size_t key = 0; key < tensors.size(); ++key) zip.add(fmt::format("archive/data/{}", key), tensors[key].bytes());
+  zip.add("archive/version", "3\n");
   zip.close();
   pending.commit();
 }

@@ -90,6 +90,21 @@ void drop(const Buffer& in, Dropped what, double rate, StepRandom random, int64_
                   [&]<class T>(T) { drop_as(in, what, static_cast<float>(rate), random, first, out.as<T>()); });
 }
 
+void draw(Distribution distribution, StepRandom random, int64_t first, const Buffer& out) {
+  constexpr int64_t kPiece = 2048;
+  float* numbers = out.as<float>();
+  const int64_t total = out.size();
+  const bool is_normal = distribution == Distribution::kNormal;
+  for_each_row(
+      "backbone: draw", ceil_div(total, kPiece), KOKKOS_LAMBDA(const Lanes& lanes, int64_t piece) {
+        const int64_t start = piece * kPiece;
+        const int count = static_cast<int>(smaller(total - start, +kPiece));
+        const Random table = random.table();
+        if (is_normal) return lanes.each(count, [&](int j) { numbers[start + j] = table.normal(first + start + j); });
+        lanes.each(count, [&](int j) { numbers[start + j] = table.uniform(first + start + j); });
+      });
+}
+
 void choose_tokens(int64_t tokens, StepRandom random, int64_t first, const Buffer& kept) {
   const Matrix<int64_t> chosen = matrix<int64_t>(kept);
   const int64_t count = kept.columns;

@@ -20,6 +20,11 @@ enum class Dropped { kElements, kImages };
 /// [images, values] of one float type. Applied to the gradient, it is its own backward pass.
 void drop(const Buffer& in, Dropped what, double rate, StepRandom random, int64_t first, const Buffer& out);
 
+enum class Distribution { kUniform, kNormal };
+
+/// Fills `out`, fp32, with the numbers of a table from `first` on: in [0, 1), or with mean 0 and deviation 1.
+void draw(Distribution distribution, StepRandom random, int64_t first, const Buffer& out);
+
 /// Fills `kept`, [images, count] int64, with distinct random tokens of each image, as indices into [images x tokens].
 void choose_tokens(int64_t tokens, StepRandom random, int64_t first, const Buffer& kept);
 

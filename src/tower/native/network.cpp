@@ -3,6 +3,7 @@
 
 #include <fmt/ranges.h>
 
+#include "core/error.hpp"
 #include "tower/native/builder.hpp"
 
 namespace throng {
@@ -198,6 +199,7 @@ Network build(const BackboneSettings& settings, ImageSize input_size) {
     case Family::kVit:
       return vit(settings, input_size);
     default:
+      require(family != Family::kExported, "a native network must be one of the native families");
       return resnet(settings, input_size, family == Family::kBottleneckResNet);
   }
 }

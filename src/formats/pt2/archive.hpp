@@ -1,0 +1,103 @@
+// The zip that torch.export.save writes from PyTorch 2.9 on, with the members that throng-import adds. A file is not
+// trusted: nothing in it is unpickled, and every tensor is checked to lie inside its member. docs/importing.md lists
+// the members.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "formats/archives/archive.hpp"
+#include "formats/tensors/tensor_file.hpp"
+
+namespace throng::pt2 {
+
+constexpr const char* kDescriptionMember = "extra/throng.json";
+
+/// The members that hold one graph, and the index of its constants.
+struct GraphMembers {
+  const char* graph;
+  const char* constants;
+};
+
+/// What PyTorch loads. From throng-import, it is the evaluation mode.
+constexpr GraphMembers kMainGraph{"models/model.json", "data/constants/model_constants_config.json"};
+constexpr GraphMembers kTrainingGraph{"extra/throng_training.json", "data/constants/training_constants_config.json"};
+constexpr const char* kWeightIndex = "data/weights/model_weights_config.json";
+
+/// In the file's numbering.
+enum class ScalarType : int64_t {
+  // clang-format off
+  kUInt8 = 1, kInt8, kInt16, kInt32, kInt64, kFloat16, kFloat32, kFloat64,
+  kComplex32, kComplex64, kComplex128, kBool, kBFloat16,
+  // clang-format on
+};
+
+/// Whether a tensor of the type can carry a gradient.
+bool is_differentiable(ScalarType type);
+
+/// Where a tensor lies in the archive.
+struct Record {
+  std::string member;
+  ScalarType type = ScalarType::kFloat32;
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;  ///< in elements
+  Range bytes;                   ///< of the member, from the first element to the end of the last
+  bool is_parameter = false;
+  bool requires_grad = false;
+
+  /// Whether it is among the weights that training keeps in its own arrays, if it is in the state dict.
+  bool is_fp32_array() const { return type == ScalarType::kFloat32 && !bytes.empty(); }
+};
+
+/// By the names that a module gives them.
+using Records = std::map<std::string, Record>;
+
+/// Whether `bytes` are a zip from torch.export.save of any version of PyTorch.
+bool is_archive(std::string_view bytes);
+
+/// It points into `zip`, which must outlive it. Every fault is an InputError that names the file as `what`.
+class Archive {
+ public:
+  /// A *definition* is an archive that lacks the members of its fp32 weights. It is what a checkpoint keeps.
+  enum class Kind { kWhole, kDefinition };
+
+  Archive(std::string_view zip, std::string what, Kind kind);
+
+  const std::string& what() const { return what_; }
+  bool has(const std::string& member) const { return members_.contains(member); }
+  /// Checks the member's checksum.
+  std::string_view bytes(const std::string& member) const;
+
+  /// The state dict.
+  const Records& weights() const { return weights_; }
+  /// The tensors that are not in the state dict.
+  Records constants(const GraphMembers& graph) const { return read_index(graph.constants); }
+
+  /// The members that Throng and PyTorch read, but those of the fp32 weights. The example inputs are a pickle, and are
+  /// left empty.
+  std::map<std::string, std::string_view> defining_members() const;
+
+  [[noreturn]] void fail(std::string_view fault) const;
+
+ private:
+  Records read_index(const std::string& index) const;
+
+  std::string what_;
+  Kind kind_;
+  std::map<std::string, ZipMember> members_;  ///< by their names below the zip's one top folder
+  Records weights_;
+};
+
+/// The fp32 and int64 tensors of the state dict of `archive`, which is in `file`.
+TensorFile state_dict(const Archive& archive, const MappedFile& file);
+
+/// An archive's definition, as a zip.
+std::string definition_of(const Archive& archive);
+
+/// Writes `definition` with new `weights`, under every name of its state dict that they have, and with another
+/// `description`. Tensors that share their memory share a member. Replaces `path` in one step.
+void write_archive(const Path& path, const Archive& definition, const std::vector<NamedTensor>& weights,
+                   std::string_view description);
+
+}  // namespace throng::pt2

@@ -1,0 +1,26 @@
+// Runs the nodes of a program through LibTorch's dispatcher. Autograd records them as it would in Python.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <vector>
+
+#include "tower/exported/passes.hpp"
+#include "tower/exported/random_operators.hpp"
+
+namespace throng::exported {
+
+/// The values of one run of a program.
+struct Frame {
+  std::vector<c10::IValue> values;  ///< [values]; None before they are made, and after their last use
+  Draws draws;
+};
+
+/// `narrowed` is [values], with a weight's 16-bit copy where it has one. A node that fails is an InputError that names
+/// it.
+void run_nodes(const Program& program, Range nodes, const Method& method, const std::vector<at::Tensor>& narrowed,
+               Frame& frame);
+
+at::ScalarType torch_type(pt2::ScalarType type);
+
+}  // namespace throng::exported

@@ -1,0 +1,92 @@
+#include "tower/exported/rehearsal.hpp"
+
+#include <algorithm>
+
+#include "device/allocation_meter.hpp"
+#include "device/product.hpp"
+
+namespace throng::exported {
+namespace {
+
+/// Room for the largest entry, which all entries share.
+class SharedStorage {
+ public:
+  SharedStorage(const Model& model, const Method& method, Parameters::Use use) {
+    const Device host;
+    int64_t largest = 1;
+    for (const Entry& entry : model.entries) largest = std::max(largest, entry.size());
+    const bool trains = use == Parameters::Use::kTraining;
+    const int64_t statistic_rows = FlatLayout(model.entries).statistic_rows;
+    values_ = Array(host, DType::kFloat32, largest);
+    if (method.type != DType::kFloat32) narrowed_ = Array(host, method.type, largest);
+    if (trains) gradients_ = Array(host, DType::kFloat32, largest);
+    statistics_ = Array(host, DType::kFloat32, statistic_rows, FlatLayout::kColumns);
+    batch_statistics_ = Array(host, DType::kFloat32, statistic_rows, FlatLayout::kColumns);
+    storage = {.statistics = statistics_, .batch_statistics = batch_statistics_};
+    for (const Entry& entry : model.entries) {
+      const auto part = [&](const Buffer& all) { return all.size() > 0 ? all.reshaped(entry.size(), 1) : Buffer{}; };
+      Storage::Place& place = storage.places.emplace_back();
+      if (entry.role == Entry::Role::kStatistic) {
+        place = {part(statistics_)};
+      } else if (entry.role != Entry::Role::kCounter) {
+        place = {part(values_), part(narrowed_), part(gradients_)};
+      }
+    }
+  }
+
+  Storage storage;
+
+ private:
+  Array values_;
+  Array narrowed_;
+  Array gradients_;
+  Array statistics_;
+  Array batch_statistics_;
+};
+
+}  // namespace
+
+Rehearsals::Bytes Rehearsals::memory(Parameters::Use use, Method method, int64_t images) {
+  if (method.space != Space::kHost)
+    method.widens_products = method.type != DType::kBFloat16 || !has_fast_bf16(Space::kHost);
+  method.space = Space::kHost;
+  method.is_rehearsal = true;
+
+  const int64_t fewer = std::max<int64_t>(2, model_->input_shape()[0].allowed.begin);
+  const int64_t more = fewer + 2;
+  Readings bytes = readings(use, method, std::min(images, more));
+  if (images > more) {
+    const Readings& before = readings(use, method, fewer);
+    for (size_t i = 0; i < bytes.size(); ++i) {
+      bytes[i] += std::max<int64_t>(0, bytes[i] - before[i]) * (images - more) / (more - fewer);
+    }
+  }
+  return {bytes.back(), std::ranges::max(bytes)};
+}
+
+const Rehearsals::Readings& Rehearsals::readings(Parameters::Use use, const Method& method, int64_t images) {
+  const std::tuple key(use, method, images);
+  if (known_.contains(key)) return known_.at(key);
+  const SharedStorage shared(*model_, method, use);
+  const Array pixels(Device{}, DType::kUInt8, images, image_.framing.size.bytes());
+  const Array embeddings(Device{}, DType::kFloat32, images, model_->dimensions());
+  const StepValues step;
+
+  AllocationMeter meter(model_->archive.what());
+  Passes passes(model_, image_, method, shared.storage);
+  const int64_t constant_bytes = meter.bytes_in_use();
+  Readings bytes;
+  passes.after_block = [&] { bytes.push_back(meter.take_peak()); };
+  int64_t held = 0;
+  if (use == Parameters::Use::kEvaluation) {
+    passes.embed(pixels, embeddings);
+  } else {
+    passes.forward({.random = {Random(), &step}}, pixels, embeddings);
+    held = meter.bytes_in_use() - constant_bytes;
+    passes.backward(0, embeddings, [](int /*entry*/) {});
+  }
+  bytes.push_back(held);
+  return known_[key] = bytes;
+}
+
+}  // namespace throng::exported

@@ -1,0 +1,170 @@
+#include "weights/exported_file.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <list>
+
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "tower/exported/exported_spec.hpp"
+
+namespace throng {
+namespace {
+
+constexpr std::string_view kProjectionPrefix = "throng_projection.";
+
+const exported::Model& graph_of(const TowerSpec& tower) { return *dynamic_cast<const ExportedSpec&>(tower).model; }
+
+std::array<double, 3> in_rgb_order(const std::array<float, 3>& values, bool bgr) {
+  std::array<double, 3> rgb{};
+  // Through text, so that 0.485F is written as 0.485.
+  for (size_t colour = 0; colour < 3; ++colour)
+    rgb[colour] = std::stod(fmt::format("{}", values[bgr ? 2 - colour : colour]));
+  return rgb;
+}
+
+/// The options win over what the file says, with a warning.
+ImageInput choose_input(const Path& path, const exported::Model& graph, const ModelOptions& options) {
+  if (options.last_stride != 0)
+    throw InputError("{} has its strides in its graph. Leave out --last-stride.", path.string());
+  const pt2::Description stated = described_input(graph);
+  const std::vector<double> mean(stated.mean.begin(), stated.mean.end());
+  const std::vector<double> deviation(stated.deviation.begin(), stated.deviation.end());
+  Framing framing = options.overriding(stated.framing);
+  framing.size = options.input_size.value_or(framing.size);
+  const ImageInput own = image_input(framing, stated.bgr, mean, deviation);
+  const ImageInput chosen =
+      image_input(framing, options.bgr.value_or(stated.bgr), options.mean.empty() ? mean : options.mean,
+                  options.deviation.empty() ? deviation : options.deviation);
+  if (graph.description && (own.bgr != chosen.bgr || own.mean != chosen.mean || own.deviation != chosen.deviation)) {
+    log_warning("{} says that it takes {} as (pixel / 255 - {}) / {}, and is given something else.", path.string(),
+                stated.bgr ? "BGR" : "RGB", stated.mean, stated.deviation);
+  } else if (!graph.description && (options.mean.empty() || options.deviation.empty())) {
+    log_warning(
+        "{} does not say how it takes pictures, so 0.5 stands for a mean or std that is not given. Give --mean and "
+        "--std, or data.mean and data.std in a deck; or use throng-import, which records them.",
+        path.string());
+  }
+  return chosen;
+}
+
+Weights read_weights(const MappedFile& file, const pt2::Archive& archive, const std::vector<Entry>& entries) {
+  const TensorFile tensors = pt2::state_dict(archive, file);
+  Weights weights;
+  for (const Entry& entry : entries) {
+    const StoredTensor& stored = *tensors.find(entry.name);
+    std::vector<float>& values = weights.values.emplace_back();
+    if (entry.role == Entry::Role::kCounter) {
+      tensors.read(stored, {0, 1}, std::span(&weights.batches_tracked, 1));
+      continue;
+    }
+    values.resize(entry.size());
+    tensors.read(stored, {0, entry.rows()}, values);
+    // An attention mask among the buffers may well hold minus infinity.
+    if (!(entry.is_buffer && entry.role == Entry::Role::kFrozen) &&
+        !std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+      throw InputError("{} has values in \"{}\" that are not finite. Export the model from before it diverged.",
+                       file.path().string(), entry.name);
+    }
+  }
+  return weights;
+}
+
+/// Under every name of theirs, in the order of the entries.
+std::vector<NamedTensor> entries_as_tensors(const Model& model) {
+  std::multimap<int, std::string> names;
+  for (const auto& [name, entry] : graph_of(*model.tower).entry_of) names.emplace(entry, name);
+  std::vector<NamedTensor> tensors;
+  for (const auto& [index, name] : names) {
+    const Entry& entry = model.tower->entries[index];
+    const bool counts = entry.role == Entry::Role::kCounter;
+    tensors.push_back({name, entry.shape,
+                       counts ? host_buffer(std::span(&model.weights.batches_tracked, 1))
+                              : host_buffer(model.weights.values[index])});
+  }
+  return tensors;
+}
+
+}  // namespace
+
+bool is_exported_file(const Path& path) { return pt2::is_archive(MappedFile(path, "the model").bytes()); }
+
+std::string read_definition(const Path& path) {
+  const MappedFile file(path, "the model");
+  return pt2::definition_of(pt2::Archive(file.bytes(), path.string(), pt2::Archive::Kind::kWhole));
+}
+
+Model read_exported_file(const Path& path, const ModelOptions& options) {
+  const MappedFile file(path, "the model");
+  const pt2::Archive archive(file.bytes(), path.string(), pt2::Archive::Kind::kWhole);
+  const auto graph =
+      std::make_shared<const exported::Model>(pt2::definition_of(archive), path.string(), /*keeps_strides=*/false);
+  Model model{std::make_shared<ExportedSpec>(graph, choose_input(path, *graph, options))};
+  model.weights = read_weights(file, archive, model.tower->entries);
+  const ImageInput& image = model.tower->image;
+  log_info("{} is {}.", path.string(), model.tower->summary);
+  log_info("It takes (pixel / 255 - {}) / {}, of pictures that are {} with the {} filter.",
+           in_rgb_order(image.mean, image.bgr), in_rgb_order(image.deviation, image.bgr),
+           image.framing.centre_crop > 0 ? fmt::format("cropped to their central {:.3g}", image.framing.centre_crop)
+                                         : "stretched",
+           name_of(image.framing.filter));
+  return model;
+}
+
+bool is_exported(const TowerSpec& tower) { return dynamic_cast<const ExportedSpec*>(&tower) != nullptr; }
+
+std::string describe_exported(const TowerSpec& tower) {
+  const exported::Model& graph = graph_of(tower);
+  const std::string& sign = graph.evaluation().sign_of_training;
+  const char* modes = graph.has_both_modes() ? "both modes" : "one mode";
+  const Range batches = graph.input_shape()[0].allowed;
+  return fmt::format("{} parameters; {} nodes in {} blocks; {}{}; {}\n", count_parameters(tower.entries),
+                     graph.training().graph.nodes.size(), graph.training().blocks.size(), modes,
+                     sign.empty() ? "" : ", and it cannot embed, since " + sign,
+                     batches.size() == 1 ? fmt::format("batches of {} alone", batches.begin) : "a free batch size");
+}
+
+void write_exported_file(const Model& model, const Path& path) {
+  const exported::Model& graph = graph_of(*model.tower);
+  const ImageInput& image = model.tower->image;
+  pt2::Description description = described_input(graph);
+  description.framing = image.framing;
+  description.bgr = image.bgr;
+  description.mean = in_rgb_order(image.mean, image.bgr);
+  description.deviation = in_rgb_order(image.deviation, image.bgr);
+  std::vector<NamedTensor> tensors = entries_as_tensors(model);
+  // PyTorch would take the counters for one tied tensor if they shared their memory.
+  std::list<int64_t> counts;
+  for (NamedTensor& tensor : tensors) {
+    if (tensor.values.type == DType::kInt64) tensor.values.data = &counts.emplace_back(model.weights.batches_tracked);
+  }
+  pt2::write_archive(path, graph.archive, tensors, pt2::to_json(description));
+}
+
+bool has_projection(const TowerSpec& tower) {
+  return is_exported(tower) && std::ranges::any_of(tower.entries, [](const Entry& entry) {
+           return entry.name.starts_with(kProjectionPrefix);
+         });
+}
+
+void write_exported_state_dict(const Model& model, StateDictPart part,
+                               const std::function<void(const std::vector<NamedTensor>&)>& write) {
+  const exported::Model& graph = graph_of(*model.tower);
+  std::vector<NamedTensor> tensors = entries_as_tensors(model);
+  std::list<exported::FixedTensor> fixed;
+  for (const auto& [name, record] : graph.archive.weights()) {
+    if (graph.entry_of.contains(name)) continue;
+    const exported::FixedTensor& values = fixed.emplace_back(exported::read_fixed_tensor(graph.archive, name));
+    tensors.push_back(
+        {name, record.shape, values.integers.empty() ? host_buffer(values.reals) : host_buffer(values.integers)});
+  }
+  const bool is_projection = part == StateDictPart::kProjection;
+  std::erase_if(tensors,
+                [&](const NamedTensor& tensor) { return tensor.name.starts_with(kProjectionPrefix) != is_projection; });
+  for (NamedTensor& tensor : tensors) tensor.name.erase(0, is_projection ? kProjectionPrefix.size() : 0);
+  write(tensors);
+}
+
+}  // namespace throng
