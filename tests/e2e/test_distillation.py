@@ -5,10 +5,13 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+import torch
 from devices import is_cuda_build
+from exported_models import SIZE, Noisy, normalised, save_plain
 from harness import refused, run, throng
 from jobs import DECK, arrays, losses, metrics, small_data, training
 from pictures import picture, write_files, write_tar
+from PIL import Image
 
 GENTLE = ["optimizer.lr=0.001", "optimizer.clip=0", "train.max_steps=4"]
 ADA_DISTILL = ["objective=distil", "distil.loss=adadistill", "head.margin=arcface"]
@@ -51,19 +54,39 @@ def test_a_student_is_one_run_on_any_ranks_and_resumes_exactly(loss, data, teach
         assert line["loss"] == pytest.approx(line.get("head_loss", 0) + weight * line["feature_loss"])
 
 
-def test_the_teacher_sees_pictures_as_embed_shows_them(teacher, tmp_path):
-    """Where each class has one image, an epoch of AdaDistill leaves the teacher's embeddings in the centres."""
-    images = write_files(tmp_path / "images", {f"{i:02}/a.png": picture(i, "PNG", (40, 31)) for i in range(32)})
-    throng("pack", images, "--out", tmp_path / "data")
-    throng("export", "--model", teacher, "--out", tmp_path / "teacher.safetensors")
-    throng("embed", "--model", teacher, "--data", tmp_path / "data", "--out", tmp_path / "wanted.npy")
-    keys = [*ADA_DISTILL, *NO_AUGMENTING, "backbone.embedding=24", "train.max_steps=2"]
-    throng(*student(tmp_path / "data", tmp_path / "teacher.safetensors", tmp_path / "run", *keys), ranks=2)
+@pytest.fixture(scope="module")
+def singles(tmp_path_factory):
+    """32 classes of one image each: packed, and as Pillow's images."""
+    folder = tmp_path_factory.mktemp("singles")
+    files = {f"{i:02}/a.png": picture(i, "PNG", (40, 31)) for i in range(32)}
+    throng("pack", write_files(folder / "images", files), "--out", folder / "data")
+    return folder / "data", [Image.open(folder / "images" / name) for name in files]
 
-    (tmp_path / "teacher.safetensors").unlink()
-    throng("export", "--model", tmp_path / "run", "--centres", tmp_path / "centres.h5")
-    with h5py.File(tmp_path / "centres.h5") as file:
-        np.testing.assert_allclose(file["embeddings"][:], np.load(tmp_path / "wanted.npy"), atol=1e-5)
+
+def embeddings_in_training(teacher_file, data, output, *keys, **options):
+    """Where each class has one image, an epoch of AdaDistill leaves the teacher's embeddings in the centres."""
+    throng(*student(data, teacher_file, output, *ADA_DISTILL, *NO_AUGMENTING, "train.max_steps=2", *keys), **options)
+    teacher_file.unlink()  # the student no longer needs it
+    throng("export", "--model", output, "--centres", output / "centres.h5")
+    with h5py.File(output / "centres.h5") as file:
+        return file["embeddings"][:]
+
+
+def test_the_teacher_sees_pictures_as_embed_shows_them(teacher, singles, tmp_path):
+    weights = tmp_path / "teacher.safetensors"
+    throng("export", "--model", teacher, "--out", weights)
+    throng("embed", "--model", teacher, "--data", singles[0], "--out", tmp_path / "wanted.npy")
+    found = embeddings_in_training(weights, singles[0], tmp_path / "run", "backbone.embedding=24", ranks=2)
+    np.testing.assert_allclose(found, np.load(tmp_path / "wanted.npy"), atol=1e-5)
+
+
+def test_an_exported_teacher_gives_pytorchs_embeddings(singles, tmp_path):
+    network = Noisy().eval()
+    keys = ["distil.mean=[0.4,0.5,0.6]", "distil.std=0.25", "distil.filter=lanczos", "distil.colour_order=bgr"]
+    found = embeddings_in_training(save_plain(network, tmp_path / "m.pt2"), singles[0], tmp_path / "run", *keys)
+    pixels = torch.tensor(np.stack([image.resize(SIZE[::-1], Image.LANCZOS) for image in singles[1]]))
+    wanted = network(normalised(pixels, [0.4, 0.5, 0.6], 0.25).flip(1))
+    np.testing.assert_allclose(found, torch.nn.functional.normalize(wanted).detach(), atol=1e-5)
 
 
 def test_a_student_learns_from_unlabelled_images(teacher, tmp_path):

@@ -44,6 +44,28 @@ TEST(Augment, ColoursChangeAsInPillow) {
   EXPECT_THAT(changed(ColourChange::kSaturation), ElementsAre(159, 109, 59, 28, 38, 48));
 }
 
+/// Made from the picture and shrunk, a view must look like the input. It must also leave that as it is without it.
+TEST(Augment, AViewShowsWhatTheInputShows) {
+  const std::string encoded = encode_png(draw_face(1, 2, 3, 48));
+  const AugmentSettings chances{.resized_crop = 0.4, .resized_crop_min_area = 0.3, .crop = 0.5, .colour = 0.5};
+  const std::vector<View> views{{"large", {96, 96}, Filter::kCubic}, {"tall", {144, 48}}};
+  InputMaker maker;
+  for (const Framing& framing : {Framing{{48, 48}}, Framing{{24, 24}, 0.75}}) {
+    for (int trial = 0; trial < 30; ++trial) {
+      const Random random(1, "test", trial);
+      const Image input = maker.augmented(as_bytes(encoded), framing, chances, random);
+      ASSERT_EQ(maker.augmented(as_bytes(encoded), framing, chances, random, views).pixels, input.pixels);
+      for (const Image& view : maker.views()) {
+        Image shrunk;
+        frame(view, {framing.size, 0, Filter::kArea}, shrunk);
+        double error = 0;
+        for (size_t i = 0; i < input.pixels.size(); ++i) error += std::abs(shrunk.pixels[i] - input.pixels[i]);
+        EXPECT_LT(error / static_cast<double>(input.pixels.size()), 4) << trial << " " << view.height;
+      }
+    }
+  }
+}
+
 TEST(Augment, EachHappensAsOftenAsTheDeckSays) {
   constexpr Framing kTall{{20, 12}};
   const std::string encoded = encode_png(draw_face(1, 2, 3, 16));
