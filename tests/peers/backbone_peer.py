@@ -48,13 +48,39 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
+class Pooled(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, images):
+        return self.model(images).pooler_output
+
+
+def build(arch, size):
+    """A network of Throng's, or a public one under the name that throng-import takes; and its embedding's width."""
+    library, _, name = arch.partition(":")
+    if library == "timm":
+        import timm
+
+        network = timm.create_model(name, pretrained=True, num_classes=0)
+        return network, network.num_features
+    if library == "hf":
+        import transformers
+
+        model = transformers.AutoModel.from_pretrained(name)
+        return Pooled(model).train(), model.config.hidden_size
+    return torch_networks.build(arch, size), 512
+
+
 def measure(options):
-    network = torch_networks.build(options.arch, options.size).to(options.device, memory_format=torch.channels_last)
+    network, dimensions = build(options.arch, options.size)
+    network = network.to(options.device, memory_format=torch.channels_last)
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     optimiser = torch.optim.SGD(trained, lr=0.001, momentum=0.9, weight_decay=5e-4, fused=True)
     forward = torch.compile(network) if options.mode == "compile" else network
     pixels = torch.randint(256, (options.batch, options.size, options.size, 3), dtype=torch.uint8).to(options.device)
-    gradient = torch.randn(options.batch, 512, device=options.device) / options.batch
+    gradient = torch.randn(options.batch, dimensions, device=options.device) / options.batch
     before_steps = peak_bytes() + 2 * sum(parameter.nbytes for parameter in trained)
     seconds = []
     for _ in range(options.warmup + options.steps):
