@@ -11,8 +11,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from .inspection import inspect
 from .messages import InputError, library, note, summary_of
 from .options import parse
+from .preprocessing import Preprocessing
 
 OLDEST_TORCH = (2, 9)  # the first to save weights without a pickle
 
@@ -41,8 +43,8 @@ def check_output(options: argparse.Namespace) -> None:
         raise InputError(f"{out} cannot be written, since {folder} is no folder that you may write in.")
 
 
-def write(content: memoryview, options: argparse.Namespace) -> None:
-    """The file appears whole or not at all."""
+def write(content: memoryview, options: argparse.Namespace, throng: Path | None) -> bool:
+    """The file appears whole or not at all. Returns whether Throng has read it."""
     out = options.out
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(suffix=".throng-partial", dir=out.parent) as folder:
@@ -50,26 +52,30 @@ def write(content: memoryview, options: argparse.Namespace) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        inspected = not options.no_inspect and inspect(partial, out, throng)
         check_output(options)  # again, since an import takes a while
         partial.replace(out)
+    return inspected
 
 
-def import_and_write(options: argparse.Namespace) -> dict[str, Any]:
+def import_and_write(options: argparse.Namespace, throng: Path | None) -> dict[str, Any]:
     check_output(options)
+    Preprocessing().overridden_by(options).check(options)
     with contextlib.redirect_stdout(sys.stderr):  # a model's code may print
         require_torch()
         from .importing import import_model
 
         content, result = import_model(options)
-    write(content.getbuffer(), options)
+    inspected = write(content.getbuffer(), options, throng)
     note(f"wrote {options.out}: {result['parameters']:,} parameters, {result['dimensions']} dimensions")
-    return {"file": str(options.out), **result}
+    return {"file": str(options.out), **result, "inspected": inspected}
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, throng: Path | None = None) -> int:
+    """`throng` is the program that checks the finished file."""
     options = parse(arguments)
     try:
-        result = import_and_write(options)
+        result = import_and_write(options, throng)
     except InputError as error:
         note(f"error: {error}")
         return 2

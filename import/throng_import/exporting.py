@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import traceback
 import warnings
 from collections.abc import Iterator
 
@@ -32,6 +33,11 @@ def quietly() -> Iterator[None]:
 
 def explain(error: Exception, embedder: Embedder, training: bool) -> str:
     place, mode = where_raised(error, embedder.model), mode_called(training)
+    if any(frame.f_code.co_name == "_detect_is_causal_mask" for frame, _ in traceback.walk_tb(error.__traceback__)):
+        return (
+            f"{place} leaves PyTorch to tell from a mask's values whether it is causal, which export cannot follow. "
+            "Pass is_causal=False with the mask, or True if it is the causal one; a decoder calls it tgt_is_causal."
+        )
     if "DataDependent" in type(error).__name__ or "data-dependent" in str(error):
         return (
             f"{place} lets a tensor's values steer Python in {mode}, which export cannot follow. Use torch.where or "

@@ -157,7 +157,7 @@ def hazards_in_motion(embedder: Embedder, size: tuple[int, ...], training: bool)
     for (path, name), value in python_state(embedder).items():
         if value != before.get((path, name)):
             what = f"changes its attribute {name} at each call in {mode_called(training)}, and export would freeze it"
-            yield Hazard(path, what, "Keep such state in a buffer.", "python-state")
+            yield Hazard(path, what, "Keep such state in a persistent float32 buffer.", "python-state")
 
 
 @contextmanager

@@ -16,8 +16,9 @@ from .hazards import refuse_hazards, refusing_writes_to_weights
 from .messages import InputError, note, refusing, some
 from .model import Model, buffers_restored, example_images, tensors_of
 from .options import repeating_line
+from .trained_preprocessing import adopt_trained_preprocessing
 from .weights import PROJECTION, load_weights, make_projection
-from .weights_file import read_state_dict
+from .weights_file import read_weights
 
 
 def seed_everything(seed: int) -> None:
@@ -44,12 +45,14 @@ def make_plain(model: Model) -> None:
 
 
 def make_embedder(options: argparse.Namespace) -> tuple[Model, Embedder]:
-    weights = read_state_dict(options.weights, options.weights_prefix) if options.weights else None
+    weights, notes = read_weights(options.weights, options.weights_prefix) if options.weights else (None, {})
+    adopt_trained_preprocessing(notes, options)
     seed_everything(options.seed)
     model = sources.build(options, weights)
     model.preprocessing = model.preprocessing.overridden_by(options)
     if {len(model.preprocessing.mean), len(model.preprocessing.std)} != {3}:
         raise InputError(f"{model.name} does not take three channels, and Throng gives it RGB or BGR.")
+    model.preprocessing.check(options)
     make_plain(model)
     if weights:
         load_weights(model, weights, options.weights)

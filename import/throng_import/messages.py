@@ -1,6 +1,7 @@
 """What the user reads: notes, warnings and refusals."""
 
 import importlib
+import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -32,7 +33,8 @@ def module_called(path: str) -> str:
 
 def summary_of(error: BaseException) -> str:
     """Another library's exception in one line."""
-    first_line = next((line.strip() for line in str(error).splitlines() if line.strip()), "")
+    without_colours = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    first_line = next((line.strip() for line in without_colours.splitlines() if line.strip()), "")
     return f"{type(error).__name__}: {first_line[:300].rstrip('.')}"
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .preprocessing import FILTERS
+from .preprocessing import COLOUR_ORDERS, CROP_ROUNDINGS, FILTERS, LARGEST_SIDE, parse_size
 
 DESCRIPTION = """Turns a PyTorch model into one .pt2 file that Throng trains and embeds with.
 Run it under the Python that has the model: python $(which throng-import) ...
@@ -70,6 +70,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--out", required=True, type=Path, metavar="M.pt2", help="the file to write")
     add("--force", action="store_true", help="replace that file")
     add("--json", action="store_true", help="print the result as one JSON object")
+    add("--no-inspect", action="store_true", help="do not have `throng inspect` check the file")
 
     group = parser.add_argument_group("weights, which by default are the source's own")
     add = group.add_mutually_exclusive_group().add_argument
@@ -99,29 +100,32 @@ def make_parser() -> argparse.ArgumentParser:
         help="accept what export drops, provided that the comparison with PyTorch finds no difference",
     )
 
-    add = parser.add_argument_group("preprocessing, which by default is the model's own").add_argument
-    add("--size", nargs="+", type=positive, metavar=("H", "W"), help="the input's height and width")
+    add = parser.add_argument_group("preprocessing, which by default is the model's or the run's own").add_argument
+    add("--size", nargs="+", metavar=("H", "W"), help="the input's height and width; also HxW or H,W")
     add("--mean", nargs="+", type=number, metavar="X", help="of pixel / 255: one value, or R G B")
     add("--std", nargs="+", type=number, metavar="X", help="the deviation, likewise")
-    add("--colour-order", type=str.upper, choices=["RGB", "BGR"], help="what the model takes")
+    add("--colour-order", type=str.upper, choices=COLOUR_ORDERS, help="what the model takes")
     add("--filter", type=str.lower, choices=FILTERS, help="for resizing")
     add("--centre-crop", type=number, metavar="F", help="size / resized side, such as 0.875; 0 stretches")
-    add("--crop-rounding", choices=["even", "down"], help="of the crop's corner: torchvision's or Hugging Face's")
+    add("--crop-rounding", choices=CROP_ROUNDINGS, help="of the crop's corner: torchvision's or Hugging Face's")
+    parser.set_defaults(from_weights=[])  # the options that the notes in --weights have filled
     return parser
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = make_parser()
     options = parser.parse_args(arguments)
-    for name, count, meaning in ("size", 2, "H W"), ("mean", 3, "R G B"), ("std", 3, "R G B"):
+    if options.size:
+        text = " ".join(options.size)
+        try:
+            options.size = parse_size(text)
+        except ValueError:
+            parser.error(f"--size {text} must be one side or two, from 1 to {LARGEST_SIDE}: 112, 256 128 or 256x128")
+    for name in "mean", "std":
         if values := getattr(options, name):
-            if len(values) not in (1, count):
-                parser.error(f"--{name} takes one value, or {meaning}")
-            setattr(options, name, tuple(values * (count // len(values))))
-    if options.std and min(options.std) <= 0:
-        parser.error("--std must be above 0")
-    if options.centre_crop and not 0 < options.centre_crop <= 1:
-        parser.error("--centre-crop must be in (0, 1], or 0 to stretch. For resize 256 and crop 224, write 0.875.")
+            if len(values) not in (1, 3):
+                parser.error(f"--{name} takes one value, or R G B")
+            setattr(options, name, tuple(values * (3 // len(values))))
     if options.weights_prefix is not None and not options.weights:
         parser.error("--weights-prefix needs --weights")
     if options.drop and options.keep_classifier:
@@ -140,6 +144,8 @@ def repeating_line(options: argparse.Namespace) -> str:
     for key, value in options.arg.items():
         words += ["--arg", f"{key}={value!r}"]
     for name in SHAPING:
+        if name in options.from_weights and name != "size":  # as an option, it would outrank later weights' notes
+            continue
         value = getattr(options, name)
         if value is True:
             words.append(flag(name))

@@ -9,7 +9,7 @@ import torch
 
 from .messages import InputError, note, refusing, some, warn
 from .model import Model, StateDict
-from .weights_file import read_state_dict
+from .weights_file import read_weights
 
 PROJECTION = "throng_projection"
 WRAPPERS = ("module", "_orig_mod", "model")  # of DistributedDataParallel, torch.compile and Lightning
@@ -85,7 +85,7 @@ def saved_projection(path: Path, state: StateDict) -> tuple[StateDict, Path]:
     if not within:
         for suffix in path.suffix, ".safetensors", ".pt":
             if (sibling := path.with_suffix(f".projection{suffix}")).is_file():
-                return read_state_dict(sibling), sibling
+                return read_weights(sibling).state, sibling
     return within, path
 
 

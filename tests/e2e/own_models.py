@@ -80,6 +80,13 @@ class Trap(nn.Module):
         self.kind, self.calls, self.generator = kind, 0, np.random.default_rng(0)
         self.linear = nn.Linear(4, 4)
         self.norm = nn.BatchNorm1d(4, momentum=None if kind == "cumulative" else 0.1)
+        if kind == "masked":
+            self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), 1)
+            self.register_buffer("mask", torch.ones(2, 2, dtype=torch.bool).triu(1))
+        if kind == "integer_counter":
+            self.register_buffer("count", torch.tensor(0))
+        if kind == "batch_statistics":
+            self.norm = nn.BatchNorm2d(1, track_running_stats=False)
         if kind == "module_hook":
             self.register_full_backward_hook(lambda *_: None)
         if kind == "weight_hook":
@@ -117,6 +124,12 @@ class Trap(nn.Module):
                 return torch.stack([row + 1 for row in x])
             case "operator":
                 return twice(x)
+            case "masked":
+                return self.encoder(torch.stack([x, -x], 1), mask=self.mask)[:, 1]
+            case "integer_counter" if self.training:
+                self.count.add_(1)
+            case "batch_statistics":
+                return self.norm(x.reshape(-1, 1, 2, 2)).flatten(1)
             case "cumulative":
                 return self.norm(x)
         return x

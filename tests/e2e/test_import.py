@@ -4,6 +4,7 @@ import argparse
 import json
 import runpy
 import shlex
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -12,10 +13,10 @@ from types import SimpleNamespace
 import pytest
 import safetensors.torch
 import torch
-from harness import ROOT
+from harness import ROOT, throng
 
 sys.path.insert(0, str(ROOT / "import"))
-from throng_import import cli, importing, options  # noqa: E402
+from throng_import import cli, importing, inspection, options  # noqa: E402
 from throng_import.messages import InputError  # noqa: E402
 
 OWN = Path(__file__).with_name("own_models.py")
@@ -27,10 +28,10 @@ def call(tmp_path, capsys, monkeypatch):
     """Runs the program, and gives its status and what it wrote."""
     monkeypatch.setattr(sys, "path", list(sys.path))
 
-    def call(*arguments):
+    def call(*arguments, throng=None):
         capsys.readouterr()
         out = tmp_path / "model.pt2"
-        status = cli.main([*map(str, arguments), "--out", str(out), "--json"])
+        status = cli.main([*map(str, arguments), "--out", str(out), "--json"], throng)
         printed = capsys.readouterr()
         if status:
             return SimpleNamespace(status=status, log=printed.err)
@@ -135,6 +136,7 @@ def test_the_file_holds_both_modes_under_the_models_own_names(imported, tmp_path
         ("warm_up", None, "module branch.0 changes its attribute calls"),
         ("cumulative", None, "module branch.0.norm is a BatchNorm with momentum=None"),
         ("if", None, f"module branch.0 at {OWN}, line"),
+        ("masked", None, "Pass is_causal=False with the mask"),
         ("operator", None, "module branch.0 calls the operator own_models::twice"),
         ("large_batch", None, "another path for some sizes of batch"),
         ("written_weight", None, "writes into the weight branch.0.linear.weight"),
@@ -215,10 +217,97 @@ def test_weights_are_found_in_the_usual_wrappings_and_must_fit(tmp_path):
         ({name: state[name] for name in state if name != "unused.bias"}, "lacks unused.bias"),
         ({**state, "extra": torch.ones(1)}, "has extra, which the model lacks"),
         ({**state, "first.bias": torch.ones(7)}, r"first.bias as \[7\] for \[6\]"),
-        (torch.nn.Linear(2, 2), "nothing else is unpickled"),
+        (torch.nn.Linear(2, 2), r"holds a pickled torch.nn.modules.linear.Linear.*nothing else is unpickled"),
     ]:
         with pytest.raises(InputError, match=complaint):
             loaded(saved)
+
+
+@pytest.mark.parametrize("suffix", [".pt", ".safetensors"])
+def test_exported_weights_bring_the_preprocessing_that_they_were_trained_with(suffix, call, tmp_path, capsys):
+    scaling = ["--mean", 0.1, 0.2, 0.3, "--std", 0.4, 0.5, 0.6, "--colour-order", "BGR"]
+    framing = ["--filter", "box", "--centre-crop", 0.75, "--crop-rounding", "down"]
+    first = call(f"{OWN}:classifying", *SMALL, *scaling, *framing)
+    throng("export", "--model", first.out, "--out", weights := tmp_path / f"trained{suffix}")
+    again = built(f"{OWN}:classifying", "--weights", weights)
+    for key in "input_size", "mean", "std", "colour_order", "filter", "centre_crop", "crop_rounding":
+        assert json.dumps(getattr(again, key)) == json.dumps(getattr(first, key))
+    assert shlex.split(again.source)[1:] == ["--size", "12", "8"]
+    assert f"preprocessing: what {weights} was trained with" in capsys.readouterr().err
+
+    other = built(f"{OWN}:classifying", "--weights", weights, "--size", 16, "--centre-crop", 0, "--filter", "box")
+    assert (other.input_size, other.centre_crop, other.mean) == ((16, 16), 0, (0.1, 0.2, 0.3))
+    (warning,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning")]
+    assert "trained with --centre-crop 0.75, but --centre-crop 0 is given" in warning
+
+
+def test_only_throngs_own_notes_are_believed(tmp_path):
+    def with_notes(notes, *arguments):
+        safetensors.torch.save_model(own("classifying"), tmp_path / "w.safetensors", notes)
+        return built(f"{OWN}:classifying", *SMALL, "--weights", tmp_path / "w.safetensors", *arguments)
+
+    assert with_notes({"mean": "[0.1, 0.2, 0.3]"}).mean == (0.5,) * 3
+    later = {"architecture": "exported", "normalisation": "", "colour_order": "RGB", "filter": "mitchell"}
+    with pytest.raises(InputError, match="its filter is 'mitchell'.*Give --filter"):
+        with_notes(later)
+    assert with_notes(later, "--filter", "box").filter == "box"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_file_that_is_no_state_dict_is_told_its_own_cure(call, tmp_path):
+    call(f"{OWN}:classifying", *SMALL).out.rename(tmp_path / "renamed.pt")
+    (tmp_path / "step.h5").write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(64))
+    torch.jit.script(torch.nn.Linear(2, 2)).save(tmp_path / "script.pt")
+    for name, cure in ("renamed.pt", "throng export"), ("step.h5", "throng export"), ("script.pt", "torch.jit.load"):
+        for arguments in [tmp_path / name], [f"{OWN}:classifying", "--weights", tmp_path / name]:
+            result = call(*arguments)
+            assert (result.status, cure in result.log) == (2, True), result.log
+            assert f"--weights {tmp_path / name}" not in result.log
+    assert "weights_only" not in call(f"{OWN}:classifying", "--weights", OWN).log
+
+
+def test_throng_judges_the_file_before_it_takes_its_name(call, tmp_path):
+    def trapped(kind, *arguments):
+        return call(f"{OWN}:Trapped", *SMALL, "--arg", f"kind={kind}", *arguments, throng=Path(shutil.which("throng")))
+
+    refused = trapped("integer_counter")
+    assert refused.status == 2 and not list(tmp_path.iterdir())
+    assert f'Throng refuses the file: {tmp_path / "model.pt2"} changes "branch.0.count"' in refused.log
+    assert not trapped("integer_counter", "--no-inspect").inspected
+    warned = trapped("batch_statistics", "--force")
+    assert warned.inspected and "cannot embed with it, since aten.batch_norm.default in branch.0.norm" in warned.log
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        (None, "no throng lies beside"),
+        ("#!/no/such/shell", "cannot start here"),
+        ("#!/bin/sh\nexit 2", "cannot start here (status 2)"),
+        ('#!/bin/sh\n[ "$2" = --help ] || exit 2', "reads no .pt2"),
+        ('#!/bin/sh\n[ "$2" = --help ] && echo a .pt2', "failed with status 1"),
+        ("#!/bin/sh\nexec sleep 60", "did not answer"),
+    ],
+)
+def test_a_throng_that_gives_no_verdict_refuses_nothing(script, reason, tmp_path, capsys, monkeypatch):
+    if "sleep" in str(script):
+        monkeypatch.setattr(inspection, "TIME_LIMIT_S", 0.1)
+    (program := tmp_path / "throng").write_text(f"{script}\n")
+    program.chmod(0o755)
+    assert not inspection.inspect(tmp_path / "partial.pt2", Path("M.pt2"), program if script else None)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "`throng inspect M.pt2` is still to be run" in line and reason in line
+
+
+def test_a_size_is_written_as_for_throng():
+    def size(text):
+        return options.parse(["timm:any", "--out", "unused.pt2", "--size", *text.split()]).size
+
+    assert {size(text) for text in ("64 32", "64x32", "64,32", "64, 32", "64 X 32", "[64, 32]")} == {(64, 32)}
+    assert size("1,024") == size("1024") == (1024, 1024)
+    for text in "64x", "3x64x32", "0", "64.5", "4097":
+        with pytest.raises(SystemExit):
+            size(text)
 
 
 def test_a_projection_is_seeded_or_comes_from_beside_the_weights(imported, tmp_path):
@@ -249,7 +338,7 @@ def test_a_timm_model_keeps_its_preprocessing_and_takes_another_size(imported, t
     saved = timm.create_model("vit_tiny_patch16_224", **shape)
     timm.models._hub.save_for_hf(saved, tmp_path / "vit", model_args=shape, safe_serialization=True)
     result = imported(tmp_path / "vit", "--size", 48, 32, "--arg", "drop_path_rate=0.1")
-    assert (result.filter, result.centre_crop, result.dimensions) == ("bicubic", 32 / 35, 8)
+    assert (result.filter, result.centre_crop, result.dimensions) == ("bicubic", 48 / 53, 8)  # timm resizes to 53 x 35
     model = original(result, result.program.state_dict, timm=timm)
     assert torch.equal(model.cls_token, saved.cls_token)
     torch.testing.assert_close(result.program.module()(images(result)), model(images(result)))
@@ -318,6 +407,10 @@ def test_open_clips_image_tower_comes_from_a_configuration_or_a_folder(imported,
     from_folder = built(tmp_path)
     assert (from_folder.std, from_folder.centre_crop) == ((0.25,) * 3, 0)
     torch.testing.assert_close(from_folder.embedder(images(result)), expected)
+    described["preprocess_cfg"]["std"] = [51] * 3
+    (tmp_path / "open_clip_config.json").write_text(json.dumps(described))
+    with pytest.raises(InputError, match="the source's std, 51 51 51, must be in"):
+        built(tmp_path)
     weights.unlink()
     with pytest.raises(InputError, match="--random-weights"):
         built(tmp_path)
@@ -332,6 +425,11 @@ def test_open_clips_image_tower_comes_from_a_configuration_or_a_folder(imported,
         ([f"{OWN}:Returning"], "Arguments go in as --arg"),
         ([f"{OWN}:Awkward", "--size", 2], "in module model.0"),
         ([f"{OWN}:Awkward", "--weights", OWN], "cannot be read"),
+        ([f"{OWN}:Awkward", "--mean", 127.5, 51, 255], "by 255, as in --mean 0.5 0.2 1."),
+        ([f"{OWN}:Awkward", "--mean", -0.1], "--mean -0.1 -0.1 -0.1 must be in [0, 1]"),
+        ([f"{OWN}:Awkward", "--std", 51], "as in --std 0.2 0.2 0.2."),
+        ([f"{OWN}:Awkward", "--std", 0], "must be in (0, 1]"),
+        ([f"{OWN}:Awkward", "--centre-crop", 224], "write --centre-crop 0.875"),
         ([f"{OWN}:Awkward", "--tag", "openai"], "--tag is for open_clip"),
         ([f"{OWN}:Returning", "--arg", "form=map"], "Choose --pool"),
         ([f"{OWN}:Returning", "--arg", "form=two"], "a [batch, 4], b [batch, 4]. Choose the embedding with --output"),

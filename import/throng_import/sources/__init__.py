@@ -7,6 +7,7 @@ from pathlib import Path
 from ..messages import InputError, refusing
 from ..model import Model, StateDict
 from ..options import flag
+from ..weights_file import refuse_other_formats
 from . import from_function, from_open_clip, from_timm, from_transformers
 
 LIBRARIES = ("timm", "hf", "open_clip")
@@ -22,7 +23,8 @@ KINDS_BY_OPTION = {
 def library_of(folder: Path) -> str:
     if (folder / "open_clip_config.json").is_file():
         return "open_clip"
-    with refusing(f"{folder} is no model's folder", "Give one that transformers, timm or open_clip saved."):
+    cure = "Give one that transformers, timm or open_clip saved. For a run, `throng export` writes the --weights."
+    with refusing(f"{folder} is no model's folder", cure):
         config = json.loads((folder / "config.json").read_text())
         return "timm" if "architecture" in config and "pretrained_cfg" in config else "hf"
 
@@ -40,6 +42,7 @@ def split(source: str) -> tuple[str, str]:
         raise InputError(f"{source} needs the function that returns the model, as in {source}:build.")
     forms = "timm:NAME, hf:NAME, open_clip:NAME, a model's folder or FILE.py:FUNCTION"
     if Path(source).is_file():
+        refuse_other_formats(Path(source))
         raise InputError(f"{source} is a file, but no source. Name the network by {forms}, and add --weights {source}.")
     raise InputError(f"{source!r} is no folder, and names no library. Write {forms}.")
 
