@@ -23,8 +23,8 @@ SOURCE is one of:
 # The options that shape the network or its input, and so belong in the line that imports it again.
 SHAPING = (
     *("tag", "trust_remote_code", "drop", "keep_classifier", "output", "training_output", "pool", "channel_axis"),
-    *("projection", "size", "mean", "std", "colour_order", "filter", "centre_crop", "crop_rounding", "allow"),
-)
+    *("projection", "size", "allow"),
+)  # Not the preprocessing, since an option would outrank what a run's exported weights say of that.
 
 
 def positive(text: str) -> int:
@@ -144,8 +144,6 @@ def repeating_line(options: argparse.Namespace) -> str:
     for key, value in options.arg.items():
         words += ["--arg", f"{key}={value!r}"]
     for name in SHAPING:
-        if name in options.from_weights and name != "size":  # as an option, it would outrank later weights' notes
-            continue
         value = getattr(options, name)
         if value is True:
             words.append(flag(name))

@@ -135,8 +135,9 @@ class BenchBackbone final : public Command {
   std::vector<std::string> overrides_;
 };
 
-const Registration<BenchBackbone> kRegistration({"bench backbone", "Time a backbone's training step on random images",
-                                                 "throng bench backbone --arch iresnet18 --batch 16 --precision bf16"});
+const Registration<BenchBackbone> kBenchBackbone(
+    {"bench backbone", "Time a backbone's training step on random images",
+     "throng bench backbone --arch iresnet18 --batch 16 --precision bf16"});
 
 }  // namespace
 }  // namespace throng

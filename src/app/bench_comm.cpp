@@ -80,8 +80,8 @@ class BenchComm final : public Command {
   int64_t steps_ = 10;
 };
 
-const Registration<BenchComm> kRegistration({"bench comm", "Measure latency and bandwidth between ranks",
-                                             "mpirun -n 2 throng bench comm --json > comm.json"});
+const Registration<BenchComm> kBenchComm({"bench comm", "Measure latency and bandwidth between ranks",
+                                          "mpirun -n 2 throng bench comm --json > comm.json"});
 
 }  // namespace
 }  // namespace throng

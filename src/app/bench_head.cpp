@@ -167,8 +167,8 @@ class BenchHead final : public Command {
   std::vector<std::string> overrides_;
 };
 
-const Registration<BenchHead> kRegistration({"bench head", "Time the head's step beside the plain matrix product",
-                                             "throng bench head --classes 257488 --batch 1024 --dim 512 --rate 0.2"});
+const Registration<BenchHead> kBenchHead({"bench head", "Time the head's step beside the plain matrix product",
+                                          "throng bench head --classes 257488 --batch 1024 --dim 512 --rate 0.2"});
 
 }  // namespace
 }  // namespace throng

@@ -99,8 +99,8 @@ class BenchLoader final : public Command {
   std::vector<std::string> overrides_;
 };
 
-const Registration<BenchLoader> kRegistration({"bench loader", "Time the way from the shards to normalised tensors",
-                                               "throng bench loader --data data/faces --batch 128 --steps 200"});
+const Registration<BenchLoader> kBenchLoader({"bench loader", "Time the way from the shards to normalised tensors",
+                                              "throng bench loader --data data/faces --batch 128 --steps 200"});
 
 }  // namespace
 }  // namespace throng

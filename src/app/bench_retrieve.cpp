@@ -74,8 +74,8 @@ class BenchRetrieve final : public Command {
   SearchArguments search_;
 };
 
-const Registration<BenchRetrieve> kRegistration({"bench retrieve", "Time an exact search of generated embeddings",
-                                                 "throng bench retrieve --queries 20480 --dim 512 -k 10"});
+const Registration<BenchRetrieve> kBenchRetrieve({"bench retrieve", "Time an exact search of generated embeddings",
+                                                  "throng bench retrieve --queries 20480 --dim 512 -k 10"});
 
 }  // namespace
 }  // namespace throng

@@ -46,8 +46,8 @@ class Embed final : public Command {
   bool force_ = false;
 };
 
-const Registration<Embed> kRegistration({"embed", "Write a unit-length embedding for each image of a packed data set",
-                                         "throng embed --model runs/faces --data data/test --out test.h5"});
+const Registration<Embed> kEmbed({"embed", "Write a unit-length embedding for each image of a packed data set",
+                                  "throng embed --model runs/faces --data data/test --out test.h5"});
 
 }  // namespace
 }  // namespace throng

@@ -54,9 +54,7 @@ class Export final : public Command {
     if (!centres_.empty()) centres_file.emplace(centres_, OutputRules{force_, {source}}, alone);
     const Model model = read_model(source, model_.options());
     for (size_t i = 0; i < model.tower->entries.size(); ++i) {
-      const Entry& entry = model.tower->entries[i];
-      if (!entry.is_buffer || entry.role != Entry::Role::kFrozen)
-        require_finite(model.weights.values[i], entry.name, source);
+      require_finite(model.weights.values[i], model.tower->entries[i].name, source);
     }
     std::optional<OutputFile> projection_file;
     if (is_state_dict() && has_projection(*model.tower))
@@ -128,9 +126,8 @@ class Export final : public Command {
   bool force_ = false;
 };
 
-const Registration<Export> kRegistration({"export", "Write a model for PyTorch or ONNX Runtime, and its class centres",
-                                          "throng export --model runs/faces --out faces.onnx --centres centres.h5",
-                                          false});
+const Registration<Export> kExport({"export", "Write a model for PyTorch or ONNX Runtime, and its class centres",
+                                    "throng export --model runs/faces --out faces.onnx --centres centres.h5", false});
 
 }  // namespace
 }  // namespace throng

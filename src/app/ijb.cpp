@@ -96,8 +96,8 @@ class Ijb final : public Command {
   bool no_flip_ = false;
 };
 
-const Registration<Ijb> kRegistration({"ijb", "Score a model on IJB-B or IJB-C, 1:1 and 1:N",
-                                       "mpirun -n 4 throng ijb --model runs/faces --root /data/IJBC"});
+const Registration<Ijb> kIjb({"ijb", "Score a model on IJB-B or IJB-C, 1:1 and 1:N",
+                              "mpirun -n 4 throng ijb --model runs/faces --root /data/IJBC"});
 
 }  // namespace
 }  // namespace throng

@@ -171,9 +171,8 @@ class Inspect final : public Command {
   bool force_ = false;
 };
 
-const Registration<Inspect> kRegistration({"inspect", "Describe or check a packed data set, a checkpoint or a .pt2",
-                                           "throng inspect data/faces --verify --preview batch.png --deck my.toml",
-                                           false});
+const Registration<Inspect> kInspect({"inspect", "Describe or check a packed data set, a checkpoint or a .pt2",
+                                      "throng inspect data/faces --verify --preview batch.png --deck my.toml", false});
 
 }  // namespace
 }  // namespace throng

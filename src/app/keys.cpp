@@ -24,8 +24,8 @@ class Keys final : public Command {
   std::vector<std::string> overrides_;
 };
 
-const Registration<Keys> kRegistration({"keys", "List every key of a deck, or one deck's values",
-                                        "throng keys | grep sample_rate", false});
+const Registration<Keys> kKeys({"keys", "List every key of a deck, or one deck's values",
+                                "throng keys | grep sample_rate", false});
 
 }  // namespace
 }  // namespace throng

@@ -129,9 +129,9 @@ class Pack final : public Command {
   int64_t seed_ = 0;
 };
 
-const Registration<Pack> kRegistration(
-    {"pack", "Check, shuffle and pack images into a data set; the same command again resumes",
-     "mpirun -n 8 throng pack faces.zip --out data/faces --min-images 2", false});
+const Registration<Pack> kPack({"pack",
+                                "Check, shuffle and pack images into a data set; the same command again resumes",
+                                "mpirun -n 8 throng pack faces.zip --out data/faces --min-images 2", false});
 
 }  // namespace
 }  // namespace throng

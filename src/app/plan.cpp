@@ -210,9 +210,9 @@ class Plan final : public Command {
   PaceArguments pace_;
 };
 
-const Registration<Plan> kRegistration(
-    {"plan", "Work out a job's memory, traffic and hours without running it",
-     "throng plan inputs/webface42m.toml --ranks 8,16,32 --device gpu --memory 40GiB", false});
+const Registration<Plan> kPlan({"plan", "Work out a job's memory, traffic and hours without running it",
+                                "throng plan inputs/webface42m.toml --ranks 8,16,32 --device gpu --memory 40GiB",
+                                false});
 
 }  // namespace
 }  // namespace throng

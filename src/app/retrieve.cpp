@@ -183,8 +183,8 @@ class Retrieve final : public Command {
   bool force_ = false;
 };
 
-const Registration<Retrieve> kRegistration({"retrieve", "Find exact nearest neighbours, and score the search",
-                                            "throng retrieve --queries images.npy --gallery texts.npy --paired"});
+const Registration<Retrieve> kRetrieve({"retrieve", "Find exact nearest neighbours, and score the search",
+                                        "throng retrieve --queries images.npy --gallery texts.npy --paired"});
 
 }  // namespace
 }  // namespace throng

@@ -151,9 +151,8 @@ class Selftest final : public Command {
   std::string folder_ = ".";
 };
 
-const Registration<Selftest> kRegistration({"selftest",
-                                            "Check collectives, kernels, training and I/O on this allocation",
-                                            "srun throng selftest --folder $SCRATCH"});
+const Registration<Selftest> kSelftest({"selftest", "Check collectives, kernels, training and I/O on this allocation",
+                                        "srun throng selftest --folder $SCRATCH"});
 
 }  // namespace
 }  // namespace throng

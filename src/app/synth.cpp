@@ -40,9 +40,8 @@ class Synth final : public Command {
   bool folders_ = false;
 };
 
-const Registration<Synth> kRegistration({"synth", "Make a packed data set of generated identities",
-                                         "throng synth --classes 1000 --images 20000 --size 112 --out data/synth",
-                                         false});
+const Registration<Synth> kSynth({"synth", "Make a packed data set of generated identities",
+                                  "throng synth --classes 1000 --images 20000 --size 112 --out data/synth", false});
 
 }  // namespace
 }  // namespace throng

@@ -40,9 +40,8 @@ class Train final : public Command {
   RunOptions options_;
 };
 
-const Registration<Train> kRegistration(
-    {"train", "Train a deck's model; the same command again resumes",
-     "mpirun -n 2 throng train inputs/demo.toml data.train=data/faces train.epochs=20"});
+const Registration<Train> kTrain({"train", "Train a deck's model; the same command again resumes",
+                                  "mpirun -n 2 throng train inputs/demo.toml data.train=data/faces train.epochs=20"});
 
 }  // namespace
 }  // namespace throng

@@ -88,8 +88,8 @@ class Verify final : public Command {
   bool no_flip_ = false;
 };
 
-const Registration<Verify> kRegistration({"verify", "Score a model on pairs of faces, by the ten-fold protocol",
-                                          "throng verify --model runs/faces --pairs lfw.bin cfp_fp.bin"});
+const Registration<Verify> kVerify({"verify", "Score a model on pairs of faces, by the ten-fold protocol",
+                                    "throng verify --model runs/faces --pairs lfw.bin cfp_fp.bin"});
 
 }  // namespace
 }  // namespace throng

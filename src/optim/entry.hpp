@@ -34,8 +34,7 @@ struct Entry {
   std::vector<int64_t> shape;  ///< as PyTorch has it
   Role role = Role::kTrained;
   Initial initial;
-  bool of_norm = false;    ///< belongs to a BatchNorm or a LayerNorm
-  bool is_buffer = false;  ///< of a frozen entry: PyTorch does not count it among the parameters
+  bool of_norm = false;  ///< belongs to a BatchNorm or a LayerNorm
   /// Above 1 for channels-last weights: PyTorch holds each row as [channels, pixels], and we as [pixels, channels].
   int64_t pixels = 1;
   /// Rises along the forward pass. The gradients lie in this order, so the backward pass finishes them from the end.
@@ -53,8 +52,7 @@ struct Entry {
 inline int64_t count_parameters(const std::vector<Entry>& entries) {
   int64_t count = 0;
   for (const Entry& entry : entries) {
-    const bool is_frozen_parameter = entry.role == Entry::Role::kFrozen && !entry.is_buffer;
-    if (entry.role == Entry::Role::kTrained || is_frozen_parameter) count += entry.size();
+    if (entry.role == Entry::Role::kTrained || entry.role == Entry::Role::kFrozen) count += entry.size();
   }
   return count;
 }

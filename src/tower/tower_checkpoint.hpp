@@ -2,7 +2,7 @@
 //   backbone/NAME            each entry of the state dict
 //   optimizer/MOMENT/NAME    for each trained one; see moment_names()
 //   optimizer/updates        how many steps were not skipped
-//   backbone_definition      an exported tower's graphs, as the bytes of a .pt2 without the weights above
+//   backbone_definition      an exported tower's graphs, as the bytes of a .pt2 without its parameters
 #pragma once
 
 #include "io/checkpoint_writer.hpp"

@@ -17,7 +17,8 @@ constexpr std::string_view kProjectionPrefix = "throng_projection.";
 
 const exported::Model& graph_of(const TowerSpec& tower) { return *dynamic_cast<const ExportedSpec&>(tower).model; }
 
-std::array<double, 3> in_rgb_order(const std::array<float, 3>& values, bool bgr) {
+/// In RGB order.
+std::array<double, 3> as_stated(const std::array<float, 3>& values, bool bgr) {
   std::array<double, 3> rgb{};
   // Through text, so that 0.485F is written as 0.485.
   for (size_t colour = 0; colour < 3; ++colour)
@@ -62,9 +63,7 @@ Weights read_weights(const MappedFile& file, const pt2::Archive& archive, const 
     }
     values.resize(entry.size());
     tensors.read(stored, {0, entry.rows()}, values);
-    // An attention mask among the buffers may well hold minus infinity.
-    if (!(entry.is_buffer && entry.role == Entry::Role::kFrozen) &&
-        !std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
       throw InputError("{} has values in \"{}\" that are not finite. Export the model from before it diverged.",
                        file.path().string(), entry.name);
     }
@@ -106,7 +105,7 @@ Model read_exported_file(const Path& path, const ModelOptions& options) {
   const ImageInput& image = model.tower->image;
   log_info("{} is {}.", path.string(), model.tower->summary);
   log_info("It takes (pixel / 255 - {}) / {}, of pictures that are {} with the {} filter.",
-           in_rgb_order(image.mean, image.bgr), in_rgb_order(image.deviation, image.bgr),
+           as_stated(image.mean, image.bgr), as_stated(image.deviation, image.bgr),
            image.framing.centre_crop > 0 ? fmt::format("cropped to their central {:.3g}", image.framing.centre_crop)
                                          : "stretched",
            name_of(image.framing.filter));
@@ -132,8 +131,8 @@ void write_exported_file(const Model& model, const Path& path) {
   pt2::Description description = described_input(graph);
   description.framing = image.framing;
   description.bgr = image.bgr;
-  description.mean = in_rgb_order(image.mean, image.bgr);
-  description.deviation = in_rgb_order(image.deviation, image.bgr);
+  description.mean = as_stated(image.mean, image.bgr);
+  description.deviation = as_stated(image.deviation, image.bgr);
   std::vector<NamedTensor> tensors = entries_as_tensors(model);
   // PyTorch would take the counters for one tied tensor if they shared their memory.
   std::list<int64_t> counts;

@@ -37,7 +37,9 @@ std::optional<Path> checkpoint_of_run(const Path& folder) {
 /// The file that backbone.init stands for.
 Path initial_file(const Deck& deck) {
   if (!std::filesystem::exists(deck.backbone.init)) {
-    deck.refuse("backbone.init", "does not exist. Name a weights file, a .pt2, a checkpoint or a run folder.");
+    deck.refuse("backbone.init",
+                "does not exist. Name a weights file, a checkpoint, a run folder, or the .pt2 that throng-import makes "
+                "of a PyTorch model.");
   }
   return find_checkpoint(deck.backbone.init).value_or(deck.backbone.init);
 }
@@ -90,6 +92,20 @@ std::map<std::string, std::string> keys_to_adopt(const Deck& deck, const Network
   return keys;
 }
 
+std::string definition_in(const Path& file) {
+  if (h5::File::is_hdf5(file)) return stored_definition(CheckpointReader(file));
+  return is_exported_file(file) ? read_definition(file) : "";
+}
+
+/// A run keeps the graph that it began with, so another backbone.init may only be that model in a new place.
+void refuse_other_graph(const Deck& deck, const Path& checkpoint) {
+  const std::string began_with = stored_deck(CheckpointReader(checkpoint)).backbone.init;
+  if (deck.backbone.init == began_with || definition_in(initial_file(deck)) == definition_in(checkpoint)) return;
+  deck.refuse("backbone.init",
+              fmt::format("is another model than {}, with which the run in {} began. Give a new `output`.", began_with,
+                          deck.output));
+}
+
 Weights weights_of_exported(const Deck& deck, const TowerSpec& tower) {
   const Path file = initial_file(deck);
   ModelOptions options = options_of(deck);
@@ -126,6 +142,7 @@ Deck parse_training_deck(const std::string& text, const std::string& file, const
   const std::optional<Path> begun = checkpoint_of_run(given.output);
   const Path source = begun ? *begun : initial_file(given);
   if (std::optional<ExportedKeys> exported = keys_of_exported(source)) {
+    if (begun) refuse_other_graph(given, *begun);
     std::erase_if(exported->defaults, [&](const auto& key) { return given.has(key.first); });
     exported->defaults.insert(exported->fixed.begin(), exported->fixed.end());
     Deck deck = adopting(exported->defaults);
@@ -142,8 +159,7 @@ Deck parse_training_deck(const std::string& text, const std::string& file, const
 std::string tower_definition(const Deck& deck) {
   if (deck.backbone.arch != kExportedArch) return {};
   const std::optional<Path> begun = checkpoint_of_run(deck.output);
-  const Path source = begun ? *begun : initial_file(deck);
-  return h5::File::is_hdf5(source) ? stored_definition(CheckpointReader(source)) : read_definition(source);
+  return definition_in(begun ? *begun : initial_file(deck));
 }
 
 Weights with_initial_weights(const Deck& deck, const TowerSpec& tower, Weights fresh) {

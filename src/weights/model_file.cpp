@@ -28,7 +28,10 @@ void check_options(const Path& path, const ImageInput& image, const ModelOptions
 std::optional<Path> find_checkpoint(const Path& path) {
   std::error_code ignored;
   if (!std::filesystem::exists(path, ignored)) {
-    throw InputError("the model {} does not exist. Name a checkpoint, a run folder or a weights file.", path.string());
+    throw InputError(
+        "the model {} does not exist. Name a checkpoint, a run folder, a weights file, or the .pt2 that throng-import "
+        "makes of a PyTorch model.",
+        path.string());
   }
   if (!std::filesystem::is_directory(path, ignored)) {
     return h5::File::is_hdf5(path) ? std::optional(path) : std::nullopt;

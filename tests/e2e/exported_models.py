@@ -4,6 +4,7 @@ import sys
 
 import h5py
 import numpy as np
+import timm
 import torch
 from harness import ROOT, throng
 from pictures import encoded, write_files
@@ -39,6 +40,9 @@ class Awkward(nn.Module):
         self.again.weight = self.up.weight
         self.frozen = nn.Linear(8, 8).requires_grad_(False)
         self.unused, self.detached = nn.Parameter(torch.ones(3)), nn.Parameter(torch.rand(8))
+        self.standardised, self.spectral = timm.layers.StdConv2d(8, 8, 1), nn.utils.spectral_norm(nn.Linear(8, 8))
+        self.register_buffer("mask", torch.tensor([0.0] * 7 + [-torch.inf]))
+        self.register_buffer("basis", torch.eye(8) + 0.1 * torch.rand(8, 8))
         self.gain = nn.Parameter(torch.tensor(1.5))
         self.register_buffer("order", torch.randperm(8))
         self.register_buffer("centre", torch.zeros(8))
@@ -46,13 +50,14 @@ class Awkward(nn.Module):
 
     def forward(self, images):
         early = self.up(self.stem(images.mul_(0.5)).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        x = self.blocks(early)
+        x = self.standardised(self.blocks(early))
         x = x.reshape(x.shape[0] * 8, -1).clamp(max=float("inf")).mean(1).view(x.shape[0], 8) + early.amax((2, 3))
         if self.training:
             with torch.no_grad():
                 self.centre.lerp_(x.mean(0), 0.25)
         with torch.autocast("cpu", enabled=False):
             x = self.frozen(self.mix(x - self.centre))
+        x = self.spectral(x @ self.basis.inverse()) + (x + self.mask).softmax(1)
         left, right = self.again(x).chunk(2, dim=1)
         out = x.new_zeros(x.shape[0], 10)
         out[:, :8] = torch.cat([left.tanh(), right], 1)[:, self.order] * self.ramp + self.detached.detach()
@@ -77,6 +82,7 @@ class Noisy(nn.Module):
     def __init__(self):
         super().__init__()
         self.convolutions = nn.Sequential(nn.Conv2d(3, 8, 4, stride=4), Residual(8), nn.Dropout2d(0.2), Residual(8))
+        self.convolutions.extend([nn.GroupNorm(2, 8), nn.InstanceNorm2d(8)])
         self.norm, self.qkv, self.out = nn.LayerNorm(8), nn.Linear(8, 24), nn.Linear(8, 16)
 
     def forward(self, images):
@@ -84,6 +90,7 @@ class Noisy(nn.Module):
         query, key, value = self.qkv(self.norm(x)).unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4)
         branch = functional.scaled_dot_product_attention(query, key, value, dropout_p=0.1 * self.training)
         branch = branch.transpose(1, 2).flatten(2)
+        branch = branch.masked_fill(torch.arange(8) == 3, torch.finfo(branch.dtype).min).softmax(2)[:, :, [*range(8)]]
         if self.training:
             branch = branch * x.new_empty(x.shape[0], 1, 1).bernoulli_(0.8) / 0.8 + 0.1 * torch.randn_like(x)
         return self.out(functional.dropout(x + branch, 0.1, self.training).mean(1))

@@ -116,6 +116,16 @@ def test_a_resume_needs_the_same_teacher_wherever_it_is(data, teacher, tmp_path)
     assert throng(*student(data, moved, tmp_path / "run"), "--accept-changes")["resumed_from"] == 2
 
 
+def test_the_same_weights_in_another_graph_are_another_teacher(data, tmp_path):
+    stem = torch.nn.Conv2d(3, 4, 3)
+    mean, largest = (
+        save_plain(torch.nn.Sequential(stem, pool(1)), tmp_path / f"{pool.__name__}.pt2")
+        for pool in (torch.nn.AdaptiveAvgPool2d, torch.nn.AdaptiveMaxPool2d)
+    )
+    throng(*student(data, mean, tmp_path / "run", "train.max_steps=1"))
+    assert "is another model" in refused(*student(data, largest, tmp_path / "run"))
+
+
 def test_a_teacher_that_cannot_be_used_is_named(data, teacher, tmp_path):
     assert "distil.teacher" in refused(*student(data, tmp_path / "none", tmp_path / "run"))
     assert "Leave out distil.size" in refused(*student(data, teacher, tmp_path / "run", "distil.size=32"))

@@ -17,6 +17,7 @@ from exported_models import (
     Noisy,
     Residual,
     embedded,
+    exported_state,
     import_model,
     normalised,
     random_pictures,
@@ -24,6 +25,7 @@ from exported_models import (
     training,
 )
 from harness import ROOT, refused, run, throng
+from jobs import losses
 from torch import nn
 from torch.nn import functional
 
@@ -114,8 +116,46 @@ def test_a_plain_file_serves_as_far_as_its_one_mode_allows(pictures, tmp_path):
     moving = save_plain(network.train(), tmp_path / "train.pt2")
     message = refused("embed", "--model", moving, "--data", data, "--out", tmp_path / "e.npy")
     assert "aten.batch_norm.default in 1.norm normalises by its batch" in message
-    assert "cannot be validated" in refused(*training(data, moving, tmp_path / "train", f"validation.retrieval=[{data}]"))
+    assert "cannot be validated" in refused(
+        *training(data, moving, tmp_path / "train", f"validation.retrieval=[{data}]")
+    )
     assert "no evaluation mode" in run(*training(data, moving, tmp_path / "train")).stderr
+
+
+def test_sizes_that_the_export_did_not_trace_are_refused_or_padded(pictures, tmp_path):
+    class Padding(nn.Module):
+        def forward(self, images):
+            images = functional.pad(images, (0, 1)) if images.shape[3] % 4 else images
+            return images.mean((2, 3)) + (images.shape[0] % 2 == 1 and 1)
+
+    model = save_plain(Padding(), tmp_path / "m.pt2", free=(0, 2, 3))
+    found = embedded(model, pictures[0], tmp_path / "e.npy", "--batch", 5)
+    assert_embeddings(normalised(pictures[1]).mean((2, 3)), found)
+    message = refused("embed", "--model", model, "--data", pictures[0], "--out", tmp_path / "f.npy", "--input-size", 18)
+    assert "% 4) == 0, which images of 18 x 18 break" in message
+
+
+class Copying(nn.Sequential):
+    """Changes what are copies in PyTorch's strides, and would be views in channels-last."""
+
+    def forward(self, images):
+        x = super().forward(images).relu()
+        changed = x.to(memory_format=torch.channels_last).mul_(2)
+        return (changed - x).flatten(2).transpose(1, 2).contiguous().add_(1).mean(1)
+
+
+@pytest.mark.parametrize("decomposes", [False, True])
+def test_a_plain_file_in_training_mode_moves_its_statistics(decomposes, pictures, tmp_path):
+    torch.manual_seed(1)
+    network, inputs = Copying(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)), normalised(pictures[1])
+    program = torch.export.export(network, (inputs,))
+    torch.export.save(program.run_decompositions() if decomposes else program, tmp_path / "m.pt2")
+    throng(*training(pictures[0], tmp_path / "m.pt2", tmp_path / "run", "train.max_steps=1", "optimizer.lr=0"))
+    state, centres = exported_state(tmp_path / "run")
+    cosines, labels = functional.normalize(network(inputs)) @ functional.normalize(centres).T, pictures[2]
+    expected = functional.cross_entropy(8 * (cosines - 0.4 * functional.one_hot(labels)), labels)
+    assert losses(tmp_path / "run")[0][1] == pytest.approx(expected.item(), rel=1e-5)
+    torch.testing.assert_close(state, network.state_dict())
 
 
 @pytest.fixture(scope="module")
@@ -173,6 +213,26 @@ def test_a_graph_that_cannot_run_is_refused_before_a_run_folder_exists(plain, pi
     message = refused(*training(pictures[0], model, tmp_path / "run", "train.micro_batch=6"), ranks=2)
     assert message.count("fails at aten.conv2d.default in 0") == 1
     assert not (tmp_path / "run").exists()
+
+
+def test_a_vector_that_is_too_short_is_not_read_past_its_end(plain, pictures, tmp_path):
+    def shorten(program):
+        norm = next(node for node in program["graph_module"]["graph"]["nodes"] if "batch_norm" in node["target"])
+        norm["target"] = "torch.ops.aten._native_batch_norm_legit_no_training.default"
+        norm["inputs"] = [each for each in norm["inputs"] if each["name"] not in ("training", "cudnn_enabled")]
+        norm["inputs"][0]["arg"] = {
+            "as_tensor": {"name": program["graph_module"]["graph"]["inputs"][-1]["as_tensor"]["name"]}
+        }
+
+    model = edited(plain, tmp_path / "m.pt2", "model.json", shorten)
+    assert "must have 3 elements" in refused(
+        "embed", "--model", model, "--data", pictures[0], "--out", tmp_path / "e.npy"
+    )
+
+
+def test_a_run_goes_on_with_no_other_model(plain, trained, pictures):
+    message = refused(*training(pictures[0], plain, trained[0]), "--accept-changes")
+    assert "is another model than" in message
 
 
 def test_a_flipped_bit_and_a_size_that_depends_on_the_data_are_refused(plain, tmp_path):

@@ -72,6 +72,9 @@ def test_three_steps_move_every_entry_as_pytorch_does(build, pictures, tmp_path)
     centres = start["centres"].clone().requires_grad_()
     train_in_pytorch(network, centres, normalised(pixels), labels)
     for name, expected in {**network.state_dict(), "centres": centres.detach()}.items():
+        if name == "mask":  # which holds minus infinity
+            assert torch.equal(state[name], expected)
+            continue
         movement = (expected - start[name]).double().norm()
         error = ((state | {"centres": moved_centres})[name] - expected).double().norm()
         assert error <= 2e-3 * movement + 1e-6 * expected.numel() ** 0.5, name

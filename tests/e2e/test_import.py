@@ -119,7 +119,7 @@ def test_the_file_holds_both_modes_under_the_models_own_names(imported, tmp_path
         **{"input_size": [12, 8], "mean": [0.1, 0.2, 0.3], "std": [0.5] * 3, "colour_order": "BGR"},
         **{"filter": "bilinear", "centre_crop": 0, "crop_rounding": "even"},
     }
-    assert built(*shlex.split(result.source)).mean == (0.1, 0.2, 0.3)
+    assert shlex.split(result.source)[1:] == ["--size", "12", "8"]  # a run's exported weights say how it took pictures
 
 
 @pytest.mark.parametrize(

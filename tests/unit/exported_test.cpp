@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "comm/collectives.hpp"
+#include "formats/pt2/guards.hpp"
 #include "support/fixture.hpp"
 #include "support/mutate.hpp"
 #include "support/programs.hpp"
@@ -85,6 +86,18 @@ TEST(Parsers, TakeOrRefuseAnyDamageToAProgram) {
 TEST(ExportedTower, RefusesJsonThatIsNestedWithoutEnd) {
   const std::string zip = golden_program_with(pt2::kMainGraph.graph, std::string(1'000'000, '['));
   EXPECT_THAT([&] { read_program(zip); }, fails_with("nested too deeply"));
+}
+
+TEST(ExportedTower, WorksOutGuardsAsPythonDoes) {
+  const auto holds = [](std::string_view guard) { return pt2::guard_holds(guard, {5, 3, 18, 7}); };
+  EXPECT_EQ(holds("(L['x'].size()[2] % 4) == 0"), false);
+  EXPECT_EQ(holds("1 + 2*L['args'][0].size()[3] // 4 == 4"), true);
+  EXPECT_EQ(holds("max(1, ((-1) + L['x'].size()[2]) // 2)*min(3, 9, L['x'].size()[0]) == 24"), true);
+  EXPECT_EQ(holds("-7 // 2 == -4 and 10 - 3 - 2 == 5 and -2**2 == -4"), true);
+  EXPECT_EQ(holds("not 1 < 2 or math.trunc(0.5*torch.sym_float(L['x'].size()[3])) != 3"), false);
+  for (const char* unknown : {"L['x'].stride()[0] == 1", "L['x'].size()[4] > 0", "exit(1)", "(1", "1 // 0", ""}) {
+    EXPECT_EQ(holds(unknown), std::nullopt) << unknown;
+  }
 }
 
 TEST(ExportedTower, FinishesItsLastWeightsBeforeItsFirst) {

@@ -7,6 +7,9 @@
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/unfold_native.h>
+#include <ATen/ops/view_as_complex_native.h>
+#include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
 #include <c10/core/InferenceMode.h>
 #include <torch/library.h>
@@ -118,10 +121,14 @@ void register_operators() {
   aten.impl("as_strided", &at::native::as_strided_tensorimpl);
   aten.impl("view", &at::native::view);
   aten.impl("_reshape_alias", &at::native::_reshape_alias);
+  aten.impl("unfold", &at::native::unfold);
+  aten.impl("view_as_real", &at::native::view_as_real);
+  aten.impl("view_as_complex", &at::native::view_as_complex);
   aten.impl("copy_", &copy);
   aten.impl("_local_scalar_dense", &read_scalar);
   // For these, LibTorch would prefer its generic forms to the fallback.
-  for (const char* name : {"convolution", "convolution_backward", "native_layer_norm"}) aten.impl(name, queued());
+  for (const char* name : {"convolution", "convolution_backward", "native_group_norm", "native_layer_norm"})
+    aten.impl(name, queued());
 }
 
 }  // namespace

@@ -135,7 +135,12 @@ void queue_operator(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const bool is_view = std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
     return result.alias_info() != nullptr && !is_written(result);
   });
-  if (is_view || op.hasTag(at::Tag::dynamic_output_shape)) {
+  if (schema.name().starts_with("aten::_thnn_fused")) {
+    throw Error("the simulated GPU lacks {}, and so all recurrent layers. Run this model on a CPU or a real GPU.",
+                schema.name());
+  }
+  // Indexing has that tag for the sake of masks, which an exported tower refuses.
+  if (is_view || (op.hasTag(at::Tag::dynamic_output_shape) && schema.name() != "aten::index")) {
     throw Error("the simulated GPU lacks {}, which returns a view or a shape that depends on values.", schema.name());
   }
   const Values arguments = torch::jit::pop(*stack, schema.arguments().size());

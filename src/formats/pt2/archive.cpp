@@ -115,7 +115,7 @@ Records Archive::read_index(const std::string& index) const {
     Records records;
     for (const auto& [name, entry] : fields(json.at("config"))) {
       const Record& record = records[name] = read_record(*this, name, entry, index.substr(0, index.rfind('/') + 1));
-      const bool is_copied = is_state_dict && record.is_fp32_array();
+      const bool is_copied = is_state_dict && record.is_fp32_parameter();
       if (is_copied && kind_ == Kind::kDefinition) continue;
       if (!has(record.member)) fail("it lacks " + record.member);
       // With strides of 0, a few bytes could stand for more weights than any memory holds.
@@ -132,7 +132,7 @@ std::map<std::string, std::string_view> Archive::defining_members() const {
   std::set<std::string> names{std::string(kFormatMember), "archive_version", ".data/version", "byteorder", kWeightIndex,
                               kDescriptionMember};
   for (const auto& [name, record] : weights_) {
-    if (!record.is_fp32_array()) names.insert(record.member);
+    if (!record.is_fp32_parameter()) names.insert(record.member);
   }
   for (const GraphMembers& graph : {kMainGraph, kTrainingGraph}) {
     if (!has(graph.graph)) continue;

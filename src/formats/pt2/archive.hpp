@@ -46,8 +46,8 @@ struct Record {
   bool is_parameter = false;
   bool requires_grad = false;
 
-  /// Whether it is among the weights that training keeps in its own arrays, if it is in the state dict.
   bool is_fp32_array() const { return type == ScalarType::kFloat32 && !bytes.empty(); }
+  bool is_fp32_parameter() const { return is_parameter && is_fp32_array(); }
 };
 
 /// By the names that a module gives them.
@@ -59,7 +59,7 @@ bool is_archive(std::string_view bytes);
 /// It points into `zip`, which must outlive it. Every fault is an InputError that names the file as `what`.
 class Archive {
  public:
-  /// A *definition* is an archive that lacks the members of its fp32 weights. It is what a checkpoint keeps.
+  /// A *definition* is an archive that lacks the members of its fp32 parameters. It is what a checkpoint keeps.
   enum class Kind { kWhole, kDefinition };
 
   Archive(std::string_view zip, std::string what, Kind kind);
@@ -74,8 +74,8 @@ class Archive {
   /// The tensors that are not in the state dict.
   Records constants(const GraphMembers& graph) const { return read_index(graph.constants); }
 
-  /// The members that Throng and PyTorch read, but those of the fp32 weights. The example inputs are a pickle, and are
-  /// left empty.
+  /// The members that Throng and PyTorch read, but those of the fp32 parameters. The example inputs are a pickle, and
+  /// are left empty.
   std::map<std::string, std::string_view> defining_members() const;
 
   [[noreturn]] void fail(std::string_view fault) const;

@@ -72,8 +72,9 @@ struct Graph {
   std::vector<Value> values;
   std::vector<Node> nodes;
   Records constants;
-  int images = kNoValue;      ///< [batch, 3, height, width] fp32
-  int embeddings = kNoValue;  ///< [batch, dimensions], maybe with further dimensions of 1
+  std::vector<std::string> guards;  ///< see guards.hpp
+  int images = kNoValue;            ///< [batch, 3, height, width] fp32
+  int embeddings = kNoValue;        ///< [batch, dimensions], maybe with further dimensions of 1
 };
 
 Graph read_graph(const Archive& archive, const GraphMembers& members);

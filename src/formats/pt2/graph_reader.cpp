@@ -59,6 +59,8 @@ class GraphReader {
     Scope scope{module.at("graph")};
     for (const Json& input : items(module.at("signature").at("input_specs"))) read_input(scope, input);
     check_images();
+    graph_.guards = program_.value("guards_code", std::vector<std::string>());
+    read_changed_buffers(scope, module.at("signature").at("output_specs"));
     for (const Json& node : items(scope.graph.at("nodes"))) read_node(scope, node);
     read_outputs(scope, module.at("signature").at("output_specs"));
     return std::move(graph_);
@@ -289,7 +291,7 @@ class GraphReader {
     if (stored.type != value.type || !std::ranges::equal(stored.shape, value.shape, {}, {}, &Dimension::example)) {
       archive_.fail(fmt::format("\"{}\" has another type or shape than its graph expects", record));
     }
-    state_[record] = number;
+    state_[record] = {number, text(content.at("arg").at("name"))};
   }
 
   static std::vector<int64_t> example_shape(const Value& value) {
@@ -318,6 +320,18 @@ class GraphReader {
            std::ranges::all_of(std::span(value.shape).subspan(2), is_one);
   }
 
+  /// run_decompositions() turns a write to a buffer into an output. The nodes then read a copy, which autograd may
+  /// keep.
+  void read_changed_buffers(Scope& scope, const Json& specs) {
+    for (const Json& spec : items(specs)) {
+      const auto [kind, content] = alternative(spec);
+      if (kind != "buffer_mutation" || !state_.contains(text(content.at("buffer_name")))) continue;
+      const auto& [buffer, name] = state_.at(text(content.at("buffer_name")));
+      scope.names[name] =
+          add_node({}, "torch.ops.aten.clone.default", {value_argument(buffer, "self")}, graph_.values[buffer]);
+    }
+  }
+
   void read_outputs(const Scope& scope, const Json& specs) {
     std::vector<int> outputs;
     for (const Json& spec : items(specs)) {
@@ -325,8 +339,7 @@ class GraphReader {
       if (kind == "user_output") {
         std::ranges::copy(read_use(scope, content.at("arg")).values(), std::back_inserter(outputs));
       } else if (kind == "buffer_mutation" && state_.contains(text(content.at("buffer_name")))) {
-        // run_decompositions() turns a write to a buffer into an output.
-        const int buffer = state_.at(text(content.at("buffer_name")));
+        const int buffer = state_.at(text(content.at("buffer_name"))).first;
         const int update = find(scope, text(content.at("arg").at("name")));
         add_node({.has_gradient = false}, "torch.ops.aten.copy_.default",
                  {value_argument(buffer, "self"), value_argument(update, "src")}, graph_.values[buffer]);
@@ -348,7 +361,7 @@ class GraphReader {
   const Archive& archive_;
   const Json& program_;
   Graph graph_;
-  std::map<std::string, int> state_;  ///< the weights' and constants' values, by record
+  std::map<std::string, std::pair<int, std::string>> state_;  ///< each record's value, and its name in the graph
 };
 
 }  // namespace

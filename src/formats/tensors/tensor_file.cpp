@@ -155,6 +155,8 @@ TensorFile open_tensor_file(const Path& path, std::string_view what) {
     cure = "It looks like a web page, which a failed download leaves: download it again.";
   } else if (bytes.size() > 512 && bytes.substr(257, 5) == "ustar") {
     cure = "It is a tar file. Unpack it; or, if PyTorch 0.1 wrote it, load it with PyTorch and save it again.";
+  } else if (path.extension() == ".py") {
+    cure = "throng-import FILE.py:FUNCTION makes a .pt2 of a model in Python.";
   } else if (path.extension() == ".onnx") {
     cure = "ONNX is written but not read: give the .pt or safetensors file that it was made from.";
   }

@@ -43,7 +43,7 @@ struct Row {
 };
 
 template <class State>
-struct Rows {
+struct StoredRows {
   Matrix<State> weights;
   Matrix<State> moments;
   Matrix<int32_t> since;
@@ -52,7 +52,7 @@ struct Rows {
   int64_t first_class;
   bool normalised;
 
-  explicit Rows(const Centres& centres)
+  explicit StoredRows(const Centres& centres)
       : weights(matrix<State>(centres.weights)),
         moments(matrix<State>(centres.momentum)),
         since(matrix<int32_t>(centres.idle_since)),
@@ -78,7 +78,7 @@ KOKKOS_INLINE_FUNCTION uint64_t sum_of_quarters(uint64_t word) {
 
 template <class State>
 void initialise(const Centres& centres, int dimensions, Random random) {
-  const Rows<State> all(centres);
+  const StoredRows<State> all(centres);
   for_each_row(
       "initialise_centres", centres.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
         const Random numbers = random.fork(all.first_class + row);
@@ -94,7 +94,7 @@ void initialise(const Centres& centres, int dimensions, Random random) {
 
 template <class State, class Out>
 void gather(const Centres& centres, Buffer rows, Buffer result) {
-  const Rows<State> all(centres);
+  const StoredRows<State> all(centres);
   const auto list = matrix<const int32_t>(rows);
   const auto outs = matrix<Out>(result);
   for_each_row(
@@ -109,7 +109,7 @@ void gather(const Centres& centres, Buffer rows, Buffer result) {
 
 template <class State, class Gradient>
 void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUpdate* settings) {
-  const Rows<State> all(centres);
+  const StoredRows<State> all(centres);
   const bool adam = centres.variance.size() > 0;
   const auto variances = matrix<State>(adam ? centres.variance : centres.momentum);
   const auto list = matrix<const int32_t>(rows);
@@ -158,7 +158,7 @@ void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUp
 
 template <class State>
 void catch_up(const Centres& centres, Random rounding) {
-  const Rows<State> all(centres);
+  const StoredRows<State> all(centres);
   for_each_row(
       "catch_up_centres", centres.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t index) {
         const Row<State> row = all[index];
@@ -176,7 +176,7 @@ void catch_up(const Centres& centres, Random rounding) {
 
 template <class State>
 void flag_blown(const Centres& centres, Buffer flag) {
-  const Rows<State> all(centres);
+  const StoredRows<State> all(centres);
   int32_t* is_blown = flag.as<int32_t>();
   for_each_row(
       "flag_blown_centres", centres.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {

@@ -56,6 +56,7 @@ std::string fingerprint_of(const Model& model) {
     if (!bytes.empty()) hash = split_mix(hash ^ checksum_of({0, 1}, host_buffer(bytes, std::ssize(bytes))));
   };
   for (const std::vector<float>& values : model.weights.values) add(values);
+  add(model.tower->definition);
   const ImageInput& image = model.tower->image;
   add(fmt::format("{} {} {} {} {}", image.framing.size, name_of(image.framing.filter), image.bgr, image.mean,
                   image.deviation));

@@ -64,12 +64,16 @@ class ExportedTower final : public Tower {
  public:
   ExportedTower(const ExportedSpec& spec, const Method& method, const Device& device, const TowerOptions& options)
       : Tower(spec, method.type, device, options.batch > 0 ? Use::kTraining : Use::kEvaluation),
+        model_(spec.model),
         options_(options),
         passes_(spec.model, spec.image, method, storage_of(parameters)) {}
 
   void embed(const Batch& samples, Buffer embeddings) override {
     for (const Range rows : chunks({0, samples.size()}, options_.images_evaluated_together)) {
-      passes_.embed(samples[kPixels].slice(rows), embeddings.slice(rows));
+      const int64_t least = std::max(rows.size(), model_->input_shape()[0].allowed.begin);
+      const bool is_allowed = model_->broken_guard(least, framing().size).empty();
+      passes_.embed(samples[kPixels].slice(rows), embeddings.slice(rows),
+                    is_allowed ? least : options_.images_evaluated_together);
     }
   }
 
@@ -87,15 +91,10 @@ class ExportedTower final : public Tower {
   double statistics_rate() const override { return 1; }
 
  private:
+  std::shared_ptr<const exported::Model> model_;
   TowerOptions options_;
   Passes passes_;
 };
-
-/// Export takes a batch of 1 for a constant, so it states 2 as the least where any size will do.
-Range trainable_batches(const exported::Model& model) {
-  const pt2::Dimension batch = model.input_shape()[0];
-  return {!batch.is_fixed() && batch.allowed.begin == 2 ? 1 : batch.allowed.begin, batch.allowed.end};
-}
 
 }  // namespace
 
@@ -107,6 +106,11 @@ ExportedSpec::ExportedSpec(std::shared_ptr<const exported::Model> described, con
     throw InputError(
         "{} was exported for images of {}, and cannot take {}. Keep its size, or import it again with --size {} {}.",
         model->archive.what(), ImageSize{shape[2].example, shape[3].example}, size, size.height, size.width);
+  }
+  if (const std::string guard = model->broken_guard(shape[0].example, size); !guard.empty()) {
+    throw InputError(
+        "{} was exported on the assumption that {:.200}, which images of {} break. Export it at that size.",
+        model->archive.what(), guard, size);
   }
   const pt2::Description description = described_input(*model);
   architecture = kExportedArch;
@@ -137,12 +141,13 @@ void ExportedSpec::check_training(const Deck& deck) const {
   }
   if (deck.validation.any()) require_evaluation_mode("be validated");
   if (deck.backbone.freeze_steps > 0) require_evaluation_mode("serve backbone.freeze_steps");
-  if (const Range batches = trainable_batches(*model); !batches.contains(deck.train.micro_batch)) {
-    const int64_t nearest = std::clamp(deck.train.micro_batch, batches.begin, batches.end - 1);
+  const Range batches = model->input_shape()[0].allowed;
+  if (!batches.contains(deck.train.micro_batch) ||
+      !model->broken_guard(deck.train.micro_batch, image.framing.size).empty()) {
+    const int64_t example = model->input_shape()[0].example;
     deck.refuse("train.micro_batch",
-                fmt::format("is a batch that {} was not exported for. Write {}, or use throng-import, which "
-                            "leaves the batch free.",
-                            model->archive.what(), nearest));
+                fmt::format("is a batch that {} was not exported for. {} throng-import, which leaves the batch free.",
+                            model->archive.what(), example > 1 ? fmt::format("Write {}, or use", example) : "Use"));
   }
 }
 
@@ -156,8 +161,10 @@ double ExportedSpec::relative_area() const {
 int64_t ExportedSpec::images_evaluated_together(Space space, int64_t most) const {
   const auto elements = static_cast<double>((space == Space::kCuda ? 256 : 8) * kMiB);
   const double fitting = elements / std::max(1.0, model->evaluation().elements_per_sample() * relative_area());
-  const Range allowed = model->input_shape()[0].allowed;
-  return std::clamp(std::min(most, static_cast<int64_t>(fitting)), allowed.begin, allowed.end - 1);
+  const pt2::Dimension batch = model->input_shape()[0];
+  const int64_t images =
+      std::clamp(std::min(most, static_cast<int64_t>(fitting)), batch.allowed.begin, batch.allowed.end - 1);
+  return model->broken_guard(images, image.framing.size).empty() ? images : batch.example;
 }
 
 TowerCost ExportedSpec::cost(const Deck& deck, Space space) const {

@@ -11,6 +11,7 @@
 #include "device/aten.hpp"
 #include "tower/exported/numbers.hpp"
 #include "tower/exported/precision.hpp"
+#include "tower/exported/unchecked.hpp"
 
 namespace throng::exported {
 namespace {
@@ -133,8 +134,7 @@ class NodeCall {
         return;
       }
     }
-    called_.handle->callBoxed(stack);
-    if (called_.name.find("empty") != std::string::npos) stack.front().toTensor().zero_();  // so that a run repeats
+    call_checked(called_, stack);
   }
 
   void store(const Argument& output, const c10::IValue& result) const {
@@ -168,16 +168,20 @@ void run_nodes(const Program& program, Range nodes, const Method& method, const 
     if (program.operators[index].kind != Operator::Kind::kSkipped && (method.is_rehearsal || is_taken(node, frame))) {
       try {
         NodeCall(program, index, method, narrowed, frame).run();
-      } catch (const c10::OutOfMemoryError&) {
-        throw;
-      } catch (const c10::Error& error) {
+      } catch (const std::exception& error) {
+        if (!is_fault_of_graph(error)) throw;
         throw InputError("{} fails at {}: {}. Check that PyTorch runs the file on such a batch, or export it again.",
-                         program.what, node.describe(), error.what_without_backtrace());
+                         program.what, node.describe(), message_of(error));
       }
     }
     for (const int value : program.releases[index]) frame.values[value] = {};
     beat();
   }
+}
+
+bool is_fault_of_graph(const std::exception& error) {
+  return dynamic_cast<const Error*>(&error) == nullptr && dynamic_cast<const std::bad_alloc*>(&error) == nullptr &&
+         dynamic_cast<const c10::OutOfMemoryError*>(&error) == nullptr;
 }
 
 at::ScalarType torch_type(pt2::ScalarType type) {

@@ -21,6 +21,9 @@ struct Frame {
 void run_nodes(const Program& program, Range nodes, const Method& method, const std::vector<at::Tensor>& narrowed,
                Frame& frame);
 
+/// Whether LibTorch threw it at what a graph asked, and not for lack of memory.
+bool is_fault_of_graph(const std::exception& error);
+
 at::ScalarType torch_type(pt2::ScalarType type);
 
 }  // namespace throng::exported

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "formats/pt2/guards.hpp"
 
 namespace throng::exported {
 namespace {
@@ -57,7 +58,27 @@ std::vector<pt2::Dimension> Model::input_shape() const {
   return shape;
 }
 
+std::string Model::broken_guard(int64_t images, ImageSize size) const {
+  if (has_both_modes()) return {};
+  const std::vector<pt2::Dimension> shape = input_shape();
+  const std::array<int64_t, 4> sizes{images, 3, size.height, size.width};
+  for (const std::string& guard : main_.graph.guards) {
+    // One that is not understood is known to hold only for the example's sizes.
+    bool is_as_example = true;
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      const bool is_named = guard.find(fmt::format("[{}]", axis)) != std::string::npos;
+      if (is_named && sizes[axis] != shape[axis].example) is_as_example = false;
+    }
+    if (!pt2::guard_holds(guard, sizes).value_or(is_as_example)) return guard;
+  }
+  return {};
+}
+
 void Model::list_entries() {
+  std::set<std::pair<std::string, int64_t>> written;  // by place, since a buffer may have several names
+  for (const std::string& name : training().written_buffers) {
+    written.emplace(archive.weights().at(name).member, archive.weights().at(name).bytes.begin);
+  }
   std::map<std::string, std::map<int64_t, std::string>> starts;  // for each member, what starts at each byte
   for (const std::string& name : names_in_order(main_.graph, archive.weights())) {
     const pt2::Record& record = archive.weights().at(name);
@@ -67,7 +88,8 @@ void Model::list_entries() {
           "{} has \"{}\" in another type than float32. Export model.float(), and choose the precision in Throng.",
           archive.what(), name);
     }
-    if (!record.is_fp32_array() && !is_counter(name, record)) continue;
+    const bool is_statistic = !record.is_parameter && written.contains({record.member, record.bytes.begin});
+    if (!record.is_fp32_parameter() && !(is_statistic && record.is_fp32_array()) && !is_counter(name, record)) continue;
 
     std::map<int64_t, std::string>& neighbours = starts[record.member];
     const auto after = neighbours.lower_bound(record.bytes.end);
@@ -85,29 +107,25 @@ void Model::list_entries() {
     entry_of[name] = static_cast<int>(entries.size());
     entries.push_back({.name = name,
                        .shape = record.shape,
-                       .role = record.is_fp32_array() ? Role::kFrozen : Role::kCounter,
-                       .is_buffer = !record.is_parameter,
+                       .role = is_statistic ? Role::kStatistic : (record.is_parameter ? Role::kFrozen : Role::kCounter),
                        .order_of_use = std::ssize(training().graph.nodes)});
   }
 }
 
 void Model::describe_uses() {
   const Program& program = training();
-  const auto is_trainable = [&](const Entry& entry) {
-    return !entry.is_buffer && archive.weights().at(entry.name).requires_grad;
-  };
+  const auto is_trainable = [&](const Entry& entry) { return archive.weights().at(entry.name).requires_grad; };
   const auto note_use = [&](int64_t node, const std::string& parameter, int number) {
     const pt2::Value& value = program.graph.values[number];
     if (value.source != Source::kWeight || !entry_of.contains(value.record)) return;
     Entry& entry = entries[entry_of.at(value.record)];
-    if (entry.role == Role::kCounter) return;
+    if (entry.role == Role::kCounter || entry.role == Role::kStatistic) return;
     const std::string& name = program.operators[node].name;
     entry.order_of_use = std::min(entry.order_of_use, node);
-    if (program.written_buffers.contains(value.record)) entry.role = Role::kStatistic;
     if (is_trainable(entry) && program.reaches_output[number]) entry.role = Role::kTrained;
     if (parameter != "weight" && parameter != "bias") return;
     entry.of_norm = entry.of_norm || name.find("_norm") != std::string::npos;
-    if (is_channels_last && name.starts_with("conv") && entry.shape.size() == 4 && !entry.is_buffer) {
+    if (is_channels_last && name.starts_with("conv") && entry.shape.size() == 4) {
       entry.pixels = entry.shape[2] * entry.shape[3];
     }
   };

@@ -26,6 +26,9 @@ class Model {
 
   /// [batch, 3, height, width]: the sizes that both modes take.
   std::vector<pt2::Dimension> input_shape() const;
+  /// A guard of the export that such a batch breaks, or nothing. throng-import has tried its own files at other
+  /// batches.
+  std::string broken_guard(int64_t images, ImageSize size) const;
   int64_t dimensions() const { return main_.graph.values[main_.graph.embeddings].shape[1].example; }
 
   const std::string definition;
@@ -34,7 +37,8 @@ class Model {
 
   bool is_channels_last = false;
   std::vector<Entry> entries;
-  /// By name in the state dict; tied weights have one entry. Tensors that are neither fp32 nor a counter have none.
+  /// By name in the state dict; tied weights have one entry. Buffers that training does not change have none: they
+  /// stay in the definition.
   std::map<std::string, int> entry_of;
   std::vector<std::string> without_gradient;  ///< trainable in the file, but frozen since no gradient can reach them
 

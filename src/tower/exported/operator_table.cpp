@@ -66,7 +66,7 @@ constexpr const char* kPooling = R"(
 constexpr const char* kOfLikeTypes = R"(
   bilinear bucketize cross dot embedding gather gru gru_cell index index_add index_copy index_fill index_put index_select
   inner kron lerp linalg_cross lstm lstm_cell masked_scatter one_hot outer rnn_relu rnn_tanh scatter scatter_add
-  scatter_reduce searchsorted select_scatter slice_scatter take_along_dim tensordot)";
+  scatter_reduce searchsorted select_scatter slice_scatter take_along_dim tensordot vdot)";
 
 }  // namespace
 
@@ -83,7 +83,13 @@ std::optional<Arithmetic> arithmetic_of(const std::string& name) {
 }
 
 bool may_copy_or_view(const std::string& name) {
-  static const Names kNames = names("contiguous flatten ravel reshape reshape_as view view_as");
+  static const Names kNames = names("contiguous flatten ravel reshape reshape_as");
+  return kNames.contains(name);
+}
+
+bool takes_fill_value(const std::string& name) {
+  static const Names kNames =
+      names("clamp clamp_max clamp_min clip constant_pad_nd fill full_like masked_fill new_full pad where");
   return kNames.contains(name);
 }
 

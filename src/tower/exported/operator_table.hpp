@@ -21,6 +21,9 @@ std::optional<Arithmetic> arithmetic_of(const std::string& name);
 /// Whether the operator's result is a view or a copy, depending on its input's strides.
 bool may_copy_or_view(const std::string& name);
 
+/// Whether the operator writes a number that it is given into a tensor of its input's type.
+bool takes_fill_value(const std::string& name);
+
 /// Whether the operator passes no gradient to its parameter `parameter`.
 bool stops_gradient(const std::string& name, const std::string& parameter);
 

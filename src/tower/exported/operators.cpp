@@ -55,7 +55,6 @@ std::string misfit(const c10::FunctionSchema& schema, const pt2::Node& node) {
   }
   for (const c10::Argument& parameter : schema.arguments()) {
     const Argument* given = node.input(parameter.name());
-    if (parameter.is_out()) return "with out=";
     if (given == nullptr && !parameter.default_value()) return fmt::format("without \"{}\"", parameter.name());
     if (given != nullptr && !fits_enumeration(*given, parameter.real_type())) {
       return fmt::format("with an impossible \"{}\"", parameter.name());
@@ -73,7 +72,7 @@ void note_effects(const c10::FunctionSchema& schema, const pt2::Node& node, Oper
     if (parameter.alias_info() == nullptr) continue;
     const bool is_written = parameter.alias_info()->isWrite();
     if (is_written) add_values(node.input(parameter.name()), found.written);
-    if (!is_written || found.is_in_place) add_values(node.input(parameter.name()), found.shared);
+    if (!is_written || found.is_in_place || parameter.is_out()) add_values(node.input(parameter.name()), found.shared);
   }
   // These schemas do not tell all: the operators may return their input or views of it, or change a buffer.
   static const std::set<std::string> kSharing{"atleast_1d", "atleast_2d",      "atleast_3d", "broadcast_tensors",
@@ -123,11 +122,14 @@ Operator find_operator(const pt2::Graph& graph, const pt2::Node& node, const std
   const auto handle = c10::Dispatcher::singleton().findSchema({"aten::" + name, last == "default" ? "" : last});
   if (!handle) throw refuse(", which the LibTorch of this Throng lacks");
   if (const std::string fault = misfit(handle->schema(), node); !fault.empty()) throw refuse(" " + fault);
+  const bool has_out = std::ranges::any_of(handle->schema().arguments(), &c10::Argument::is_out);
+  if (has_out && !handle->hasTag(at::Tag::pointwise))
+    throw refuse(" with out=, which only elementwise operators may have");
   if (draws(*handle, found, node)) {
-    if (!is_random_operator(found.name)) throw refuse(", whose random numbers Throng cannot repeat");
+    if (has_out || !is_random_operator(found.name)) throw refuse(", whose random numbers Throng cannot repeat");
     found.kind = Kind::kRandom;
   }
-  found.arithmetic = *arithmetic;
+  found.arithmetic = has_out ? Arithmetic::kAsGiven : *arithmetic;  // a cast would write to a copy
   found.handle = std::make_shared<c10::OperatorHandle>(*handle);
   note_effects(handle->schema(), node, found);
   return found;

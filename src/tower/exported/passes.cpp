@@ -97,10 +97,10 @@ class Passes::Parts {
     training_ = trains && model_->has_both_modes() ? bind(model_->training()) : evaluation_;
   }
 
-  void embed(const Buffer& pixels, const Buffer& embeddings) const {
+  void embed(const Buffer& pixels, const Buffer& embeddings, int64_t padded_to) const {
     const PassScope scope(false);
     const Program& program = evaluation_->program;
-    const int64_t rows = std::max(pixels.rows, model_->input_shape()[0].allowed.begin);
+    const int64_t rows = std::max(pixels.rows, padded_to);
     Frame frame{evaluation_->values};
     frame.values[program.graph.images] = images(pixels, rows);
     for (const Block& block : program.blocks) {
@@ -283,13 +283,12 @@ class Passes::Parts {
     try {
       return torch::autograd::grad(roots, leaves, root_gradients, /*retain_graph=*/false, /*create_graph=*/false,
                                    /*allow_unused=*/true);
-    } catch (const c10::OutOfMemoryError&) {
-      throw;
-    } catch (const c10::Error& error) {
+    } catch (const std::exception& error) {
+      if (!is_fault_of_graph(error)) throw;
       const std::vector<pt2::Node>& nodes = training_->program.graph.nodes;
       throw InputError("the backward pass of {} fails between {} and {}: {}. Check that PyTorch trains the model.",
                        model_->archive.what(), nodes[block.nodes.begin].describe(),
-                       nodes[block.nodes.end - 1].describe(), error.what_without_backtrace());
+                       nodes[block.nodes.end - 1].describe(), message_of(error));
     }
   }
 
@@ -310,7 +309,9 @@ Passes::Passes(std::shared_ptr<const Model> model, const ImageInput& image, cons
 
 Passes::~Passes() = default;
 
-void Passes::embed(const Buffer& pixels, const Buffer& embeddings) const { parts_->embed(pixels, embeddings); }
+void Passes::embed(const Buffer& pixels, const Buffer& embeddings, int64_t padded_to) const {
+  parts_->embed(pixels, embeddings, padded_to);
+}
 
 void Passes::forward(const MicroBatch& micro, const Buffer& pixels, const Buffer& embeddings) {
   parts_->forward(micro, pixels, embeddings);

@@ -50,8 +50,8 @@ class Passes {
   Passes(std::shared_ptr<const Model> model, const ImageInput& image, const Method& method, const Storage& storage);
   ~Passes();
 
-  /// Too few images for the graph are padded with black ones.
-  void embed(const Buffer& pixels, const Buffer& embeddings) const;
+  /// Fewer images than `padded_to` are followed by blank ones.
+  void embed(const Buffer& pixels, const Buffer& embeddings, int64_t padded_to = 0) const;
   /// Each micro-batch changes its own copy of the statistics, and adds its share of that to the batch's.
   void forward(const MicroBatch& micro, const Buffer& pixels, const Buffer& embeddings);
   void backward(int64_t micro, const Buffer& gradient, const std::function<void(int entry)>& finished);

@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace throng::exported {
 namespace {
@@ -40,6 +41,23 @@ Tensors widened(at::TensorList factors) {
   for (const at::Tensor& factor : factors)
     wide.push_back(factor.detach().to(at::kFloat).requires_grad_(factor.requires_grad()));
   return wide;
+}
+
+/// Export has turned `finfo(x.dtype).min`, the usual value of a mask, into fp32's, which 16 bits cannot hold.
+void limit_fill_values(Stack& arguments) {
+  const Tensors floats = floats_in(arguments);
+  const auto narrow = std::ranges::find_if(floats, [](const at::Tensor& tensor) { return tensor.element_size() == 2; });
+  if (narrow == floats.end()) return;
+  const double largest = narrow->scalar_type() == at::kHalf
+                             ? static_cast<float>(std::numeric_limits<at::Half>::max())
+                             : static_cast<float>(std::numeric_limits<at::BFloat16>::max());
+  for (c10::IValue& argument : arguments) {
+    if (argument.isDouble() && std::isfinite(argument.toDouble()))
+      argument = std::clamp(argument.toDouble(), -largest, largest);
+  }
+  change_floats(arguments, [&](const at::Tensor& tensor) {
+    return tensor.dim() == 0 && tensor.element_size() > 2 ? tensor.clamp(-largest, largest) : tensor;
+  });
 }
 
 /// A product with all of its arguments but the factors.
@@ -86,6 +104,7 @@ struct Widened : torch::autograd::Function<Widened> {
 }  // namespace
 
 void cast_arguments(const Operator& called, at::ScalarType narrow, Stack& arguments) {
+  if (takes_fill_value(called.name)) return limit_fill_values(arguments);
   if (called.arithmetic == Arithmetic::kAsGiven) return;
   const Tensors floats = floats_in(arguments);
   if (floats.empty()) return;

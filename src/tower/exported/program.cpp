@@ -22,7 +22,8 @@ void skip_counting(const pt2::Archive& archive, Program& program) {
     Operator& called = program.operators[node];
     const auto is_of_count = [&](int value) { return is_count[value] || counts(value); };
     if (called.kind == Operator::Kind::kSkipped || std::ranges::none_of(call.input_values(), is_of_count)) continue;
-    if ((called.name != "add" && called.name != "copy") || !std::ranges::all_of(call.input_values(), is_of_count)) {
+    if ((called.name != "add" && called.name != "clone" && called.name != "copy") ||
+        !std::ranges::all_of(call.input_values(), is_of_count)) {
       throw InputError("{} computes with num_batches_tracked, at {}. Give its BatchNorm a momentum, and export again.",
                        program.what, call.describe());
     }
@@ -76,13 +77,17 @@ std::vector<bool> find_gradient_paths(const Program& program, const Sharing& sha
 }
 
 /// With other strides, a reshape may copy where it made a view. That shows only if one of the two is then changed, and
-/// the other read.
+/// the other read: by a later node, or by the backward pass if the export's own strides made a copy.
 bool is_blind_to_strides(const Program& program, const Sharing& sharing) {
   std::vector<bool> is_reshaped(sharing.groups().size());
-  for (const Operator& called : program.operators) {
+  for (int64_t node = 0; node < std::ssize(program.operators); ++node) {
+    const Operator& called = program.operators[node];
     if (called.name == "as_strided" || called.name == "view_as_complex") return false;
+    const bool is_view = called.name == "view" || called.name == "view_as";
+    const bool may_copy = may_copy_or_view(called.name) || program.graph.nodes[node].input("memory_format") != nullptr;
     for (const int value : called.shared) {
-      if (may_copy_or_view(called.name)) is_reshaped[sharing.group_of(value)] = true;
+      if (may_copy && sharing.groups()[sharing.group_of(value)].last_write > node) return false;
+      if (is_view) is_reshaped[sharing.group_of(value)] = true;
     }
   }
   std::vector<int64_t> read_until(sharing.groups().size(), Sharing::kBefore);  // of the values made so far
@@ -102,9 +107,14 @@ bool is_blind_to_strides(const Program& program, const Sharing& sharing) {
 }
 
 std::string find_sign_of_training(const Program& program) {
+  const std::vector<bool> is_activation = activations_of(program.graph);
   for (size_t node = 0; node < program.operators.size(); ++node) {
     const Operator& called = program.operators[node];
-    if (!called.normalises_by_batch && called.kind != Operator::Kind::kRandom) continue;
+    // Weight standardisation is a BatchNorm of the weights.
+    const bool mixes_samples =
+        called.normalises_by_batch &&
+        std::ranges::any_of(program.graph.nodes[node].input_values(), [&](int value) { return is_activation[value]; });
+    if (!mixes_samples && called.kind != Operator::Kind::kRandom) continue;
     return fmt::format("{} {}", program.graph.nodes[node].describe(),
                        called.normalises_by_batch ? "normalises by its batch" : "draws random numbers");
   }

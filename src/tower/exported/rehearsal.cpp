@@ -19,6 +19,9 @@ class SharedStorage {
     const int64_t statistic_rows = FlatLayout(model.entries).statistic_rows;
     values_ = Array(host, DType::kFloat32, largest);
     if (method.type != DType::kFloat32) narrowed_ = Array(host, method.type, largest);
+    // A matrix of zeros has no inverse.
+    const Random random(1, "rehearsal");
+    for (int64_t i = 0; i < largest; ++i) values_.as<float>()[i] = random.uniform(i, -0.01F, 0.01F);
     if (trains) gradients_ = Array(host, DType::kFloat32, largest);
     statistics_ = Array(host, DType::kFloat32, statistic_rows, FlatLayout::kColumns);
     batch_statistics_ = Array(host, DType::kFloat32, statistic_rows, FlatLayout::kColumns);
@@ -54,8 +57,10 @@ Rehearsals::Bytes Rehearsals::memory(Parameters::Use use, Method method, int64_t
 
   const int64_t fewer = std::max<int64_t>(2, model_->input_shape()[0].allowed.begin);
   const int64_t more = fewer + 2;
-  Readings bytes = readings(use, method, std::min(images, more));
-  if (images > more) {
+  const auto is_allowed = [&](int64_t batch) { return model_->broken_guard(batch, image_.framing.size).empty(); };
+  const bool is_scaled = images > more && is_allowed(fewer) && is_allowed(more);
+  Readings bytes = readings(use, method, is_scaled ? more : images);
+  if (is_scaled) {
     const Readings& before = readings(use, method, fewer);
     for (size_t i = 0; i < bytes.size(); ++i) {
       bytes[i] += std::max<int64_t>(0, bytes[i] - before[i]) * (images - more) / (more - fewer);

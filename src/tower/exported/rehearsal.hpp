@@ -1,5 +1,5 @@
 // The memory of an exported model's passes. What autograd keeps is LibTorch's affair, so it is measured: on this host's
-// CPU, with weights of zero, and with two small batches, from which it grows linearly. A graph that cannot run is thus
+// CPU, with made-up weights, and with two small batches, from which it grows linearly. A graph that cannot run is thus
 // refused when the job is planned.
 #pragma once
 
