@@ -17,6 +17,7 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 MOST_IN_A_BATCH = 12
@@ -27,7 +28,7 @@ DECLARATION = re.compile(
 # The headers that a precompiled one may bring in, and so hide the lack of.
 LIBRARY_HEADER = re.compile(r"/c\+\+/([\d.]+/)?[a-z_]+$|/fmt/\w+\.h$|/nlohmann/json\.hpp$|/ATen/core/Tensor\.h$")
 
-Command = Callable[[list[str], Path], list[str]]  # from a compiler's arguments and a source
+Check = Callable[[list[str], Path], str]  # takes a compiler's arguments and a source, and gives what run() does
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Source:
 
 def local_names(text: str) -> dict[str, str]:
     unnamed = "".join(re.findall(r"^namespace \{$(.*?)^\}  // namespace$", text, re.M | re.S))
-    found = DECLARATION.finditer(unnamed)
+    found = DECLARATION.finditer(unnamed + "".join(re.findall(r"^int main\(", text, re.M)))
     return {each[1] or each[2]: each[0] if each[0].startswith("using ") else "" for each in found}
 
 
@@ -94,7 +95,19 @@ def run(command: list[str]) -> str:
     return "" if done.returncode == 0 else f"{done.stdout}{command[0]} ended with status {done.returncode}\n"
 
 
-def passes(batch: list[Source], command: Command) -> bool:
+def compile_check(arguments: list[str], path: Path) -> str:
+    return run([*arguments, "-fsyntax-only", str(path)])
+
+
+def tidy_check(tidy: list[str], arguments: list[str], path: Path) -> str:
+    """Only from a database does clang-tidy learn where the compiler is, and so which standard library it has."""
+    with tempfile.TemporaryDirectory() as folder:
+        entry = {"directory": folder, "file": str(path), "arguments": [*arguments, "-c", str(path)]}
+        Path(folder, "compile_commands.json").write_text(json.dumps([entry]))
+        return run([*tidy, "-p", folder, str(path)])
+
+
+def passes(batch: list[Source], check: Check) -> bool:
     fault = ""
     if len(batch) > 1:
         with tempfile.NamedTemporaryFile("w", suffix=".cpp") as joined:
@@ -105,9 +118,9 @@ def passes(batch: list[Source], command: Command) -> bool:
             joined.flush()
             flags = [f"-iquote{folder}" for folder in {each.path.parent for each in batch}]
             flags.append("-Wno-subobject-linkage")  # GCC takes what follows a #line for a header
-            if not (fault := run(command([*batch[0].arguments, *flags], Path(joined.name)))):
+            if not (fault := check([*batch[0].arguments, *flags], Path(joined.name))):
                 return True
-    faults = "".join(run(command(each.arguments, each.path)) for each in batch)
+    faults = "".join(check(each.arguments, each.path) for each in batch)
     if fault and not faults:
         first = next((line for line in fault.splitlines() if "error" in line), fault)
         print(f"These pass alone but not together, which costs time: {batch[0].path} and others. {first}", flush=True)
@@ -121,14 +134,11 @@ def main() -> int:
     sources = read_sources(Path(build), paths)
     if mode == "compile":
         find_headers(sources, Path(build), tool)
-
-    def command(arguments: list[str], path: Path) -> list[str]:
-        return [*tool, str(path), "--", *arguments] if mode == "tidy" else [*arguments, "-fsyntax-only", str(path)]
-
+    check = partial(tidy_check, tool) if mode == "tidy" else compile_check
     batches = form_batches(sources)
     print(f"{len(sources)} sources in {len(batches)} batches", flush=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as workers:
-        return 0 if all(list(workers.map(lambda batch: passes(batch, command), batches))) else 1
+        return 0 if all(list(workers.map(lambda batch: passes(batch, check), batches))) else 1
 
 
 if __name__ == "__main__":

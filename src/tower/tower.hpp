@@ -72,7 +72,7 @@ class TowerSpec {
   std::string definition;         ///< bytes that a checkpoint must keep too, where the deck does not define the tower
 };
 
-/// The tower that a deck describes, with the `definition` that an exported one needs. A new kind of tower is added here.
+/// The tower that a deck describes, with an exported one's `definition`. A new kind of tower is added here.
 std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck, std::string definition = {});
 
 /// One rank's copy of a tower. All Buffers are on the device, and no call waits for it. The embeddings and their

@@ -54,12 +54,12 @@ def memory(folder):
 
 
 def fine_tune(folder):
-    """DINOv2-small at 84 x 84 on LFW's test half, before and after one epoch on its training half, one core"""
+    """DINOv2-small at 84 x 84 on LFW's test half, before and after inputs/own_model.toml on its training half"""
     model = imported(folder, "DINOv2-small", size=84)
-    for half in "train", "test":
-        ours("pack", shared(f"data/lfw/{half}.zip"), "--out", folder / half)
+    ours("pack", shared("data/lfw/train.zip"), "--min-images", 8, "--out", folder / "train")
+    ours("pack", shared("data/lfw/test.zip"), "--out", folder / "test")
     keys = [f"backbone.init={model}", f"data.train={folder / 'train'}", f"output={folder / 'run'}"]
-    ours("train", ROOT / "inputs/own_model.toml", *keys, "train.epochs=1")
+    ours("train", ROOT / "inputs/own_model.toml", *keys)
     pairs = ["--pairs", shared("data/lfw/pairs_test_10fold.txt"), "--images", shared("data/lfw/test.zip")]
     for when, weights in ("before", model), ("after", folder / "run"):
         scored = ["--model", weights, "--centre-crop", 0]

@@ -241,11 +241,10 @@ class GraphReader {
     return inline_graph(inputs.at(graph_at), call, operands);
   }
 
-  int add_node(Node node, std::string target, std::vector<Argument> inputs, Value result = {}) {
+  int add_node(Node node, std::string target, std::vector<Argument> inputs, const Value& like = {}) {
     node.target = std::move(target);
     node.inputs = std::move(inputs);
-    node.outputs = {
-        value_argument(add_value({.is_tensor = result.is_tensor, .type = result.type, .shape = result.shape}))};
+    node.outputs = {value_argument(add_value({.is_tensor = like.is_tensor, .type = like.type, .shape = like.shape}))};
     return static_cast<int>(graph_.nodes.emplace_back(std::move(node)).outputs[0].integer);
   }
 
