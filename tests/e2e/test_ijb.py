@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from exported_models import save_plain
 from harness import ROOT, refused, run, shared, throng
 from pictures import pixels
 
@@ -76,11 +77,14 @@ def made(tmp_path_factory):
             network(inputs[::6])
         embeddings = (network.eval()(inputs) + network(inputs.flip(3))).numpy()
     torch.save(network.state_dict(), root / "model.pt")
+    save_plain(network, root / "model.pt2", size=(112, 112))
     return root, images, pairs, embeddings
 
 
-@pytest.mark.parametrize(("ranks", "by_score"), [(1, True), (3, False)])
-def test_both_protocols_match_the_reference(made, ranks, by_score):
+@pytest.mark.parametrize(
+    ("model", "ranks", "by_score"), [("model.pt", 1, True), ("model.pt", 3, False), ("model.pt2", 1, True)]
+)
+def test_both_protocols_match_the_reference(made, model, ranks, by_score):
     root, images, pairs, embeddings = made
     template, media, _, score, _ = (np.array(column, object) for column in zip(*images, strict=True))
     weighted = embeddings * (score.astype(float)[:, None] if by_score else 1)
@@ -90,7 +94,7 @@ def test_both_protocols_match_the_reference(made, ranks, by_score):
     same = np.array([a // 2 == b // 2 for a, b in pairs])
 
     options = [] if by_score else ["--no-detector-score"]
-    result = throng("ijb", "--model", root / "model.pt", "--root", root, *options, ranks=ranks)
+    result = throng("ijb", "--model", root / model, "--root", root, *options, ranks=ranks)
     found = result["verification"]
     assert (result["images"], result["templates"], found["pairs"]) == (96, TEMPLATES, len(pairs))
     assert found["auc"] == pytest.approx((scores[same][:, None] > scores[~same]).mean(), abs=1e-3)
