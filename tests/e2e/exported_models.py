@@ -42,7 +42,6 @@ class Awkward(nn.Module):
         self.unused, self.detached = nn.Parameter(torch.ones(3)), nn.Parameter(torch.rand(8))
         self.standardised, self.spectral = timm.layers.StdConv2d(8, 8, 1), nn.utils.spectral_norm(nn.Linear(8, 8))
         self.register_buffer("mask", torch.tensor([0.0] * 7 + [-torch.inf]))
-        self.register_buffer("basis", torch.eye(8) + 0.1 * torch.rand(8, 8))
         self.gain = nn.Parameter(torch.tensor(1.5))
         self.register_buffer("order", torch.randperm(8))
         self.register_buffer("centre", torch.zeros(8))
@@ -57,7 +56,7 @@ class Awkward(nn.Module):
                 self.centre.lerp_(x.mean(0), 0.25)
         with torch.autocast("cpu", enabled=False):
             x = self.frozen(self.mix(x - self.centre))
-        x = self.spectral(x @ self.basis.inverse()) + (x + self.mask).softmax(1)
+        x = self.spectral(x) + (x + self.mask).softmax(1)
         left, right = self.again(x).chunk(2, dim=1)
         out = x.new_zeros(x.shape[0], 10)
         out[:, :8] = torch.cat([left.tanh(), right], 1)[:, self.order] * self.ramp + self.detached.detach()
@@ -69,9 +68,10 @@ class Branching(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem, self.taken, self.other = nn.Conv2d(3, 8, 4, stride=4), nn.Linear(8, 8), nn.Linear(8, 8)
+        self.basis = nn.Parameter(torch.eye(8) + 0.1 * torch.rand(8, 8))
 
     def forward(self, images):
-        x = self.stem(images).mean((2, 3))
+        x = self.stem(images).mean((2, 3)) @ self.basis.inverse()
         x = torch.cond(x.abs().sum() > 0, lambda x: self.taken(x), lambda x: x.cos(), (x,))
         return torch.cond(x.abs().sum() < 0, lambda x: x.sin(), lambda x: self.other(x), (x,))
 

@@ -129,7 +129,12 @@ def test_every_shipped_deck_is_planned_before_its_data_exists(deck, tmp_path):
     ranks = {"webface42m": 8, "webface42m_cosface": 8, "imagenet_r18": 4}.get(deck.stem, 2)
     host = "46GB" if deck.stem == "imagenet_r18" else "256GB"
     options = ["--ranks", ranks, "--device", "gpu", "--memory", "40GB", "--host-memory", host]
-    result = throng("plan", deck, *options, cwd=tmp_path)
+    model = ROOT / "tests/golden/program.pt2"  # stands for one that the user brings
+    brought = {
+        "own_model": [f"backbone.init={model}", "data.classes=100"],
+        "omniglot_student": [f"distil.teacher={model}"],
+    }
+    result = throng("plan", deck, *brought.get(deck.stem, []), *options, cwd=tmp_path)
     assert result["fits"]
     assert len(result["peak_bytes"]) == ranks
 
