@@ -6,6 +6,21 @@ void declare_head_keys(KeyTable& table, Deck& deck) {
   HeadSettings& head = deck.head;
   table.choice("head.margin", head.margin, {"cosface", "arcface", "adaface", "softmax"},
                "The loss. `softmax` is a plain linear classifier with a bias: no normalising, scale or margin.");
+  table
+      .path("head.init", head.init,
+            "Where [centres start](growing.md): `random`; `data`, each at the mean embedding of its images; or a "
+            "checkpoint or run folder, whose classes keep their centres by name, while new ones start as under `data`.")
+      .expects = "`random`, `data` or a path";
+  table
+      .path("head.names_from", head.names_from,
+            "For a checkpoint that does not hold its classes' names: the packed set that it was trained on, if that "
+            "has moved.")
+      .operational();
+  table
+      .flag("head.level_new", head.level_new,
+            "[Level](growing.md#levelling) new classes with kept ones where their means would claim the kept classes' "
+            "images.")
+      .operational();
   table.number("head.m", head.m, Bounds::between(0, 2), "The margin. ArcFace's default is 0.5.");
   table.number("head.scale", head.scale, {0, 1000, true}, "What cosines are multiplied by.");
   table.choice(
@@ -41,6 +56,12 @@ void declare_head_keys(KeyTable& table, Deck& deck) {
 
 void resolve_head_keys(Deck& deck) {
   HeadSettings& head = deck.head;
+  if (head.init.empty()) deck.refuse("head.init", "must be \"random\", \"data\", a checkpoint or a run folder.");
+  if (head.init == kCentresFromData && deck.distil.loss == DistilLoss::kAdaDistill) {
+    deck.refuse("head.init",
+                "is for centres that the optimiser trains, and AdaDistill's follow the teacher. Write "
+                "\"random\", or remove the key.");
+  }
   if (head.margin == Margin::kArcFace && !deck.has("head.m")) head.m = 0.5;
   if (keeps_adam_moments(deck.optimizer.kind)) {
     if (deck.has("head.update") && head.update == HeadUpdate::kExact) {

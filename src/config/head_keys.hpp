@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace throng {
 
@@ -10,7 +11,14 @@ enum class MarginGradient { kExact, kUnitSlope };
 enum class HeadState { kFloat32, kBFloat16 };
 enum class HeadUpdate { kExact, kSampled };
 
+/// The two values of head.init that are no path.
+constexpr const char* kRandomCentres = "random";
+constexpr const char* kCentresFromData = "data";
+
 struct HeadSettings {
+  std::string init = kRandomCentres;
+  std::string names_from;
+  bool level_new = true;
   Margin margin = Margin::kCosFace;
   double m = 0.4;
   double scale = 64;
@@ -26,6 +34,8 @@ struct HeadSettings {
   HeadUpdate update = HeadUpdate::kExact;
   int64_t tile = 0;
   bool recompute = false;
+
+  bool starts_from_checkpoint() const { return init != kRandomCentres && init != kCentresFromData; }
 };
 
 }  // namespace throng

@@ -14,6 +14,7 @@
 #include "device/device_timer.hpp"
 #include "device/step_inputs.hpp"
 #include "io/checkpoint_writer.hpp"
+#include "objective/class_rows.hpp"
 #include "plan/memory_plan.hpp"
 #include "weights/export.hpp"
 
@@ -54,8 +55,10 @@ class Objective {
 
   /// Adds the state to a checkpoint, as global arrays: another job may read them on other ranks.
   virtual void save(CheckpointWriter& /*writer*/) const {}
-  /// Throws an AgreedError if it fails on any rank.
+  /// All but what class_rows() restores. Throws an AgreedError if it fails on any rank.
   virtual void restore(const CheckpointReader& /*checkpoint*/) {}
+  /// Null on all ranks if there are no class vectors.
+  virtual ClassRows* class_rows() { return nullptr; }
 
   /// For validation, if there are class vectors: how many other classes score at least as high as each sample's own.
   /// All ranks pass the same host `embeddings`, [labels, dimensions] fp32. One that holds no classes returns nothing.

@@ -5,6 +5,7 @@
 #include "core/error.hpp"
 #include "data/dataset.hpp"
 #include "io/hdf5_strings.hpp"
+#include "objective/stored_names.hpp"
 
 namespace throng {
 namespace {
@@ -30,18 +31,19 @@ Classifier TrainedClasses::classifier() const {
 }
 
 std::vector<std::string> TrainedClasses::class_names(const std::string& moved_to) const {
-  const std::string folder = moved_to.empty() ? deck_.data.train : moved_to;
-  if (moved_to.empty() && !is_dataset(folder)) {
+  if (!moved_to.empty() &&
+      open_dataset(moved_to).fingerprint != checkpoint_.header().at("data").at("fingerprint").get<std::string>()) {
+    throw InputError("{} is not the data set that {} was trained on. Name that one with --data, or leave it out.",
+                     moved_to, checkpoint_.path().string());
+  }
+  const std::optional<StoredNames> stored = StoredNames::find(checkpoint_, {moved_to});
+  if (!stored) {
     throw InputError("the classes' names are in the training set, which is no longer at {}. Name it with --data.",
-                     folder);
+                     deck_.data.train.front());
   }
-  const DatasetInfo dataset = open_dataset(folder);
-  if (dataset.fingerprint != checkpoint_.header().at("data").at("fingerprint").get<std::string>()) {
-    throw InputError(
-        "{} is not the data set that {} was trained on, so its names may be wrong. Name that one with --data.", folder,
-        checkpoint_.path().string());
-  }
-  return throng::class_names(dataset);
+  std::vector<std::string> names;
+  stored->for_each([&](int64_t /*label*/, std::string_view name) { names.emplace_back(name); });
+  return names;
 }
 
 void TrainedClasses::write_centres(const std::vector<std::string>& names, const Path& path) const {

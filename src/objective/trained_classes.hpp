@@ -16,7 +16,8 @@ class TrainedClasses {
   /// Only for ClassVectors::kClassifier.
   Classifier classifier() const;
 
-  /// From the training set, which is at `moved_to` or, if that is empty, where the run had it. Refuses other data.
+  /// A checkpoint that does not hold them needs its training set, at `moved_to` or where the run had it. Other data
+  /// at `moved_to` is refused.
   std::vector<std::string> class_names(const std::string& moved_to) const;
 
   /// In the layout of `throng embed`'s HDF5 files, so that the centres can be a gallery; they keep their lengths. Holds

@@ -9,6 +9,9 @@
 namespace throng {
 namespace {
 
+/// In looking for the wanted images of one batch.
+constexpr int64_t kMostImagesPassed = 1 << 14;
+
 /// The shard in which a rank's images start. Ranks without images get a number that no shard has.
 int64_t first_shard_of(const BlockTable& table, Range images) {
   return images.empty() ? table.shards() : table.shard_of(table.block_of(images.begin));
@@ -28,13 +31,14 @@ void open_shard(std::optional<ShardReader>& reader, const DatasetInfo& dataset, 
 }  // namespace
 
 EvaluationReader::EvaluationReader(DatasetInfo dataset, const Communicator& ranks, IoQueue& io, const Device& device,
-                                   Framing framing, int64_t batch)
+                                   Framing framing, int64_t batch, std::function<bool(int64_t label)> is_wanted)
     : dataset_(std::move(dataset)),
       mine_(Partition(dataset_.images, ranks.size())[ranks.rank()]),
       next_image_(mine_.begin),
       same_start_(ranks.split(static_cast<int>(first_shard_of(dataset_.blocks, mine_)))),
       framing_(framing),
       batch_(std::min(batch, mine_.size())),
+      is_wanted_(std::move(is_wanted)),
       io_(io),
       decoder_(device, decoding_threads(device), batch_, framing.size) {
   if (!mine_.empty() && same_start_.size() > 1) {
@@ -75,7 +79,8 @@ void EvaluationReader::start_batch() {
 void EvaluationReader::read_batch() {
   encoded_.bytes.clear();
   encoded_.samples.clear();
-  for (; next_image_ < mine_.end && std::ssize(encoded_.samples) < batch_; ++next_image_) {
+  const int64_t end = std::min(mine_.end, next_image_ + std::max(batch_, kMostImagesPassed));
+  for (; next_image_ < end && std::ssize(encoded_.samples) < batch_; ++next_image_) {
     if (!block_images_.contains(next_image_)) {
       const int64_t block = dataset_.blocks.block_of(next_image_);
       reader_of(dataset_.blocks.shard_of(block)).read({&block, 1}, block_);
@@ -83,6 +88,7 @@ void EvaluationReader::read_batch() {
     }
     const StoredSample& sample = block_.samples[next_image_ - block_images_.begin];
     if (!sample.intact) throw Error("{} fails its checksum. {}", ImageNamer(dataset_)(next_image_), kRepackAdvice);
+    if (is_wanted_ && !is_wanted_(sample.label)) continue;
     encoded_.add({next_image_, sample.label, sample.source_row, std::ssize(sample.bytes)}, sample.bytes);
   }
 }

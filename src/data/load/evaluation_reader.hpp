@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "data/dataset.hpp"
@@ -16,14 +17,18 @@ namespace throng {
 /// not, so ranks may take different numbers of batches. A damaged image ends the job.
 class EvaluationReader {
  public:
+  /// If `is_wanted` is given, the images of other classes are passed over without being decoded. A batch may then be
+  /// short or empty before the end, so that next() never reads for long.
   EvaluationReader(DatasetInfo dataset, const Communicator& ranks, IoQueue& io, const Device& device, Framing framing,
-                   int64_t batch);
+                   int64_t batch, std::function<bool(int64_t label)> is_wanted = {});
   EvaluationReader(const EvaluationReader&) = delete;
   EvaluationReader& operator=(const EvaluationReader&) = delete;
   ~EvaluationReader();
 
   /// How many images this rank gets.
   int64_t size() const { return mine_.size(); }
+  /// How many of them lie before the end of the batch that next() will give.
+  int64_t images_passed() const { return next_image_ - mine_.begin; }
   /// Up to `batch` images, valid until the next call, or an empty batch at the end. Call it on the main thread, and
   /// leave no copy from the last batch queued on a GPU.
   Batch next();
@@ -39,6 +44,7 @@ class EvaluationReader {
   Communicator same_start_;  ///< the ranks whose images start in the same shard as this rank's
   Framing framing_;
   int64_t batch_;
+  std::function<bool(int64_t label)> is_wanted_;
   IoQueue& io_;
   std::optional<ShardReader> shared_shard_;  ///< that shard, if several ranks start in it
   std::optional<ShardReader> own_shard_;     ///< the shard that this rank has opened alone

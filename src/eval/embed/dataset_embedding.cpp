@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <cmath>
 #include <fstream>
-#include <numeric>
 #include <optional>
 
 #include "core/error.hpp"
@@ -14,6 +13,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "data/load/evaluation_reader.hpp"
+#include "eval/embed/embedding_exchange.hpp"
 #include "formats/tensors/npy.hpp"
 #include "io/hdf5_strings.hpp"
 
@@ -35,28 +35,6 @@ struct BatchNames {
         labels(batch[kLabel].as<int64_t>(), batch[kLabel].as<int64_t>() + batch.size()) {}
   int64_t size() const { return std::ssize(rows); }
 };
-
-/// Collective. Normalises a batch's embeddings and sends each to the rank that owns its row. Returns the records that
-/// this rank has received.
-std::vector<std::byte> send_to_owners(const BatchNames& batch, std::span<float> embeddings, const Partition& owners,
-                                      const Communicator& ranks) {
-  std::vector<int64_t> order(batch.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](int64_t i) { return batch.rows[i]; });
-  std::vector<std::byte> outgoing;
-  std::vector<int64_t> bytes_for(ranks.size());
-  for (const int64_t i : order) {
-    const int64_t dimensions = std::ssize(embeddings) / batch.size();
-    const std::span<float> embedding = embeddings.subspan(i * dimensions, dimensions);
-    normalise(embedding);
-    const EmbeddedImage image{batch.rows[i], batch.labels[i], embedding};
-    image.append_record(outgoing);
-    bytes_for[owners.owner(image.row)] += EmbeddedImage::record_bytes(dimensions);
-  }
-  std::vector<std::byte> incoming;
-  ranks.all_to_all(outgoing, bytes_for, incoming);
-  return incoming;
-}
 
 void require_finite(std::span<const EmbeddedImage> images) {
   for (const EmbeddedImage& image : images) {
@@ -134,17 +112,18 @@ void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Co
                    const std::function<void(std::span<const EmbeddedImage>)>& take, const BreakPoint& may_break) {
   EvaluationReader reader(dataset, ranks, io, embedder.device(), embedder.framing(), embedder.batch());
   const Partition owners(dataset.images, ranks.size());
-  const int64_t record_bytes = EmbeddedImage::record_bytes(embedder.dimensions());
+  const int64_t dimensions = embedder.dimensions();
   Progress progress("Embedding", dataset.images);
-  std::vector<EmbeddedImage> images;
   int64_t done = 0;
   const auto deliver = [&](const BatchNames& batch, std::span<float> embeddings) {
-    const std::vector<std::byte> incoming = send_to_owners(batch, embeddings, owners, ranks);
-    images.clear();
-    for (int64_t at = 0; at < std::ssize(incoming); at += record_bytes) {
-      images.push_back(EmbeddedImage::from_record(Bytes(incoming).subspan(at, record_bytes)));
+    std::vector<EmbeddedImage> images;
+    for (int64_t i = 0; i < batch.size(); ++i) {
+      const std::span<float> embedding = embeddings.subspan(i * dimensions, dimensions);
+      normalise(embedding);
+      images.push_back({batch.rows[i], batch.labels[i], embedding});
     }
-    take(images);
+    const auto owner = [&](const EmbeddedImage& image) { return owners.owner(image.row); };
+    exchange_embeddings(std::move(images), dimensions, owner, ranks, take);
     progress.update(done += ranks.all_reduce(batch.size(), Reduction::kSum));
   };
   // Every rank takes as many batches as the one with the most images, since delivering a batch is collective.

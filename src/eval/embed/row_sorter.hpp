@@ -17,7 +17,7 @@ namespace throng {
 struct EmbeddedImage {
   int64_t row;  ///< the image's place in the source that was packed
   int64_t label;
-  std::span<const float> embedding;  ///< [dimensions] of unit length, unless the model gave zeros, NaN or infinity
+  std::span<const float> embedding;  ///< [dimensions]
 
   static int64_t record_bytes(int64_t dimensions) { return 2 * sizeof(int64_t) + dimensions * sizeof(float); }
   /// The result's embedding points into `record`.

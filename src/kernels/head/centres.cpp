@@ -87,7 +87,7 @@ void initialise(const Centres& centres, int dimensions, Random random) {
           const uint64_t sum = sum_of_quarters(numbers.bits(2 * j)) + sum_of_quarters(numbers.bits(2 * j + 1));
           const float deviation_of_sum = 53509.92F;  // 65536 sqrt(8 / 12)
           weights[j] =
-              narrow<State>(static_cast<float>(static_cast<int32_t>(sum) - 4 * 65535) * (0.01F / deviation_of_sum));
+              narrow<State>(static_cast<float>(static_cast<int32_t>(sum) - 4 * 65535) * (kInitialDeviation / deviation_of_sum));
         });
       });
 }

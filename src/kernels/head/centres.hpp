@@ -22,7 +22,9 @@ struct Centres {
   bool normalised = true;  ///< whether a centre enters the products at unit length
 };
 
-/// The first `dimensions` columns get mean 0 and deviation 0.01, as a function of the class. They are sums of eight
+constexpr float kInitialDeviation = 0.01F;
+
+/// The first `dimensions` columns get mean 0 and kInitialDeviation, as a function of the class. They are sums of eight
 /// uniform numbers: nearly normal, the same bits on every device, and fast enough for billions.
 void initialise_centres(const Centres& centres, int64_t dimensions, Random random);
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/log.hpp"
 #include "objective/classes/head_checkpoint.hpp"
 
 namespace throng {
@@ -16,6 +15,7 @@ ClassesObjective::ClassesObjective(const ObjectiveSetup& setup)
                            shape_.sent_columns()),
       gathered_gradients_(setup.device, DType::kFloat32, gathered_embeddings_.rows, shape_.dimensions) {
   if (layout_.has_head(setup.world.rank())) head_.emplace(setup.deck, shape_, setup.device, setup.group, setup.inputs);
+  rows_.emplace(setup.deck, shape_, head_ ? &*head_ : nullptr, setup.world);
 }
 
 void ClassesObjective::begin_head_step() {
@@ -50,16 +50,6 @@ bool ClassesObjective::is_finite() const {
 }
 
 void ClassesObjective::save(CheckpointWriter& writer) const { save_head(writer, shape_, head_ ? &*head_ : nullptr); }
-
-void ClassesObjective::restore(const CheckpointReader& checkpoint) {
-  // Only a resume with accepted changes gets here with other classes.
-  if (checkpoint.header().at("data").at("classes") != shape_.classes) {
-    return log_warning("the classes have changed, so the head starts afresh.");
-  }
-  if (!can_restore_head(checkpoint, shape_))
-    return log_warning("the objective has changed, so the head starts afresh.");
-  restore_head(checkpoint, setup_.world, head_ ? &*head_ : nullptr);
-}
 
 std::vector<float> ClassesObjective::count_better_classes(Buffer embeddings, std::span<const int64_t> labels) {
   if (!head_) return {};

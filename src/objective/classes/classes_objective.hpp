@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "objective/classes/head_rows.hpp"
 #include "objective/classes/sharded_head.hpp"
 #include "objective/objective.hpp"
 
@@ -22,7 +23,7 @@ class ClassesObjective : public Objective {
   void update() override;
   bool is_finite() const override;
   void save(CheckpointWriter& writer) const override;
-  void restore(const CheckpointReader& checkpoint) override;
+  ClassRows* class_rows() override { return &*rows_; }
   std::vector<float> count_better_classes(Buffer embeddings, std::span<const int64_t> labels) override;
 
  protected:
@@ -35,6 +36,7 @@ class ClassesObjective : public Objective {
   const Layout& layout_;
   HeadShape shape_;
   std::optional<ShardedHead> head_;    ///< on the head's ranks
+  std::optional<HeadRows> rows_;       ///< on all ranks
   std::vector<int64_t> batch_labels_;  ///< [global batch]
   Array gathered_embeddings_;          ///< [gathered_rows(), sent_columns()] fp32: all backbone ranks'
   Array gathered_gradients_;           ///< [gathered_rows(), dimensions] fp32

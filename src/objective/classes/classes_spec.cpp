@@ -6,6 +6,9 @@
 namespace throng {
 namespace {
 
+/// Where a name lies, and while names are matched its place in their order and its row in a checkpoint.
+constexpr int64_t kBytesBesideName = 16;
+
 int64_t sent_bytes(const Deck& deck, const Layout& layout, int rank) {
   constexpr int64_t kLabelBytes = 8;
   constexpr int64_t kSoftmaxBytes = 20;  // a sample's largest logit, and its four sums
@@ -41,6 +44,7 @@ class ClassesSpec final : public ObjectiveSpec {
     return {.state_bytes = head.state_bytes(),
             .largest_array_bytes = head.mine.size() * head.width * size_of(head.state),
             .work_bytes = head.work_bytes() + gathered_bytes + (head.is_taught ? TaughtCentres::work_bytes(head) : 0),
+            .name_bytes = head.mine.size() * (job.class_name_bytes + kBytesBesideName),
             .sent_bytes = sent_bytes(job.deck, layout, rank),
             .scoring_flops = 2 * product_flops,
             .update_flops = update_products * product_flops};

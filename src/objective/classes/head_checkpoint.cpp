@@ -1,7 +1,7 @@
 #include "objective/classes/head_checkpoint.hpp"
 
-#include <map>
-#include <string>
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/error.hpp"
@@ -16,6 +16,7 @@ constexpr const char* kIdleSince = "head/idle_since";
 constexpr const char* kIdleTable = "head/idle_table";
 constexpr const char* kScalars = "head/scalars";  ///< the updates so far, and AdaFace's mean and deviation
 constexpr int64_t kScalarCount = 3;
+constexpr std::array kArraysByClass{kCentres, kMomentum, kVariance, kIdleSince};
 
 std::map<std::string, Buffer> arrays_by_class(const HeadShape& shape, const ShardedHead* head) {
   const Buffer none{nullptr, shape.state, 0, shape.width};
@@ -52,12 +53,24 @@ uint64_t read_part(const CheckpointReader& reader, const std::string& name, cons
   reader.type(name);
   if (reader.shape(name) != std::vector{shape.classes, to.columns}) {
     throw InputError(
-        "\"{}\" in {} is not {} x {}, as this head needs. To train on other classes, start a new run with "
+        "\"{}\" in {} is not {} x {}, as this head needs. To change its kind, start a new run with "
         "backbone.init.",
         name, reader.path().string(), shape.classes, to.columns);
   }
   return reader.read(name, shape.mine,
                      [&](Range rows, Buffer slab) { copy(slab, to.slice(rows.shifted(-shape.mine.begin))); });
+}
+
+/// Collective. `sums` has this rank's part of the checksum of each array that it has read.
+void verify_parts(const CheckpointReader& reader, const Communicator& ranks, std::map<std::string, uint64_t> sums) {
+  for (const char* name : kArraysByClass) {
+    const bool was_read = sums.contains(name);
+    uint64_t total = 0;
+    for (const uint64_t part : ranks.all_gather(sums[name])) total += part;
+    ranks.agree([&] {
+      if (was_read) reader.verify(name, total);
+    });
+  }
 }
 
 }  // namespace
@@ -91,50 +104,78 @@ void restore_head(const CheckpointReader& reader, const Communicator& ranks, Sha
     for (const auto& [name, array] : arrays_by_class(head->shape(), head)) {
       sums[name] = read_part(reader, name, head->shape(), array);
     }
-    const std::vector<double> scalars = read_small(reader, kScalars);
-    head->store().restore(IdleTable(read_small(reader, kIdleTable)), static_cast<int64_t>(scalars.at(0)));
-    head->set_norm_statistics({scalars.at(1), scalars.at(2)});
+    const StoredHead stored(reader);
+    head->store().restore(IdleTable(stored.idle_table()), stored.updates());
+    head->set_norm_statistics(stored.norms());
   });
-  for (const char* name : {kCentres, kMomentum, kVariance, kIdleSince}) {
-    const bool was_read = sums.contains(name);
-    uint64_t total = 0;
-    for (const uint64_t part : ranks.all_gather(sums[name])) total += part;
-    ranks.agree([&] {
-      if (was_read) reader.verify(name, total);
-    });
+  verify_parts(reader, ranks, std::move(sums));
+}
+
+void verify_head(const CheckpointReader& reader, const Communicator& ranks) {
+  std::map<std::string, uint64_t> sums;
+  ranks.agree([&] {
+    for (const char* name : kArraysByClass) {
+      if (!reader.has(name)) continue;
+      const Range share = Partition(reader.shape(name).at(0), ranks.size())[ranks.rank()];
+      sums[name] = reader.read(name, share, [](Range /*rows*/, Buffer /*slab*/) {});
+    }
+  });
+  verify_parts(reader, ranks, std::move(sums));
+}
+
+StoredHead::StoredHead(const CheckpointReader& reader)
+    : reader_(reader),
+      table_(read_small(reader, kIdleTable)),
+      scalars_(read_small(reader, kScalars)),
+      shape_(reader.shape(kCentres)) {}
+
+int64_t StoredHead::moments() const { return (reader_.has(kMomentum) ? 1 : 0) + (reader_.has(kVariance) ? 1 : 0); }
+
+int64_t StoredHead::slab_rows() const { return std::max<int64_t>(1, kReadSlabBytes / (4 * width())); }
+
+StoredHead::Rows StoredHead::read(Range rows) {
+  const auto read_array = [&](const char* name, Buffer to) {
+    if (!reader_.has(name)) return;
+    sums_[name] +=
+        reader_.read(name, rows, [&](Range part, Buffer slab) { copy(slab, to.slice(part.shifted(-rows.begin))); });
+  };
+  const std::vector<float> zeros(rows.size() * width());
+  Rows values{zeros, zeros, zeros};
+  std::vector<int32_t> since(rows.size());
+  read_array(kCentres, host_buffer(values.weights, width()));
+  read_array(kMomentum, host_buffer(values.momentum, width()));
+  read_array(kVariance, host_buffer(values.variance, width()));
+  read_array(kIdleSince, host_buffer(since));
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    // A damaged entry is caught by its checksum.
+    const int64_t entry = std::clamp<int64_t>(since[row], 0, std::ssize(table_) / IdleTable::kColumns - 1);
+    const double* idle = &table_[entry * IdleTable::kColumns];
+    for (int64_t at = row * width(); at < (row + 1) * width(); ++at) {
+      const double weight = values.weights[at];
+      const double moment = values.momentum[at];
+      values.weights[at] = static_cast<float>(idle[0] * weight + idle[1] * moment);
+      values.momentum[at] = static_cast<float>(idle[2] * weight + idle[3] * moment);
+    }
   }
+  return values;
+}
+
+void StoredHead::verify() const {
+  for (const auto& [name, sum] : sums_) reader_.verify(name, sum);
 }
 
 void read_centres(const CheckpointReader& reader, int64_t columns, const RowVisitor& take) {
-  const std::vector<double> table = read_small(reader, kIdleTable);
-  const std::vector<int64_t> shape = reader.shape(kCentres);
-  const int64_t width = shape.at(1);
-  require(columns <= width, "the stored centres must have the columns asked for");
-  std::map<std::string, uint64_t> sums;
-  const auto read = [&](const char* name, Range rows, Buffer to) {
-    sums[name] +=
-        reader.read(name, rows, [&](Range part, Buffer slab) { copy(slab, to.slice(part.shifted(-rows.begin))); });
-  };
-  for (const Range rows : chunks({0, shape[0]}, std::max<int64_t>(1, kCheckpointSlabBytes / (4 * width)))) {
-    std::vector<float> weights(rows.size() * width);
-    std::vector<float> momentum(rows.size() * width);
-    std::vector<int32_t> since(rows.size());
-    std::vector<float> present(rows.size() * columns);
-    read(kCentres, rows, host_buffer(weights, width));
-    if (reader.has(kMomentum)) read(kMomentum, rows, host_buffer(momentum, width));
-    read(kIdleSince, rows, host_buffer(since));
+  StoredHead stored(reader);
+  require(columns <= stored.width(), "the stored centres must have the columns asked for");
+  for (const Range rows : chunks({0, stored.classes()}, stored.slab_rows())) {
+    const std::vector<float> weights = stored.read(rows).weights;
+    std::vector<float> wanted(rows.size() * columns);
     for (int64_t row = 0; row < rows.size(); ++row) {
-      // A damaged entry is caught by its checksum below.
-      const int64_t entry = std::clamp<int64_t>(since[row], 0, std::ssize(table) / IdleTable::kColumns - 1);
-      const double* idle = &table[entry * IdleTable::kColumns];
-      for (int64_t j = 0; j < columns; ++j) {
-        present[row * columns + j] =
-            static_cast<float>(idle[0] * weights[row * width + j] + idle[1] * momentum[row * width + j]);
-      }
+      std::copy_n(&weights[row * stored.width()], columns, &wanted[row * columns]);
     }
-    take(rows, host_buffer(present, columns));
+    take(rows, host_buffer(wanted, columns));
   }
-  for (const auto& [name, sum] : sums) reader.verify(name, sum);
+  stored.verify();
 }
 
 }  // namespace throng

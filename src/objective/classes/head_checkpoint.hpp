@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
 
 #include "io/checkpoint_writer.hpp"
 #include "objective/classes/sharded_head.hpp"
@@ -17,6 +20,43 @@ bool can_restore_head(const CheckpointReader& reader, const HeadShape& shape);
 
 /// Collective over all ranks. Throws an AgreedError if the arrays are damaged or belong to another head.
 void restore_head(const CheckpointReader& reader, const Communicator& ranks, ShardedHead* head);
+
+/// Collective: the ranks check all of the head's arrays, a share each. Throws an AgreedError if one is damaged.
+void verify_head(const CheckpointReader& reader, const Communicator& ranks);
+
+/// Reads any rows of a stored head as they stand at the checkpoint's step, with the idle ones caught up.
+class StoredHead {
+ public:
+  /// Each is [rows, width()] fp32. A moment that is not stored is zero.
+  struct Rows {
+    std::vector<float> weights;
+    std::vector<float> momentum;
+    std::vector<float> variance;
+  };
+
+  explicit StoredHead(const CheckpointReader& reader);
+
+  int64_t classes() const { return shape_.at(0); }
+  int64_t width() const { return shape_.at(1); }
+  /// As HeadShape::moments.
+  int64_t moments() const;
+  int64_t updates() const { return static_cast<int64_t>(scalars_.at(0)); }
+  NormStatistics norms() const { return {scalars_.at(1), scalars_.at(2)}; }
+  const std::vector<double>& idle_table() const { return table_; }
+
+  /// How many rows to read() at once.
+  int64_t slab_rows() const;
+  Rows read(Range rows);
+  /// Throws if what was read fails its checksum. Each row must have been read once.
+  void verify() const;
+
+ private:
+  const CheckpointReader& reader_;
+  std::vector<double> table_;
+  std::vector<double> scalars_;
+  std::vector<int64_t> shape_;
+  std::map<std::string, uint64_t> sums_;  ///< of the rows read so far, by array
+};
 
 /// Hands `take` every class's centre as it stands at the checkpoint's step, in fp32 slabs of `columns` columns: the
 /// embedding's dimensions, and one more for a plain softmax's bias. Throws at the end if they fail their checksum.

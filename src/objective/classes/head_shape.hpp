@@ -35,6 +35,7 @@ struct HeadShape : HeadPlace {
   int64_t moments;     ///< 1 for momentum, 2 for Adam's moments, and 0 where the centres are taught
   bool is_taught;      ///< the centres follow a teacher, and take no optimiser step: see TaughtCentres
 
+  bool has_biases() const { return width > dimensions; }
   /// Of a row that reaches the head: the embedding, and after it the teacher's if the centres are taught.
   int64_t sent_columns() const { return is_taught ? 2 * dimensions : dimensions; }
   /// The embeddings of a step, the empty rows included.

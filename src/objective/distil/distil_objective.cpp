@@ -109,7 +109,6 @@ void DistilObjective::save(CheckpointWriter& writer) const {
 }
 
 void DistilObjective::restore(const CheckpointReader& checkpoint) {
-  if (head_) head_->restore(checkpoint);
   setup_.world.agree([&] {
     if (!map_) return;
     // Only a resume with accepted changes gets here without its map.

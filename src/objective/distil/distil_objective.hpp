@@ -34,6 +34,7 @@ class DistilObjective final : public Objective {
   bool is_finite() const override { return !head_ || head_->is_finite(); }
   void save(CheckpointWriter& writer) const override;
   void restore(const CheckpointReader& checkpoint) override;
+  ClassRows* class_rows() override { return head_ ? head_->class_rows() : nullptr; }
   std::vector<float> count_better_classes(Buffer embeddings, std::span<const int64_t> labels) override {
     return head_->count_better_classes(embeddings, labels);
   }

@@ -19,6 +19,9 @@ ModelOptions options_of(const DistilSettings& distil) {
   ModelOptions options{.last_stride = distil.last_stride, .mean = distil.mean, .deviation = distil.deviation};
   if (distil.colour_order != "auto") options.bgr = distil.colour_order == "bgr";
   if (!distil.size.empty()) options.input_size = ImageSize{distil.size.front(), distil.size.back()};
+  options.averaged = distil.averaged;
+  options.pooled = distil.pooled;
+  options.pooling_setting = "distil.pooled = true";
   options.filter = filter_named(distil.filter);
   return options;
 }

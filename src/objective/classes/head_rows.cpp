@@ -1,0 +1,131 @@
+#include "objective/classes/head_rows.hpp"
+
+#include <algorithm>
+
+#include "core/activity.hpp"
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "objective/classes/head_checkpoint.hpp"
+#include "objective/classes/new_centres.hpp"
+#include "weights/model_file.hpp"
+
+namespace throng {
+namespace {
+
+/// Rows that are wanted are read in one piece if no more than this many lie between them.
+constexpr int64_t kMostRowsSkipped = 16;
+
+Range one_row(int64_t row) { return {row, row + 1}; }
+
+/// The rows of this rank that have a stored row, in the order of those.
+std::vector<int32_t> in_stored_order(std::span<const int32_t> stored_rows) {
+  std::vector<int32_t> rows;
+  for (int32_t row = 0; row < std::ssize(stored_rows); ++row) {
+    if (stored_rows[row] != kNewClass) rows.push_back(row);
+  }
+  std::ranges::sort(rows, {}, [&](int32_t row) { return stored_rows[row]; });
+  return rows;
+}
+
+}  // namespace
+
+void HeadRows::restore(const CheckpointReader& checkpoint) {
+  if (!can_restore_head(checkpoint, shape_)) {
+    return log_warning("the objective has changed, so the head starts afresh.");
+  }
+  restore_head(checkpoint, world_, head_);
+}
+
+std::string HeadRows::obstacle(const CheckpointReader& checkpoint) const {
+  const Deck trained = stored_deck(checkpoint);
+  if (!trained.has_head()) return "it has no head";
+  if (trained.backbone.embedding != shape_.dimensions) {
+    return fmt::format("its centres have {} dimensions, and this run's embeddings {}", trained.backbone.embedding,
+                       shape_.dimensions);
+  }
+  if ((trained.head.margin == Margin::kSoftmax) == shape_.has_biases()) return "";
+  return shape_.has_biases() ? "its head has a margin, and this run's is a plain softmax"
+                             : "its head is a plain softmax, and this run's has a margin";
+}
+
+void HeadRows::keep(const CheckpointReader* checkpoint, std::span<const int32_t> stored_rows) {
+  if (head_ != nullptr) {
+    for (const Buffer& array : {centres().weights, centres().momentum, centres().variance, centres().idle_since}) {
+      if (array.size() > 0) fill(array, 0);
+    }
+    head_->store().restore(IdleTable(), /*updates=*/0);
+  }
+  if (checkpoint == nullptr) return;
+  verify_head(*checkpoint, world_);
+  world_.agree([&] {
+    const StoredHead stored(*checkpoint);
+    const bool with_moments = shape_.moments > 0 && stored.moments() == shape_.moments;
+    if (shape_.moments > 0 && !with_moments) {
+      log_info("{} had another kind of optimiser, so its centres come without momentum.", checkpoint->path().string());
+    }
+    if (head_ == nullptr) return;
+    copy_kept_rows(*checkpoint, stored_rows, with_moments);
+    if (with_moments) head_->store().restore(IdleTable(), stored.updates());
+    if (stored_deck(*checkpoint).head.margin == deck_.head.margin) head_->set_norm_statistics(stored.norms());
+  });
+}
+
+// Names are sorted in most data sets, so nearly all rows come in long runs, in the checkpoint and here alike.
+void HeadRows::copy_kept_rows(const CheckpointReader& checkpoint, std::span<const int32_t> stored_rows,
+                              bool with_moments) {
+  StoredHead stored(checkpoint);
+  const std::vector<int32_t> rows = in_stored_order(stored_rows);
+  const auto source = [&](size_t index) -> int64_t { return stored_rows[rows[index]]; };
+  for (size_t first = 0, end = 0; first < rows.size(); first = end) {
+    for (end = first + 1; end < rows.size(); ++end) {
+      if (source(end) - source(end - 1) > kMostRowsSkipped || source(end) - source(first) >= stored.slab_rows()) break;
+    }
+    const StoredHead::Rows read = stored.read({source(first), source(end - 1) + 1});
+    for (size_t begin = first, next = first; begin < end; begin = next) {
+      ++next;
+      while (next < end && rows[next] == rows[next - 1] + 1 && source(next) == source(next - 1) + 1) ++next;
+      const Range run{0, static_cast<int64_t>(next - begin)};
+      const auto put = [&](const std::vector<float>& values, const Buffer& array) {
+        copy(host_buffer(values, shape_.width).slice(run.shifted(source(begin) - source(first))),
+             array.slice(run.shifted(rows[begin])));
+      };
+      put(read.weights, centres().weights);
+      if (with_moments) put(read.momentum, centres().momentum);
+      if (with_moments && shape_.moments == 2) put(read.variance, centres().variance);
+    }
+  }
+}
+
+std::vector<float> HeadRows::weights_at(int64_t row) const {
+  return to_vector<float>(centres().weights.slice(one_row(row)));
+}
+
+std::vector<float> HeadRows::sum_at(int64_t row) const {
+  std::vector<float> sum = weights_at(row);
+  std::ranges::transform(sum, to_vector<float>(centres().momentum.slice(one_row(row))), sum.begin(), std::plus());
+  return sum;
+}
+
+void HeadRows::add_to_mean(int64_t label, std::span<const float> embedding) {
+  const int64_t row = label - shape_.mine.begin;
+  std::vector<float> sum = sum_at(row);
+  NewCentres::add(shape_, embedding, sum);
+  copy(host_buffer(sum, shape_.width), centres().weights.slice(one_row(row)));
+  std::ranges::transform(sum, weights_at(row), sum.begin(), std::minus());
+  copy(host_buffer(sum, shape_.width), centres().momentum.slice(one_row(row)));
+}
+
+void HeadRows::finish_means(std::span<const int32_t> stored_rows, const KeptImages& kept) {
+  const NewCentres::ReadRows read = [this](Range rows) { return to_vector<float>(centres().weights.slice(rows)); };
+  const NewCentres new_centres(deck_.head, shape_, stored_rows, read, kept, world_);
+  for (int64_t row = 0; row < std::ssize(stored_rows); ++row) {
+    if (stored_rows[row] != kNewClass) continue;
+    std::vector<float> centre = sum_at(row);
+    new_centres.shape(centre);
+    copy(host_buffer(centre, shape_.width), centres().weights.slice(one_row(row)));
+    fill(centres().momentum.slice(one_row(row)), 0);
+    beat();
+  }
+}
+
+}  // namespace throng

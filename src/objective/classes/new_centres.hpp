@@ -1,0 +1,66 @@
+// Turns the sum of a new class's embeddings into its row of the head, so that it fits in among the kept rows.
+//
+// A centre's length decides how far a step turns it, so a new one gets the kept ones' mean length. And many networks'
+// embeddings have a large part in common, as all do that end in a ReLU. Trained centres have turned away from that
+// part, and a mean has not, so it would claim every class's images. The new rows are then levelled: turned away from
+// the common part too, or in a plain softmax given a lower bias, just until the kept images' loss is nearly what it
+// was.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "objective/class_rows.hpp"
+#include "objective/classes/head_shape.hpp"
+
+namespace throng {
+
+/// All rows are on the host, [width] fp32 each.
+class NewCentres {
+ public:
+  /// This rank's rows: the kept classes' vectors, and the new ones' sums. It is called a slab at a time.
+  using ReadRows = std::function<std::vector<float>(Range rows)>;
+
+  /// Collective. Throws an AgreedError if a sum has no direction. All arguments must outlive this.
+  NewCentres(const HeadSettings& settings, const HeadShape& shape, std::span<const int32_t> stored_rows,
+             const ReadRows& read, const KeptImages& kept, const Communicator& world);
+
+  /// Adds an embedding to `sum`. A margin head compares directions, so it takes each at unit length.
+  static void add(const HeadShape& shape, std::span<const float> embedding, std::span<float> sum);
+
+  /// In place, from a new class's sum to its row.
+  void shape(std::span<float> row) const;
+
+ private:
+  enum class Rows { kKept, kNew };
+  /// For each of the kept images, over all ranks.
+  struct Logits {
+    std::vector<double> own;     ///< its class's, less the margin
+    std::vector<double> rivals;  ///< the logarithm of the sum of the others' exponentials
+  };
+
+  std::vector<Range> slabs() const;
+  void measure_rows();
+  void take_images();
+  Logits logits_of(Rows which) const;
+  void find_level();
+  void turn_to_level(std::span<float> direction) const;
+
+  const HeadSettings& settings_;
+  const HeadShape& shape_;
+  std::span<const int32_t> stored_rows_;
+  const ReadRows& read_;
+  const KeptImages& kept_;
+  const Communicator& world_;
+  double kept_classes_ = 0;
+  double length_ = 0;          ///< of a new row, without its bias
+  std::vector<float> images_;  ///< [kept images, width]: as they enter a product with the rows
+  std::vector<float> common_;  ///< [dimensions]: their mean
+  /// The largest cosine of a new centre to common_, or a new row's bias. Nothing leaves the means as they are.
+  std::optional<double> level_;
+};
+
+}  // namespace throng
