@@ -1,5 +1,8 @@
 #include "data/augment/augment.hpp"
 
+#include <algorithm>
+#include <set>
+
 #include "config/data_keys.hpp"
 #include "data/synth/synth.hpp"
 #include "support/fixture.hpp"
@@ -72,7 +75,7 @@ TEST(Augment, EachHappensAsOftenAsTheDeckSays) {
   InputMaker maker;
   const Image plain = maker.plain(as_bytes(encoded), kTall);
   for (const auto chance : {&AugmentSettings::crop, &AugmentSettings::low_res, &AugmentSettings::colour,
-                            &AugmentSettings::flip, &AugmentSettings::resized_crop}) {
+                            &AugmentSettings::flip, &AugmentSettings::resized_crop, &AugmentSettings::erase}) {
     AugmentSettings chances{.flip = 0};
     chances.*chance = 0.2;
     int changed = 0;
@@ -82,6 +85,54 @@ TEST(Augment, EachHappensAsOftenAsTheDeckSays) {
       changed += input == plain ? 0 : 1;
     }
     EXPECT_NEAR(changed, 200, 40);
+  }
+}
+
+TEST(Augment, ErasedRectanglesKeepToTorchvisionsRanges) {
+  std::vector<double> areas;
+  std::vector<double> aspects;
+  for (int trial = 0; trial < 2000; ++trial) {
+    const auto [x, y, width, height] = rectangle_to_erase({600, 500}, Random(1, "test", trial));
+    ASSERT_TRUE(x >= 0 && y >= 0 && x + width <= 500 && y + height <= 600);
+    areas.push_back(width * height / (600.0 * 500));
+    aspects.push_back(1.0 * height / width);
+  }
+  std::ranges::sort(aspects);
+  EXPECT_NEAR(std::ranges::min(areas), 0.02, 0.002);
+  EXPECT_NEAR(std::ranges::max(areas), 0.33, 0.002);
+  EXPECT_NEAR(aspects.front(), 0.3, 0.01);
+  EXPECT_NEAR(aspects[1000], 1, 0.1);
+  EXPECT_NEAR(aspects.back(), 3.3, 0.05);
+}
+
+TEST(Augment, ErasingChangesOneRectangleAlikeInEveryViewAndNothingElse) {
+  const std::string encoded = encode_png(draw_face(1, 2, 3, 48));
+  const Framing framing{{40, 32}};
+  const AugmentSettings others{.resized_crop = 0.5, .crop = 0.5, .low_res = 0.5, .colour = 0.5};
+  AugmentSettings erasing = others;
+  erasing.erase = 1;
+  const std::vector<View> views{{"double", {80, 64}}};
+  InputMaker maker;
+  for (int trial = 0; trial < 30; ++trial) {
+    const Random random(1, "test", trial);
+    const Image whole = maker.augmented(as_bytes(encoded), framing, others, random);
+    const Image erased = maker.augmented(as_bytes(encoded), framing, erasing, random, views);
+    std::set<int> rows;
+    std::set<int> columns;
+    std::set<int> values;
+    size_t changed = 0;
+    for (int pixel = 0; pixel < 40 * 32; ++pixel) {
+      const uint8_t* now = &erased.pixels[3 * pixel];
+      if (std::equal(now, now + 3, &whole.pixels[3 * pixel])) continue;
+      ++changed;
+      rows.insert(pixel / 32);
+      columns.insert(pixel % 32);
+      values.insert(*now);
+      ASSERT_TRUE(std::equal(now, now + 3, &maker.views()[0].pixels[3 * 2 * (pixel / 32 * 64 + pixel % 32)]));
+    }
+    EXPECT_EQ(changed, rows.size() * columns.size());
+    EXPECT_LT(changed, 0.36 * 40 * 32);
+    EXPECT_GT(values.size(), 15);
   }
 }
 

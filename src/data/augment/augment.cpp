@@ -9,6 +9,9 @@ namespace {
 
 /// Each augmentation has its own stream of random numbers, so that turning one on does not change the others.
 enum Draw { kResizedCrop, kCrop, kLowResolution, kColour, kFlip, kDraws };
+/// Those take the first 2 x kDraws numbers: one each for its stream, and one for whether it happens.
+constexpr int kEraseStream = 2 * kDraws;
+constexpr int kEraseChance = kEraseStream + 1;
 
 constexpr double kLargestAspect = 4.0 / 3;
 
@@ -54,6 +57,19 @@ Rectangle same_part(Rectangle part, ImageSize size, const Image& image) {
           row(part.y + part.height) - row(part.y)};
 }
 
+/// Fills a rectangle with noise. Both are drawn for an input of `size`, so that a view of another size shows the same.
+void erase_rectangle(Image& image, ImageSize size, Random random) {
+  const Rectangle part = same_part(rectangle_to_erase(size, random.fork(0)), size, image);
+  const Random noise = random.fork(1);
+  for (int y = part.y; y < part.y + part.height; ++y) {
+    for (int x = part.x; x < part.x + part.width; ++x) {
+      const uint64_t bits = noise.bits(y * size.height / image.height * size.width + x * size.width / image.width);
+      for (int colour = 0; colour < 3; ++colour)
+        image.row(y)[3 * x + colour] = static_cast<uint8_t>(bits >> (8 * colour));
+    }
+  }
+}
+
 /// The augmentations that follow the resizing, as they are drawn for an input of `size`.
 void alter(Image& image, ImageSize size, const AugmentSettings& chances, Random random, Image& scratch) {
   if (happens(kCrop, chances.crop, random)) {
@@ -64,6 +80,7 @@ void alter(Image& image, ImageSize size, const AugmentSettings& chances, Random 
   if (happens(kLowResolution, chances.low_res, random)) lower_resolution(image, random.fork(kLowResolution), scratch);
   if (happens(kColour, chances.colour, random)) jitter_colour(image, random.fork(kColour));
   if (happens(kFlip, chances.flip, random)) mirror(image);
+  if (random.uniform(kEraseChance) < chances.erase) erase_rectangle(image, size, random.fork(kEraseStream));
 }
 
 }  // namespace
@@ -84,6 +101,20 @@ Rectangle random_rectangle(int width, int height, double least_area, ImageSize s
   const int wide = rounded(std::clamp(height * kLargestAspect * usual_aspect, 1.0, 1.0 * width));
   const int high = rounded(std::clamp(width * kLargestAspect / usual_aspect, 1.0, 1.0 * height));
   return {(width - wide) / 2, (height - high) / 2, wide, high};
+}
+
+Rectangle rectangle_to_erase(ImageSize size, Random random) {
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    const Random draw = random.fork(attempt);
+    const double area = static_cast<double>(size.pixels()) * draw.uniform(0, 0.02F, 0.33F);
+    const double aspect = 0.3 * std::pow(3.3 / 0.3, draw.uniform(1));
+    const int wide = rounded(std::sqrt(area / aspect));
+    const int high = rounded(std::sqrt(area * aspect));
+    if (wide >= size.width || high >= size.height) continue;
+    return {static_cast<int>(draw.below(2, size.width - wide + 1)),
+            static_cast<int>(draw.below(3, size.height - high + 1)), wide, high};
+  }
+  return {};
 }
 
 void blacken_outside(Image& image, Rectangle kept) {

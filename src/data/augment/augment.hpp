@@ -22,6 +22,10 @@ enum class ColourChange { kBrightness, kContrast, kSaturation };
 /// Works as Pillow's ImageEnhance does, so a factor of 1 changes nothing.
 void change_colour(Image& image, ColourChange change, float factor);
 
+/// Picks what to erase from an input of `size`, as torchvision's RandomErasing does: 0.02 to 0.33 of the area, with a
+/// height of 0.3 to 3.3 times the width. It is empty if ten attempts do not fit.
+Rectangle rectangle_to_erase(ImageSize size, Random random);
+
 /// Decodes and resizes images for one thread, reusing its memory. What it returns is valid until the next call.
 class InputMaker {
  public:
