@@ -82,9 +82,9 @@ void check_vit(const Deck& deck) {
   }
 }
 
-void settle_resnet_end(Deck& deck, Family family) {
+void settle_resnet_end(Deck& deck) {
   BackboneSettings& backbone = deck.backbone;
-  const int64_t pooled = backbone.widths.back() * (family == Family::kBottleneckResNet ? 4 : 1);
+  const int64_t pooled = pooled_width(backbone);
   const bool other_size = deck.has("backbone.embedding") && backbone.embedding != pooled;
   if (!deck.has("backbone.fc")) backbone.fc = deck.head.margin != Margin::kSoftmax || other_size;
   if (backbone.fc) return;
@@ -106,6 +106,18 @@ void check_exported(const Deck& deck) {
   }
 }
 
+void check_tuning(Deck& deck) {
+  BackboneSettings& backbone = deck.backbone;
+  std::erase(backbone.lock, "");  // so that `backbone.lock=` on the command line locks nothing
+  if (backbone.freeze_norm_stats && backbone.sync_batch_norm) {
+    deck.refuse("backbone.sync_batch_norm",
+                "has no statistics to share under backbone.freeze_norm_stats. Set one of the two to false.");
+  }
+  if (backbone.init_averaged && backbone.init.empty()) {
+    deck.refuse("backbone.init_averaged", "needs backbone.init: a checkpoint or run folder that has train.ema.");
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> architecture_names() {
@@ -118,6 +130,10 @@ Family family_of(const std::string& arch) { return architecture(arch).family; }
 
 bool is_resnet(const BackboneSettings& settings) {
   return family_of(settings.arch) == Family::kResNet || family_of(settings.arch) == Family::kBottleneckResNet;
+}
+
+int64_t pooled_width(const BackboneSettings& settings) {
+  return settings.widths.back() * (family_of(settings.arch) == Family::kBottleneckResNet ? 4 : 1);
 }
 
 std::string family_name(Family family) {
@@ -145,7 +161,11 @@ void declare_backbone_keys(KeyTable& table, Deck& deck) {
   table.flag("backbone.bgr", backbone.bgr, "The network takes blue first. The default for AdaFace's networks.");
   table.flag(
       "backbone.fc", backbone.fc,
-      "A ResNet ends with its linear layer. Off by default under a softmax head, which takes that layer's place.");
+      "A ResNet or a .pt2 ends with its last linear layer, and otherwise with the pooled features before it. Off by "
+      "default for a ResNet under a softmax head, which takes that layer's place.");
+  table.flag("backbone.drop_classifier", backbone.drop_classifier,
+             "Turns `fc` off if `init` [ends in an ImageNet classifier](tuning.md#a-classifiers-logits), and does "
+             "nothing for any other model.");
   table.integer("backbone.last_stride", backbone.last_stride, Bounds::between(1, 2),
                 "The stride of a ResNet's last stage. Person re-identification uses 1.");
   table.number("backbone.dropout", backbone.dropout, Bounds::below_one(),
@@ -159,8 +179,16 @@ void declare_backbone_keys(KeyTable& table, Deck& deck) {
       "A weights file, .pt2, checkpoint or run folder to start from. It decides the network's keys that are left out.");
   table.flag("backbone.init_partial", backbone.init_partial,
              "Entries that `init` lacks, or has in another shape, start at random with a warning.");
+  table.flag("backbone.init_averaged", backbone.init_averaged,
+             "`init` is a run with `train.ema`, and its averaged weights are the ones to start from.");
   table.integer("backbone.freeze_steps", backbone.freeze_steps, Bounds::at_least(0),
                 "For so many first steps only the head is trained, on `init`'s embeddings.");
+  table.flag("backbone.freeze_norm_stats", backbone.freeze_norm_stats,
+             "BatchNorm [normalises by its running statistics](tuning.md#frozen-statistics), which stay as they are. "
+             "Its scale and bias still train.");
+  table.texts("backbone.lock", backbone.lock,
+              "[The parameters that do not change](tuning.md#locking): modules such as `layer1`, or globs such as "
+              "`*.bias`.");
   table.flag("backbone.sync_batch_norm", backbone.sync_batch_norm,
              "BatchNorm normalises over the whole batch, which the backbone ranks must share evenly and hold at once.");
   table
@@ -184,6 +212,7 @@ void resolve_backbone_keys(Deck& deck) {
   BackboneSettings& backbone = deck.backbone;
   const BackboneSettings usual = architecture_defaults(backbone.arch);
   const Family family = family_of(backbone.arch);
+  check_tuning(deck);
   if (family == Family::kExported) return check_exported(deck);
   settle_sizes(deck, "backbone.widths", backbone.widths, usual.widths);
   settle_sizes(deck, "backbone.depths", backbone.depths, usual.depths);
@@ -203,9 +232,9 @@ void resolve_backbone_keys(Deck& deck) {
     deck.refuse(backbone.drop_path > 0 ? "backbone.drop_path" : "backbone.mask_ratio", "is for a ViT. Remove the key.");
   }
   if (is_resnet(backbone)) {
-    settle_resnet_end(deck, family);
-  } else if (!backbone.fc) {
-    deck.refuse("backbone.fc", "is for a ResNet. Remove the key.");
+    settle_resnet_end(deck);
+  } else if (!backbone.fc && is_settled) {
+    deck.refuse("backbone.fc", "is for a ResNet. Remove the key; backbone.drop_classifier suits any network.");
   } else if (backbone.last_stride != usual.last_stride && is_settled) {
     deck.refuse("backbone.last_stride", "is for a ResNet. Remove the key.");
   }

@@ -54,6 +54,14 @@ Reader<T> number_reader(Bounds bounds) {
   };
 }
 
+Reader<std::string> text_reader() {
+  return [](const Scalar& scalar, std::string& field) -> std::string {
+    if (!std::holds_alternative<std::string>(scalar)) return must_be("text in quotes");
+    field = std::get<std::string>(scalar);
+    return {};
+  };
+}
+
 Reader<std::string> path_reader() {
   return [](const Scalar& scalar, std::string& field) -> std::string {
     const auto* text = std::get_if<std::string>(&scalar);
@@ -180,12 +188,7 @@ Key& KeyTable::image_size(std::string name, ImageSize& field, int64_t least, std
 }
 
 Key& KeyTable::text(std::string name, std::string& field, std::string help) {
-  const Reader<std::string> read = [](const Scalar& scalar, std::string& stored) -> std::string {
-    if (!std::holds_alternative<std::string>(scalar)) return must_be("text in quotes");
-    stored = std::get<std::string>(scalar);
-    return {};
-  };
-  return keys_.emplace_back(scalar_key(std::move(name), field, std::move(help), "text in quotes", read));
+  return keys_.emplace_back(scalar_key(std::move(name), field, std::move(help), "text in quotes", text_reader()));
 }
 
 Key& KeyTable::path(std::string name, std::string& field, std::string help) {
@@ -208,8 +211,28 @@ Key& KeyTable::numbers(std::string name, std::vector<double>& field, Bounds boun
       list_key(std::move(name), field, std::move(help), expectation<double>(bounds), number_reader<double>(bounds)));
 }
 
+Key& KeyTable::texts(std::string name, std::vector<std::string>& field, std::string help) {
+  Key& key = keys_.emplace_back(list_key(std::move(name), field, std::move(help), "text in quotes", text_reader()));
+  key.is_text_or_list = true;
+  return key;
+}
+
 Key& KeyTable::paths(std::string name, std::vector<std::string>& field, std::string help) {
   return keys_.emplace_back(list_key(std::move(name), field, std::move(help), "a path", path_reader()));
+}
+
+Key& KeyTable::path_or_paths(std::string name, std::vector<std::string>& field, std::string help) {
+  Key& key = paths(std::move(name), field, std::move(help));
+  key.expects = "a path, or a list of paths";
+  key.is_text_or_list = true;
+  key.set = [&field, set_list = key.set](const Value& value) {
+    const auto* lone = std::get_if<Scalar>(&value);
+    if (lone == nullptr) return set_list(value);
+    field.resize(1);
+    return path_reader()(*lone, field[0]);
+  };
+  key.get = [&field, get_list = key.get] { return field.size() == 1 ? Value(Scalar(field[0])) : get_list(); };
+  return key;
 }
 
 Key& KeyTable::indexed_choice(std::string name, const std::vector<std::string>& choices, std::string help,

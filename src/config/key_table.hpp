@@ -47,6 +47,7 @@ struct Key {
   bool is_text = false;
   bool is_required = false;
   bool defines_run = true;
+  bool is_text_or_list = false;  ///< an override in brackets is a list, and any other is text
 
   Key& required() {
     is_required = true;
@@ -74,7 +75,10 @@ class KeyTable {
   Key& choice(std::string name, std::string& field, const std::vector<std::string>& choices, std::string help);
   Key& integers(std::string name, std::vector<int64_t>& field, Bounds bounds, std::string help);
   Key& numbers(std::string name, std::vector<double>& field, Bounds bounds, std::string help);
+  Key& texts(std::string name, std::vector<std::string>& field, std::string help);
   Key& paths(std::string name, std::vector<std::string>& field, std::string help);
+  /// The same, but a list of one is written as that path alone.
+  Key& path_or_paths(std::string name, std::vector<std::string>& field, std::string help);
 
   /// `choices` names the enumeration's values in their order.
   template <class Enum>

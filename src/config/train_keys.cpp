@@ -17,6 +17,9 @@ void declare_optimizer_keys(KeyTable& table, OptimizerSettings& optimizer) {
       "The learning rate at the end of the warm-up. The default is 0.001 for AdamW, 0.005 for LAMB and 1 for LARS.");
   table.number("optimizer.head_lr_factor", optimizer.head_lr_factor, Bounds::at_least(0),
                "The head's learning rate is the backbone's times this.");
+  table.number("optimizer.layer_decay", optimizer.layer_decay, {0, 1, true},
+               "The backbone's rate falls by this factor [with each layer](tuning.md#decay-by-layer) from its output "
+               "to its input.");
   table.number("optimizer.trust", optimizer.trust, Bounds::positive(),
                "LARS: the trust coefficient. Before momentum, a step moves a tensor by about lr x trust of its norm.");
   table.number("optimizer.momentum", optimizer.momentum, Bounds::below_one(), "SGD and LARS: the momentum.");
@@ -54,8 +57,8 @@ void resolve_optimizer_defaults(Deck& deck) {
 
 }  // namespace
 
-std::string batch_norm_caveat(int64_t micro_batch) {
-  if (micro_batch >= kSoundMicroBatch) return "";
+std::string batch_norm_caveat(int64_t micro_batch, bool has_frozen_norms) {
+  if (micro_batch >= kSoundMicroBatch || has_frozen_norms) return "";
   return fmt::format(
       " BatchNorm would then normalise only {} images together, and below {} its noisy statistics cost accuracy.",
       micro_batch, kSoundMicroBatch);
@@ -93,6 +96,9 @@ void declare_train_keys(KeyTable& table, Deck& deck) {
       .flag("train.graphs", train.graphs,
             "On a GPU, capture a step's launches as CUDA graphs and replay them, which spares the host's time.")
       .operational();
+  table.number("train.ema", train.ema, Bounds::below_one(),
+               "Keep [an average of the backbone's weights](tuning.md#an-average-of-the-weights) with this decay in "
+               "each step. 0 keeps none.");
   declare_optimizer_keys(table, deck.optimizer);
 
   LayoutSettings& layout = deck.layout;
@@ -118,7 +124,7 @@ void resolve_train_keys(Deck& deck) {
     while (train.batch % divisor != 0) --divisor;
     if (divisor == 1) divisor = train.batch;
     deck.refuse("train.micro_batch", fmt::format("must divide train.batch = {}. {} does.{}", train.batch, divisor,
-                                                 batch_norm_caveat(divisor)));
+                                                 batch_norm_caveat(divisor, deck.backbone.freeze_norm_stats)));
   }
 
   resolve_optimizer_defaults(deck);

@@ -30,14 +30,15 @@ struct TrainSettings {
   int64_t max_skipped = 10;
   bool bf16_gradients = false;
   bool graphs = true;
+  double ema = 0;  ///< the decay of the weights' average; 0 keeps none
 };
 
 /// BatchNorm's statistics are noisy in a smaller micro-batch than this.
 constexpr int64_t kSoundMicroBatch = 16;
 
 /// The sentence, with a space before it, that must follow advice to use a micro-batch below kSoundMicroBatch. Empty for
-/// a larger one.
-std::string batch_norm_caveat(int64_t micro_batch);
+/// a larger one, and where BatchNorm's statistics are frozen.
+std::string batch_norm_caveat(int64_t micro_batch, bool has_frozen_norms);
 
 /// LARS is SGD, and LAMB is AdamW, with each weight tensor's step scaled to the tensor's own norm.
 enum class OptimizerKind { kSgd, kAdamW, kLars, kLamb };
@@ -56,6 +57,7 @@ struct OptimizerSettings {
   OptimizerKind kind = OptimizerKind::kSgd;
   double lr = 0.1;
   double head_lr_factor = 1;
+  double layer_decay = 1;
   double trust = 0.001;
   double momentum = 0.9;
   double beta1 = 0.9;

@@ -21,7 +21,7 @@ class FastConvolution {
   virtual ~FastConvolution() = default;
 
   virtual void forward(Buffer input, Buffer filters, Buffer output) const = 0;
-  /// Overwrites `input_gradient`, and adds to `filter_gradient`.
+  /// Overwrites `input_gradient`, and adds to `filter_gradient` unless that is empty.
   virtual void backward(Buffer input, Buffer filters, Buffer output_gradient, Buffer input_gradient,
                         Buffer filter_gradient) const = 0;
   /// The memory that either call allocates, and frees before it returns.

@@ -39,6 +39,8 @@ struct Entry {
   int64_t pixels = 1;
   /// Rises along the forward pass. The gradients lie in this order, so the backward pass finishes them from the end.
   int64_t order_of_use = 0;
+  /// The deck holds it still: a kFrozen parameter that would otherwise train, or a statistic that would otherwise move.
+  bool is_locked = false;
 
   int64_t size() const { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()); }
   int64_t rows() const { return shape.empty() ? 1 : shape.front(); }

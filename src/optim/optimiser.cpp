@@ -1,8 +1,10 @@
 #include "optim/optimiser.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/launches.hpp"
+#include "optim/layer_decay.hpp"
 
 namespace throng {
 namespace {
@@ -14,6 +16,18 @@ bool decays(const Entry& entry, SparedFromDecay spare) {
   return spare == SparedFromDecay::kNone || entry.group() == ParameterGroup::kMatrices;
 }
 
+/// Gives each row of the flat parameters the value of its entry.
+template <class T, class ByEntry>
+std::vector<T> by_row(const Parameters& parameters, const std::vector<ByEntry>& by_entry) {
+  const FlatLayout& layout = parameters.layout();
+  std::vector<T> values(layout.parameter_rows);
+  for (size_t index = 0; index < by_entry.size(); ++index) {
+    if (parameters.entries()[index].role == Entry::Role::kStatistic) continue;
+    std::fill_n(values.begin() + layout.rows[index].begin, layout.rows[index].size(), static_cast<T>(by_entry[index]));
+  }
+  return values;
+}
+
 }  // namespace
 
 std::vector<std::string> moment_names(OptimizerKind kind) {
@@ -22,7 +36,14 @@ std::vector<std::string> moment_names(OptimizerKind kind) {
 }
 
 Optimiser::Optimiser(const OptimizerSettings& settings, const Parameters& parameters, const Device& device)
-    : moments(moment_names(settings.kind).size()), settings_(settings), parameters_(parameters), bias_(device) {
+    : moments(moment_names(settings.kind).size()),
+      settings_(settings),
+      parameters_(parameters),
+      bias_(device),
+      late_starts_(parameters.entries().size()),
+      rate_factors_(
+          to_device(device, by_row<float>(parameters, rate_factors(parameters.entries(), settings.layer_decay)))),
+      late_by_(device, DType::kInt32, parameters.layout().parameter_rows) {
   const FlatLayout& layout = parameters.layout();
   for (Array& moment : moments) moment = Array(device, DType::kFloat32, layout.parameter_rows, FlatLayout::kColumns);
   std::vector<float> decay(layout.parameter_rows);
@@ -40,9 +61,16 @@ Optimiser::Optimiser(const OptimizerSettings& settings, const Parameters& parame
   trust_ratios_ = to_device(device, std::vector<float>(layout.parameter_rows, 1));
 }
 
+void Optimiser::set_late_starts(std::vector<int64_t> late_starts) {
+  late_starts_ = std::move(late_starts);
+  copy(host_buffer(by_row<int32_t>(parameters_, late_starts_)), late_by_);
+}
+
 void Optimiser::update(const StepInputs& inputs) {
-  const kernels::FlatState state{parameters_.weights, parameters_.gradients, moments.front(),
-                                 moments.back(),      parameters_.narrowed,  decay_};
+  const kernels::FlatState state{parameters_.weights,  parameters_.gradients,
+                                 moments.front(),      moments.back(),
+                                 parameters_.narrowed, decay_,
+                                 rate_factors_,        late_by_};
   const bool adam = keeps_adam_moments(settings_.kind);
   outside_graphs([this, adam] {
     ++updates;

@@ -46,12 +46,16 @@ void to_pytorch_order(const Buffer& rows, int64_t pixels) {
 FlatLayout::FlatLayout(const std::vector<Entry>& entries) : rows(entries.size()) {
   std::vector<size_t> order(entries.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t index) { return entries[index].order_of_use; });
+  std::ranges::stable_sort(order, {}, [&](size_t index) {
+    const Entry& entry = entries[index];
+    return std::pair(entry.role == Role::kStatistic && entry.is_locked, entry.order_of_use);
+  });
   for (const size_t index : order) {
     if (entries[index].role == Role::kCounter) continue;
     int64_t& end = entries[index].role == Role::kStatistic ? statistic_rows : parameter_rows;
     rows[index] = Range{0, ceil_div(entries[index].size(), kColumns)}.shifted(end);
     end = rows[index].end;
+    if (entries[index].role == Role::kStatistic && !entries[index].is_locked) moving_statistic_rows = end;
   }
 }
 

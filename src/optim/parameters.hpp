@@ -19,6 +19,7 @@ struct FlatLayout {
   std::vector<Range> rows;  ///< [entries]; empty for a counter
   int64_t parameter_rows = 0;
   int64_t statistic_rows = 0;
+  int64_t moving_statistic_rows = 0;  ///< the first ones; the locked statistics follow them
 };
 
 /// Reorders each of `rows`, host fp32, in place: from our [pixels, channels] to PyTorch's [channels, pixels].

@@ -25,10 +25,13 @@ std::optional<MemoryPlan> plan_if_it_fits(const Job& job, const MemoryLimits& li
   return {};
 }
 
+/// The least micro-batch that does the model no harm.
+int64_t harmless_micro_batch(const Deck& deck) { return deck.backbone.freeze_norm_stats ? 2 : kSoundMicroBatch; }
+
 struct Change {
   std::string setting;
   std::function<void(Deck&)> apply;
-  int64_t harm = 0;  ///< how far it takes the micro-batch below kSoundMicroBatch
+  int64_t harm = 0;  ///< how far it takes the micro-batch below harmless_micro_batch()
 };
 
 /// From the least to the most felt.
@@ -62,7 +65,7 @@ std::vector<Change> micro_batches(const Deck& deck, int64_t least) {
   for (int64_t size = deck.train.micro_batch - 1; size >= least; --size) {
     if (deck.train.batch % size != 0) continue;
     changes.push_back({fmt::format("train.micro_batch={}", size), [size](Deck& to) { to.train.micro_batch = size; },
-                       std::max<int64_t>(0, kSoundMicroBatch - size)});
+                       std::max<int64_t>(0, harmless_micro_batch(deck) - size)});
   }
   return changes;
 }
@@ -149,11 +152,11 @@ std::optional<Cure> ranks_and_deck_change(const Job& job, const MemoryLimits& li
 }  // namespace
 
 std::string how_to_fit(const Job& job, const MemoryLimits& limits) {
-  const std::optional<Cure> change = smallest_deck_change(job, limits, kSoundMicroBatch);
+  const std::optional<Cure> change = smallest_deck_change(job, limits, harmless_micro_batch(job.deck));
   const std::optional<Cure> ranks = fewest_ranks(job, limits);
   if (change && ranks) return fmt::format("It fits with {}, or as it is with {}.", change->words, ranks->words);
   std::optional<Cure> cure = change ? change : ranks;
-  if (!cure) cure = ranks_and_deck_change(job, limits, kSoundMicroBatch);
+  if (!cure) cure = ranks_and_deck_change(job, limits, harmless_micro_batch(job.deck));
   if (cure) return fmt::format("It fits with {}.", cure->words);
 
   // Last of all, a micro-batch so small that the model suffers.
@@ -161,7 +164,8 @@ std::string how_to_fit(const Job& job, const MemoryLimits& limits) {
   cure = smallest_deck_change(job, limits, kLeastMicroBatch);
   if (!cure) cure = ranks_and_deck_change(job, limits, kLeastMicroBatch);
   if (cure)
-    return fmt::format("It fits only with {}.{}", cure->words, batch_norm_caveat(cure->job.deck.train.micro_batch));
+    return fmt::format("It fits only with {}.{}", cure->words,
+                       batch_norm_caveat(cure->job.deck.train.micro_batch, job.deck.backbone.freeze_norm_stats));
   return "Neither more ranks nor memory settings make it fit, alone or together: choose a smaller backbone or "
          "embedding, or more memory.";
 }

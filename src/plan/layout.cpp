@@ -49,7 +49,8 @@ int count_backbone_ranks(const Deck& deck, std::span<const int64_t> nodes) {
   int64_t serving = batch / ranks;
   while (serving >= 2 && batch % serving != 0) --serving;
   if (serving >= 2)
-    cure += fmt::format(" Or train.micro_batch = {} would serve.{}", serving, batch_norm_caveat(serving));
+    cure += fmt::format(" Or train.micro_batch = {} would serve.{}", serving,
+                        batch_norm_caveat(serving, deck.backbone.freeze_norm_stats));
   deck.refuse("train.micro_batch",
               fmt::format("cuts train.batch = {} into {} for {} backbone ranks, so some would have none. {}", batch,
                           micro_batches, ranks, cure));
@@ -74,7 +75,8 @@ Layout::Layout(const Deck& deck, std::span<const int64_t> nodes)
       backbone_ranks_(count_backbone_ranks(deck, nodes)),
       micro_batch_(micro_batch_of(deck, backbone_ranks_)),
       deal_(deck.train.batch / micro_batch_, backbone_ranks_),
-      wave_(std::min(deck.layout.wave > 0 ? deck.layout.wave : (is_split() ? 2 : 1), deal_.largest())) {
+      wave_(std::min(deck.layout.wave > 0 ? deck.layout.wave : (is_split() ? 2 : 1), deal_.largest())),
+      has_frozen_norms_(deck.backbone.freeze_norm_stats) {
   if (deal_.total() < backbone_ranks_) refuse_idle_ranks(deck, backbone_ranks_);
 }
 

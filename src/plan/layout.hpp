@@ -29,6 +29,8 @@ class Layout {
   bool has_head(int rank) const { return rank >= first_head_rank(); }
 
   int64_t micro_batch() const { return micro_batch_; }
+  /// Whether BatchNorm ignores the micro-batch's statistics, so that a small one does no harm.
+  bool has_frozen_norms() const { return has_frozen_norms_; }
   /// A backbone rank's micro-batches, numbered within the global batch.
   Range micro_batches(int rank) const { return deal_[rank]; }
   /// The same, as positions in the global batch.
@@ -66,6 +68,7 @@ class Layout {
   int64_t micro_batch_;
   Partition deal_;  ///< of the global batch's micro-batches among the backbone ranks
   int64_t wave_;
+  bool has_frozen_norms_;
 };
 
 /// The nodes of `ranks` ranks that fill one node after another.

@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "tower/exported/exported_spec.hpp"
+#include "tower/locking.hpp"
 #include "tower/native/native_spec.hpp"
 
 namespace throng {
@@ -14,12 +15,16 @@ std::string TowerSpec::add_to_onnx(OnnxGraph& /*graph*/, const Weights& /*weight
 std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck, std::string definition) {
   const BackboneSettings& backbone = deck.backbone;
   if (backbone.arch == kExportedArch) {
-    auto model = std::make_shared<const exported::Model>(std::move(definition), backbone.init,
-                                                         backbone.operators == Operators::kStock);
+    auto model = std::make_shared<exported::Model>(std::move(definition), backbone.init,
+                                                   backbone.operators == Operators::kStock);
+    if (backbone.freeze_norm_stats) model->freeze_norm_stats();
+    lock_parameters(deck, model->entries, model->entry_of);
     return std::make_shared<ExportedSpec>(
         std::move(model), image_input(deck.data.framing, backbone.bgr, backbone.mean, backbone.deviation));
   }
-  return std::make_shared<NativeSpec>(describe_network(deck.backbone, deck.data.framing));
+  Network network = describe_network(backbone, deck.data.framing);
+  lock_parameters(deck, network.entries);
+  return std::make_shared<NativeSpec>(std::move(network));
 }
 
 }  // namespace throng

@@ -4,7 +4,10 @@
 
 #include "core/activity.hpp"
 #include "core/launches.hpp"
+#include "core/log.hpp"
 #include "kernels/network/flat_update.hpp"
+#include "optim/layer_decay.hpp"
+#include "tower/locking.hpp"
 #include "tower/tower_checkpoint.hpp"
 
 namespace throng {
@@ -12,6 +15,7 @@ namespace throng {
 Replica::Replica(const Deck& deck, const TowerSpec& spec, Range samples, int64_t micro_batch, const Device& device,
                  Collectives& ranks, const StepInputs& inputs)
     : freeze_steps_(deck.backbone.freeze_steps),
+      counts_batches_(!deck.backbone.freeze_norm_stats),
       micro_batch_(micro_batch),
       first_micro_(samples.begin / micro_batch),
       device_(device),
@@ -23,6 +27,9 @@ Replica::Replica(const Deck& deck, const TowerSpec& spec, Range samples, int64_t
       buckets_(parameters_.gradients, deck.train.bf16_gradients, device, ranks),
       norm_scratch_(device, DType::kFloat32, parameters_.gradients.rows) {
   parameters_.initialise(deck.seed);
+  if (deck.train.ema > 0) average_.emplace(deck.train.ema, parameters_, device);
+  if (!deck.backbone.lock.empty()) log_line(describe_locked(spec.entries));
+  if (deck.optimizer.layer_decay != 1) log_line(describe_layer_decay(spec.entries, deck.optimizer.layer_decay));
   if (device.space == Space::kHost) return;
   for (const Field& field : spec.fields) {
     device_fields_[field.name] = Array(device, field.type, samples.size(), field.columns);
@@ -30,6 +37,7 @@ Replica::Replica(const Deck& deck, const TowerSpec& spec, Range samples, int64_t
 }
 
 void Replica::begin_step(const Batch& batch) {
+  if (average_) average_->begin();
   batch_ = batch;
   for (const auto& [name, on_device] : device_fields_) {
     copy(batch[name], on_device);
@@ -57,17 +65,20 @@ void Replica::backward(int64_t micro, Buffer gradient, bool starts_reducing) {
 void Replica::reduce_gradients(Buffer squared_norm) {
   if (is_frozen()) return fill(squared_norm, 0);
   buckets_.finish();
-  ranks_.wait(ranks_.all_reduce(parameters_.batch_statistics, Reduction::kSum));
-  kernels::guarded_squared_norm(parameters_.gradients, parameters_.batch_statistics, norm_scratch_, squared_norm);
+  ranks_.wait(ranks_.all_reduce(moving(parameters_.batch_statistics), Reduction::kSum));
+  kernels::guarded_squared_norm(parameters_.gradients, moving(parameters_.batch_statistics), norm_scratch_,
+                                squared_norm);
 }
 
 void Replica::update() {
   if (is_frozen()) return;
   optimiser_.update(inputs_);
-  kernels::move_statistics(parameters_.statistics, parameters_.batch_statistics, tower_->statistics_rate());
+  kernels::move_statistics(moving(parameters_.statistics), moving(parameters_.batch_statistics),
+                           tower_->statistics_rate());
+  if (average_) average_->update();
   outside_graphs([this] {
     gradients_are_zero_ = true;
-    ++parameters_.batches_tracked;
+    if (counts_batches_) ++parameters_.batches_tracked;
   });
 }
 
@@ -78,8 +89,11 @@ bool Replica::is_finite() {
 }
 
 void Replica::broadcast_state() {
-  const Array counts = to_device(device_, std::vector{parameters_.batches_tracked, optimiser_.updates});
-  std::vector<Buffer> arrays{counts, parameters_.weights, parameters_.statistics};
+  const Array counts = to_device(device_, std::vector<int64_t>{parameters_.batches_tracked, optimiser_.updates,
+                                                               average_ && average_->has_begun ? 1 : 0});
+  const Array late_starts = to_device(device_, optimiser_.late_starts());
+  std::vector<Buffer> arrays{counts, late_starts, parameters_.weights, parameters_.statistics};
+  if (average_) arrays.insert(arrays.end(), {average_->weights, average_->statistics});
   arrays.insert(arrays.end(), optimiser_.moments.begin(), optimiser_.moments.end());
   for (const Buffer& array : arrays) {
     ranks_.wait(ranks_.broadcast(array, /*root=*/0));
@@ -89,6 +103,8 @@ void Replica::broadcast_state() {
   const std::vector<int64_t> received = to_vector<int64_t>(counts);
   parameters_.batches_tracked = received[0];
   optimiser_.updates = received[1];
+  if (average_) average_->has_begun = received[2] > 0;
+  optimiser_.set_late_starts(to_vector<int64_t>(late_starts));
   parameters_.refresh_narrowed();
 }
 
@@ -101,16 +117,18 @@ BackboneCosts replica_costs(const Deck& deck, const TowerSpec& spec, Space space
       4 * (2 + std::ssize(moment_names(deck.optimizer.kind)));  // the weight, its gradient, its moments
   if (tower.product_type != DType::kFloat32) bytes_each += size_of(tower.product_type);
   if (deck.train.bf16_gradients) bytes_each += size_of(DType::kBFloat16);
+  const int64_t average_bytes = deck.train.ema > 0 ? (parameters + statistics) * 4 : 0;
   int64_t input_bytes = 0;
   for (const Field& field : spec.fields) input_bytes += field.columns * size_of(field.type);
   return {.parameters = count_parameters(spec.entries),
-          .state_bytes = parameters * bytes_each + 2 * statistics * 4,
+          .state_bytes = parameters * bytes_each + 2 * statistics * 4 + average_bytes,
           .activation_bytes = tower.activation_bytes,
           .workspace_bytes = tower.workspace_bytes,
           .input_bytes = input_bytes,
           .flops_per_image = tower.flops_per_sample,
-          .summed_bytes = parameters * (deck.train.bf16_gradients ? 2 : 4) + statistics * 4,
-          .stored_bytes = stored_tower_bytes(spec, deck.optimizer.kind)};
+          .summed_bytes = parameters * (deck.train.bf16_gradients ? 2 : 4) +
+                          layout.moving_statistic_rows * FlatLayout::kColumns * 4,
+          .stored_bytes = stored_tower_bytes(spec, deck)};
 }
 
 }  // namespace throng

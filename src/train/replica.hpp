@@ -3,9 +3,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "optim/buckets.hpp"
 #include "optim/optimiser.hpp"
+#include "optim/weight_average.hpp"
 #include "plan/memory_plan.hpp"
 #include "tower/tower.hpp"
 
@@ -28,13 +30,13 @@ class Replica {
   /// Collective: sums the gradients and the batch statistics over the ranks. `squared_norm`, one float on the device,
   /// receives the gradient's, which is not finite if any gradient or statistic is not.
   void reduce_gradients(Buffer squared_norm);
-  /// Moves the weights and the running statistics.
+  /// Moves the weights, the running statistics and their average.
   void update();
 
   /// Whether the weights' squared norm and the running statistics are finite. It waits for the device.
   bool is_finite();
 
-  /// Collective: every rank takes the weights, statistics and optimiser's state of the first.
+  /// Collective: every rank takes the weights, statistics, average and optimiser's state of the first.
   void broadcast_state();
 
   /// In the first backbone.freeze_steps the tower only evaluates, and the objective learns alone.
@@ -42,9 +44,15 @@ class Replica {
 
   Tower& tower() { return *tower_; }
   Optimiser& optimiser() { return optimiser_; }
+  /// Null without train.ema.
+  WeightAverage* average() { return average_ ? &*average_ : nullptr; }
 
  private:
+  /// The rows of `statistics` that training moves.
+  Buffer moving(const Buffer& statistics) const { return statistics.first(parameters_.layout().moving_statistic_rows); }
+
   int64_t freeze_steps_;
+  bool counts_batches_;
   int64_t micro_batch_;
   int64_t first_micro_;  ///< the index of this rank's first micro-batch in the global batch
   Device device_;
@@ -53,6 +61,7 @@ class Replica {
   std::unique_ptr<Tower> tower_;
   Parameters& parameters_;
   Optimiser optimiser_;
+  std::optional<WeightAverage> average_;
   Buckets buckets_;
   Array norm_scratch_;  ///< [parameter_rows] fp32
   std::map<std::string, Array>

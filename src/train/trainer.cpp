@@ -8,6 +8,14 @@
 #include "tower/tower_checkpoint.hpp"
 
 namespace throng {
+namespace {
+
+TowerState state_of(std::optional<Replica>& replica) {
+  if (!replica) return {};
+  return {&replica->tower().parameters, &replica->optimiser(), replica->average()};
+}
+
+}  // namespace
 
 Trainer::Trainer(const Deck& deck, ModelSpec model, const Layout& layout, int64_t classes, const Communicator& world,
                  const Device& device, const CollectivesFactory& make)
@@ -129,27 +137,30 @@ bool Trainer::has_finite_weights() {
   return world_.all_reduce(mine_are ? 1 : 0, Reduction::kMin) > 0;
 }
 
+void Trainer::with_averaged_weights(const std::function<void()>& work) {
+  const WeightAverage* average = state_of(replica_).average;
+  average != nullptr ? average->stand_in_during(work) : work();
+}
+
 void Trainer::synchronise() { collectives_->synchronise(); }
 
 void Trainer::save(CheckpointWriter& writer, nlohmann::json& header) {
-  save_tower(writer, *model_.tower, deck_.optimizer.kind, layout_.backbone_ranks(),
-             replica_ ? &replica_->tower().parameters : nullptr, replica_ ? &replica_->optimiser() : nullptr);
+  save_tower(writer, header, *model_.tower, deck_, layout_.backbone_ranks(), state_of(replica_));
   objective_->save(writer);
   header["loss_scale"] = {{"value", loss_scale_.value}, {"good_steps", loss_scale_.good_steps}};
 }
 
-void Trainer::restore(const CheckpointReader& checkpoint) {
+void Trainer::restore(const CheckpointReader& checkpoint, bool has_same_classes) {
   world_.agree([&] {
     // One rank reads the tower's many arrays. Sending them on costs far less than every rank finding them.
-    if (world_.is_root()) {
-      restore_tower(checkpoint, deck_.optimizer.kind, replica_->tower().parameters, replica_->optimiser());
-    }
+    if (world_.is_root()) restore_tower(checkpoint, deck_.optimizer.kind, state_of(replica_));
     if (!loss_scale_.is_dynamic) return;
     loss_scale_.value = checkpoint.header().at("loss_scale").at("value");
     loss_scale_.good_steps = checkpoint.header().at("loss_scale").at("good_steps");
   });
   if (replica_) replica_->broadcast_state();
   objective_->restore(checkpoint);
+  if (ClassRows* rows = objective_->class_rows(); rows != nullptr && has_same_classes) rows->restore(checkpoint);
 }
 
 }  // namespace throng

@@ -46,11 +46,18 @@ class Trainer {
   /// device.
   bool has_finite_weights();
 
+  /// Whether the deck has train.ema. It is the same on all ranks.
+  bool has_average() const { return deck_.train.ema > 0; }
+  /// The tower embeds with the average of train.ema during `work`, and is as before afterwards, also if that throws. On
+  /// a head rank, or without an average, this only calls `work`.
+  void with_averaged_weights(const std::function<void()>& work);
+
   /// Waits for the device, as before a checkpoint.
   void synchronise();
   /// Adds the state to `writer`, which must copy or write it before the next step.
   void save(CheckpointWriter& writer, nlohmann::json& header);
-  void restore(const CheckpointReader& checkpoint);
+  /// The class vectors of a checkpoint with other classes are left for the caller to set, through the objective.
+  void restore(const CheckpointReader& checkpoint, bool has_same_classes = true);
 
   const ModelSpec& model() const { return model_; }
   /// Null on a head rank.

@@ -31,6 +31,7 @@ class Convolution final : public FastConvolution {
                 Buffer filter_gradient) const override {
     const Workspace workspace = allocate();
     convolve(workspace, output_gradient, filters, input_gradient, /*is_backward=*/true);
+    if (filter_gradient.size() == 0) return;
     const Buffer sums = as_buffer(workspace.filters.zero_());
     for (int64_t group = 0; group < groups_.parts(); ++group) {
       const Buffer x = for_group(workspace.inputs, group);

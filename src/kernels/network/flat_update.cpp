@@ -16,6 +16,29 @@ struct Rates {
   float unbias;  ///< AdamBias::root_of_second
 };
 
+/// Adam's bias for each row. A row that was locked for a while has younger moments than the others.
+class RowBias {
+ public:
+  RowBias(const FlatState& state, const FlatStep& step)
+      : usual_(step.bias), late_by_(state.late_by.as<int32_t>()), beta1_(step.momentum), beta2_(step.beta2) {}
+
+  KOKKOS_INLINE_FUNCTION AdamBias operator()(int64_t row) const {
+    if (usual_ == nullptr) return {};
+    return late_by_[row] == 0 ? *usual_ : after(beta1_, beta2_, usual_->count - late_by_[row]);
+  }
+
+  KOKKOS_INLINE_FUNCTION static AdamBias after(double beta1, double beta2, int64_t count) {
+    const auto updates = static_cast<double>(count);
+    return {1 - pow(beta1, updates), static_cast<float>(1 / sqrt(1 - pow(beta2, updates))), count};
+  }
+
+ private:
+  const AdamBias* usual_;
+  const int32_t* late_by_;
+  double beta1_;
+  double beta2_;
+};
+
 /// Sets every weight to rule(row, element, weight, gradient, rates).
 template <class T, class Rule>
 void update_as(const char* label, const FlatState& state, const FlatStep& step, const Rule& rule) {
@@ -25,13 +48,15 @@ void update_as(const char* label, const FlatState& state, const FlatStep& step, 
   const float* decays = state.decay.as<float>();
   T* narrowed = state.narrowed.size() > 0 ? state.narrowed.as<T>() : nullptr;
   const StepValues* values = step.values;
-  const AdamBias* adam = step.bias;
+  const float* rate_factors = state.rate_factors.as<float>();
+  const RowBias bias_of(state, step);
   for_each_row(
       label, state.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
         const int64_t start = row * width;
-        const AdamBias bias = adam != nullptr ? *adam : AdamBias{};
-        const Rates rates{static_cast<float>(values->lr), static_cast<float>(values->gradient_factor),
-                          static_cast<float>(values->lr / bias.first), decays[row], bias.root_of_second};
+        const AdamBias bias = bias_of(row);
+        const double lr = values->lr * rate_factors[row];
+        const Rates rates{static_cast<float>(lr), static_cast<float>(values->gradient_factor),
+                          static_cast<float>(lr / bias.first), decays[row], bias.root_of_second};
         lanes.each(width, [&](int j) {
           weights[start + j] = rule(row, start + j, weights[start + j], gradients[start + j], rates);
           gradients[start + j] = 0;
@@ -109,9 +134,7 @@ void set_trust_ratios(const FlatState& state, const TrustRatios& trust, const Ru
 
 }  // namespace
 
-AdamBias adam_bias(double beta1, double beta2, int64_t count) {
-  return {1 - std::pow(beta1, count), static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, count)))};
-}
+AdamBias adam_bias(double beta1, double beta2, int64_t count) { return RowBias::after(beta1, beta2, count); }
 
 void flat_sgd(const FlatState& state, const FlatStep& step) {
   float* velocities = state.momentum.as<float>();
@@ -164,12 +187,13 @@ void flat_lamb(const FlatState& state, const FlatStep& step, const TrustRatios& 
   const float* decays = state.decay.as<float>();
   float* steps = state.gradients.as<float>();
   const StepValues* values = step.values;
-  const AdamBias* bias = step.bias;
+  const RowBias bias_of(state, step);
   for_each_row(
       "backbone: LAMB's moments", state.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
         const float decay = decays[row];
-        const auto stride = static_cast<float>(1 / bias->first);
-        const float unbias = bias->root_of_second;
+        const AdamBias bias = bias_of(row);
+        const auto stride = static_cast<float>(1 / bias.first);
+        const float unbias = bias.root_of_second;
         const auto factor = static_cast<float>(values->gradient_factor);
         lanes.each(width, [&](int j) {
           const int64_t at = row * width + j;
@@ -193,6 +217,17 @@ void move_statistics(const Buffer& running, const Buffer& batch, double rate) {
   const auto share = static_cast<float>(rate);
   for_each(
       "backbone: running statistics", running.size(), KOKKOS_LAMBDA(int64_t i) { to[i] += share * (from[i] - to[i]); });
+}
+
+void exchange_values(const Buffer& one, const Buffer& other) {
+  float* first = one.as<float>();
+  float* second = other.as<float>();
+  for_each(
+      "backbone: exchange", one.size(), KOKKOS_LAMBDA(int64_t i) {
+        const float kept = first[i];
+        first[i] = second[i];
+        second[i] = kept;
+      });
 }
 
 void guarded_squared_norm(const Buffer& values, const Buffer& guarded, const Buffer& scratch, const Buffer& out) {

@@ -15,12 +15,15 @@ struct FlatState {
   Buffer second_moment;  ///< AdamW and LAMB only
   Buffer narrowed;       ///< receives the weights in 16 bits, unless it is empty
   Buffer decay;          ///< [rows]: each row's weight decay
+  Buffer rate_factors;   ///< [rows]: what each row's learning rate is multiplied by
+  Buffer late_by;        ///< [rows] int32: how many updates had passed when each row's moments began
 };
 
 /// What undoes the bias of Adam's moments, which start at zero.
 struct AdamBias {
   double first = 1;          ///< the first moment is divided by this
   float root_of_second = 1;  ///< the second moment's root is multiplied by this
+  int64_t count = 0;         ///< the updates that these two are for
 };
 
 /// `count` is that of the updates, the coming one included.
@@ -51,6 +54,9 @@ void flat_lamb(const FlatState& state, const FlatStep& step, const TrustRatios& 
 
 /// running += rate x (batch - running)
 void move_statistics(const Buffer& running, const Buffer& batch, double rate);
+
+/// Swaps the values of two fp32 arrays of one size.
+void exchange_values(const Buffer& one, const Buffer& other);
 
 /// `out`, one float, receives the sum of the squares of `values`, or a NaN if anything in `guarded` is not finite.
 /// `scratch` has a float for each row of `values`. The order of the sum depends only on the shape.

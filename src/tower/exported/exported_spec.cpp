@@ -8,7 +8,7 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
-#include "device/product.hpp"
+#include "tower/common_rules.hpp"
 
 namespace throng {
 namespace {
@@ -23,10 +23,7 @@ constexpr double kGapShare = 0.05;
 constexpr int64_t kCodeBytes = 20 * kMiB;
 
 Method choose_method(const BackboneSettings& settings, Precision precision, Space space) {
-  const DType type = compute_type(precision);
-  const bool emulated = space == Space::kHost && !(type == DType::kBFloat16 && has_fast_bf16(space));
-  const bool widens = settings.products == Products::kAuto ? emulated : settings.products == Products::kWidened;
-  return {space, type, widens && type != DType::kFloat32, settings.recompute};
+  return {space, compute_type(precision), widens_products(settings, precision, space), settings.recompute};
 }
 
 TowerCost cost_of(const Method& method, exported::Rehearsals::Bytes bytes, double flops) {
@@ -134,7 +131,10 @@ void ExportedSpec::require_evaluation_mode(std::string_view purpose) const {
 }
 
 void ExportedSpec::check_training(const Deck& deck) const {
-  if (std::ranges::none_of(entries, [](const Entry& entry) { return entry.role == Entry::Role::kTrained; })) {
+  const auto is_trainable = [](const Entry& entry) {
+    return entry.role == Entry::Role::kTrained || (entry.role == Entry::Role::kFrozen && entry.is_locked);
+  };
+  if (std::ranges::none_of(entries, is_trainable)) {
     throw InputError(
         "{} has no weight that takes a gradient. Export it with requires_grad set, and outside torch.no_grad().",
         model->archive.what());
@@ -157,9 +157,8 @@ double ExportedSpec::relative_area() const {
          static_cast<double>(shape[3].example);
 }
 
-/// A CPU gains nothing from activations that outgrow its caches, while a GPU needs many to be busy.
 int64_t ExportedSpec::images_evaluated_together(Space space, int64_t most) const {
-  const auto elements = static_cast<double>((space == Space::kCuda ? 256 : 8) * kMiB);
+  const auto elements = static_cast<double>(elements_evaluated_together(space));
   const double fitting = elements / std::max(1.0, model->evaluation().elements_per_sample() * relative_area());
   const pt2::Dimension batch = model->input_shape()[0];
   const int64_t images =
@@ -227,13 +226,8 @@ pt2::Description described_input(const exported::Model& model) {
 
 ImageInput image_input(const Framing& framing, bool bgr, const std::vector<double>& mean,
                        const std::vector<double>& deviation) {
-  ImageInput input{framing, bgr};
-  for (size_t colour = 0; colour < 3; ++colour) {
-    const size_t channel = bgr ? 2 - colour : colour;
-    if (!mean.empty()) input.mean[channel] = static_cast<float>(mean[colour % mean.size()]);
-    if (!deviation.empty()) input.deviation[channel] = static_cast<float>(deviation[colour % deviation.size()]);
-  }
-  return input;
+  const ImageInput usual;
+  return {framing, bgr, input_scaling(usual.mean, mean, bgr), input_scaling(usual.deviation, deviation, bgr)};
 }
 
 }  // namespace throng

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "formats/pt2/guards.hpp"
+#include "tower/exported/frozen_norms.hpp"
 
 namespace throng::exported {
 namespace {
@@ -47,6 +48,14 @@ Model::Model(std::string zip, const std::string& what, bool keeps_strides)
   is_channels_last = !keeps_strides && main_.takes_any_strides && training().takes_any_strides;
   list_entries();
   describe_uses();
+}
+
+void Model::freeze_norm_stats() {
+  for (const std::string& name : freeze_norms(training_ ? *training_ : main_)) {
+    const auto entry = entry_of.find(name);
+    if (entry != entry_of.end() && entries[entry->second].role == Role::kStatistic)
+      entries[entry->second].is_locked = true;
+  }
 }
 
 std::vector<pt2::Dimension> Model::input_shape() const {

@@ -19,6 +19,9 @@ class Model {
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
+  /// backbone.freeze_norm_stats, as frozen_norms.hpp describes it. The statistics stay entries, and are locked.
+  void freeze_norm_stats();
+
   /// A file with one graph has it for both.
   const Program& evaluation() const { return main_; }
   const Program& training() const { return training_ ? *training_ : main_; }

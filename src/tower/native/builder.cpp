@@ -107,6 +107,7 @@ int NetworkBuilder::batch_norm(int x, const std::string& name, Affine affine, do
   }
   layer.mean = declare({name + ".running_mean", vector, Role::kStatistic, {}, true});
   layer.variance = declare({name + ".running_var", vector, Role::kStatistic, kOne, true});
+  for (const int entry : {layer.mean, layer.variance}) network_.entries[entry].is_locked = settings().freeze_norm_stats;
   declare({name + ".num_batches_tracked", {}, Role::kCounter, {}, true});
   return append(layer);
 }

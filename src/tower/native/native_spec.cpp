@@ -7,8 +7,8 @@
 
 #include "comm/collectives.hpp"
 #include "core/log.hpp"
-#include "core/units.hpp"
 #include "device/device.hpp"
+#include "tower/common_rules.hpp"
 #include "tower/native/cost.hpp"
 #include "tower/native/executor.hpp"
 #include "tower/native/norm_timing.hpp"
@@ -34,12 +34,10 @@ Method evaluation_method(Precision precision, Space space) {
   return choose_method({.operators = Operators::kFused}, precision, space);
 }
 
-/// A CPU gains nothing from activations that outgrow its caches, while a GPU needs many to be busy.
 int64_t images_evaluated_together(const Network& network, Space space) {
-  const int64_t elements = (space == Space::kCuda ? 256 : 8) * kMiB;
   int64_t largest = 1;
   for (const Layer& layer : network.layers) largest = std::max(largest, layer.shape.size());
-  return std::max<int64_t>(1, elements / largest);
+  return std::max<int64_t>(1, elements_evaluated_together(space) / largest);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "core/error.hpp"
+#include "tower/common_rules.hpp"
 #include "tower/native/builder.hpp"
 
 namespace throng {
@@ -204,15 +205,6 @@ Network build(const BackboneSettings& settings, ImageSize input_size) {
   }
 }
 
-/// Replaces the family's `values`, which are in RGB order, by any that are `stated`, and puts them in the network's
-/// order.
-void set_scaling(std::array<float, 3>& values, const std::vector<double>& stated, bool bgr) {
-  for (size_t colour = 0; colour < values.size() && !stated.empty(); ++colour) {
-    values[colour] = static_cast<float>(stated[colour % stated.size()]);
-  }
-  if (bgr) std::swap(values[0], values[2]);
-}
-
 }  // namespace
 
 std::string summary_of(const Network& network) {
@@ -227,8 +219,8 @@ std::string summary_of(const Network& network) {
 Network describe_network(const BackboneSettings& settings, const Framing& framing) {
   Network network = build(settings, framing.size);
   network.framing = framing;
-  set_scaling(network.mean, settings.mean, settings.bgr);
-  set_scaling(network.deviation, settings.deviation, settings.bgr);
+  network.mean = input_scaling(network.mean, settings.mean, settings.bgr);
+  network.deviation = input_scaling(network.deviation, settings.deviation, settings.bgr);
   return network;
 }
 

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "core/units.hpp"
-#include "device/product.hpp"
+#include "tower/common_rules.hpp"
 
 namespace throng {
 namespace {
@@ -34,13 +34,29 @@ std::vector<Node> fuse(const Network& network, const Method& method) {
         ++index;
       }
     }
-    if (method.fused && method.space == Space::kCuda && layer.kind == LayerKind::kBatchNorm) {
+    const bool takes_sums = layer.kind == LayerKind::kBatchNorm && !network.settings.freeze_norm_stats;
+    if (method.fused && method.space == Space::kCuda && takes_sums) {
       node.follows_norm = node.input + 1 == std::ssize(nodes) && layers[nodes.back().layer].kind == layer.kind;
     }
     node_of[index] = static_cast<int>(nodes.size());
     nodes.push_back(node);
   }
   return nodes;
+}
+
+/// By node: whether its output depends on a parameter that trains.
+std::vector<bool> depends_on_trained(const Network& network, const std::vector<Node>& nodes) {
+  const auto trains = [&](int entry) { return entry != kNone && network.entries[entry].role == Entry::Role::kTrained; };
+  const auto has_trained = [&](int layer) {
+    return layer != kNone && (trains(network.layers[layer].weight) || trains(network.layers[layer].bias));
+  };
+  std::vector<bool> depends;
+  for (const Node& node : nodes) {
+    const auto input_depends = [&](int input) { return input != kNone && depends[input]; };
+    depends.push_back(has_trained(node.layer) || has_trained(node.activation) || input_depends(node.input) ||
+                      input_depends(node.other));
+  }
+  return depends;
 }
 
 class Scheduler {
@@ -54,7 +70,9 @@ class Scheduler {
     for (int node = 1; node < count; ++node) program.forward.push_back({Action::kForward, node});
     program.evaluation = program.forward;
     for (int node = 0; node < count; ++node) present_[node] = is_kept(node);
+    const std::vector<bool> needs_gradient = depends_on_trained(network_, nodes_);
     for (int node = count - 1; node > 0; --node) {
+      if (!needs_gradient[node]) continue;
       for (const int output : reads({Action::kBackward, node})) provide(output, program.backward);
       program.backward.push_back({Action::kBackward, node});
     }
@@ -141,12 +159,8 @@ bool is_chosen_by_timing(const BackboneSettings& settings, Space space) {
 
 Method choose_method(const BackboneSettings& settings, Precision precision, Space space) {
   const DType type = compute_type(precision);
-  const bool on_host = space == Space::kHost;
-  // Without instructions for a 16-bit type, LibTorch emulates them at a fraction of fp32's speed.
-  const bool emulated = on_host && !(type == DType::kBFloat16 && has_fast_bf16(space));
-  const bool widened = settings.products == Products::kAuto ? emulated : settings.products == Products::kWidened;
   const bool fused = settings.operators != Operators::kStock && !is_chosen_by_timing(settings, space);
-  return {space, type, widened ? DType::kFloat32 : type, fused, settings.recompute};
+  return {space, type, widens_products(settings, precision, space) ? DType::kFloat32 : type, fused, settings.recompute};
 }
 
 Partition image_groups(const Method& method, const Layer& layer, const Shape& input, int64_t images) {

@@ -59,7 +59,7 @@ struct Instruction {
 struct Program {
   std::vector<Node> nodes;  ///< the first is the input, which no instruction computes
   std::vector<Instruction> forward;
-  std::vector<Instruction> backward;
+  std::vector<Instruction> backward;    ///< without the nodes that nothing trainable leads to
   std::vector<Instruction> evaluation;  ///< a forward pass that keeps nothing
 };
 

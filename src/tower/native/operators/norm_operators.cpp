@@ -46,6 +46,11 @@ kernels::NormGradients gradients_of(const Call& call) {
           parameters.total(slopes_of(call))};
 }
 
+/// Otherwise the norm takes its running statistics: in evaluation, and under backbone.freeze_norm_stats.
+bool takes_batch_statistics(const Call& call) {
+  return call.pass.training && !call.compiled.network.settings.freeze_norm_stats;
+}
+
 bool precedes_norm(const Call& call) {
   const std::vector<Node>& nodes = call.compiled.program.nodes;
   return call.index + 1 < std::ssize(nodes) && nodes[call.index + 1].follows_norm;
@@ -63,7 +68,7 @@ at::Tensor fused_norm(const Call& call) {
   if (call.node().other != kNone) output.residual = rows_of(call.pass.outputs[call.node().other]);
   if (call.is_replay) {
     kernels::normalise_again(norm, output);
-  } else if (call.pass.training) {
+  } else if (takes_batch_statistics(call)) {
     if (!call.node().follows_norm) kernels::sum_moments(norm, sums_of(call));
     if (precedes_norm(call)) output.sums = sums_of(call);
     const kernels::BatchSums batch{.sums = sums_of(call),
@@ -82,6 +87,8 @@ void fused_norm_backward(const Call& call, at::Tensor& gradient) {
   const kernels::Norm norm = norm_of(call);
   if (call.node().other != kNone) call.add_gradient(call.node().other, gradient);
   if (!precedes_norm(call)) kernels::sum_norm_gradients(norm, rows_of(gradient), sums_of(call), gradients_of(call));
+  // The sums carry the part of the input's gradient that passes through the batch's statistics.
+  if (!takes_batch_statistics(call)) fill(sums_of(call), 0);
   at::Tensor& so_far = call.pass.gradients[call.node().input];
   at::Tensor result = is_unshared(gradient) ? gradient : at::empty_like(gradient);
   kernels::NormInputGradient of_input{.out = rows_of(result), .addend = rows_of(so_far)};
@@ -97,19 +104,19 @@ void fused_norm_backward(const Call& call, at::Tensor& gradient) {
 /// What torch.nn.BatchNorm2d calls. On a GPU that is cuDNN in fp32 and fp16, and ATen's own kernels in bf16.
 at::Tensor batch_norm(const Call& call) {
   const Layer& layer = call.layer();
-  const bool training = call.pass.training;
+  const bool of_batch = takes_batch_statistics(call);
   // With a momentum of 1 the operator leaves the batch's own statistics where the running ones would go.
   const at::Tensor batch =
-      training ? at::zeros({2, layer.shape.channels}, call.input().options().dtype(at::kFloat)) : at::Tensor();
+      of_batch ? at::zeros({2, layer.shape.channels}, call.input().options().dtype(at::kFloat)) : at::Tensor();
   const auto [output, mean, inverse, reserve, backend] = at::_batch_norm_impl_index(
       as_nchw(call.input()), call.value(layer.weight), call.value(layer.bias),
-      training ? batch[0] : call.value(layer.mean), training ? batch[1] : call.value(layer.variance), training,
+      of_batch ? batch[0] : call.value(layer.mean), of_batch ? batch[1] : call.value(layer.variance), of_batch,
       /*momentum=*/1, layer.eps, /*cudnn_enabled=*/true);
-  if (training && !call.is_replay) {
+  if (of_batch && !call.is_replay) {
     call.accumulator(layer.mean).add_(batch[0], call.pass.share);
     call.accumulator(layer.variance).add_(batch[1], call.pass.share);
-    call.pass.moments[call.index] = {mean, inverse, reserve, backend};
   }
+  if (!call.is_replay) call.pass.moments[call.index] = {mean, inverse, reserve, backend};
   return from_nchw(output);
 }
 
@@ -118,9 +125,12 @@ void batch_norm_backward(const Call& call, at::Tensor& gradient) {
   const SavedMoments& saved = call.pass.moments[call.index];
   const at::Tensor scale = call.accumulator(layer.weight);
   const at::Tensor bias = call.accumulator(layer.bias);
+  const bool of_batch = takes_batch_statistics(call);
+  const auto running = [&](int entry) { return of_batch ? at::Tensor() : call.value(entry); };
   const auto [of_input, of_scale, of_bias] = at::_batch_norm_impl_index_backward(
-      saved.backend, as_nchw(call.input()), as_nchw(gradient), call.value(layer.weight), std::nullopt, std::nullopt,
-      saved.mean, saved.inverse, /*train=*/true, layer.eps, {true, scale.defined(), bias.defined()}, saved.reserve);
+      saved.backend, as_nchw(call.input()), as_nchw(gradient), call.value(layer.weight), running(layer.mean),
+      running(layer.variance), saved.mean, saved.inverse, /*train=*/of_batch, layer.eps,
+      {true, scale.defined(), bias.defined()}, saved.reserve);
   if (scale.defined()) scale.add_(of_scale);
   if (bias.defined()) bias.add_(of_bias);
   call.add_gradient(call.node().input, from_nchw(of_input));
@@ -140,8 +150,8 @@ void layer_norm_backward(const Call& call, at::Tensor& gradient) {
   auto [of_input, of_scale, of_bias] = at::native_layer_norm_backward(
       gradient.to(call.input_type()), call.input(), {layer.shape.channels}, saved.mean, saved.inverse,
       call.value(layer.weight), call.value(layer.bias), {true, true, true});
-  call.accumulator(layer.weight).add_(of_scale);
-  call.accumulator(layer.bias).add_(of_bias);
+  if (call.trains(layer.weight)) call.accumulator(layer.weight).add_(of_scale);
+  if (call.trains(layer.bias)) call.accumulator(layer.bias).add_(of_bias);
   call.add_gradient(call.node().input, std::move(of_input));
 }
 

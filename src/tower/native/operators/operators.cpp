@@ -45,7 +45,9 @@ at::Tensor prelu(const Call& call) { return at::_prelu_kernel(call.input(), slop
 
 void prelu_backward(const Call& call, at::Tensor& gradient) {
   const auto [of_input, of_slopes] = at::_prelu_kernel_backward(gradient, call.input(), slopes(call));
-  call.accumulator(call.layer().weight).add_(as_rows(of_slopes).sum({0}, false, at::kFloat));
+  if (call.trains(call.layer().weight)) {
+    call.accumulator(call.layer().weight).add_(as_rows(of_slopes).sum({0}, false, at::kFloat));
+  }
   add_input_gradient(call, of_input);
 }
 
@@ -115,7 +117,7 @@ at::Tensor tokens(const Call& call) {
 }
 
 void tokens_backward(const Call& call, at::Tensor& gradient) {
-  call.accumulator(call.layer().weight).add_(gradient.sum(0).view(-1));
+  if (call.trains(call.layer().weight)) call.accumulator(call.layer().weight).add_(gradient.sum(0).view(-1));
   flatten_backward(call, gradient);
 }
 
@@ -166,7 +168,9 @@ at::Tensor restore_tokens(const Call& call) {
 
 void restore_tokens_backward(const Call& call, at::Tensor& gradient) {
   if (!masks(call)) return add_input_gradient(call, gradient);
-  call.accumulator(call.layer().weight).add_(as_rows(gradient).index_fill(0, kept_tokens(call, gradient), 0).sum(0));
+  if (call.trains(call.layer().weight)) {
+    call.accumulator(call.layer().weight).add_(as_rows(gradient).index_fill(0, kept_tokens(call, gradient), 0).sum(0));
+  }
   add_input_gradient(call, gather_tokens(call, gradient));
 }
 

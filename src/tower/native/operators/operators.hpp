@@ -69,6 +69,8 @@ struct Call {
   at::Tensor value(int entry) const;
   /// Where the step sums that entry's gradient or batch statistic, likewise flat. Undefined for a frozen entry too.
   at::Tensor accumulator(int entry) const;
+  /// Whether that entry takes a gradient. False for kNone.
+  bool trains(int entry) const { return compiled.parameters.total(entry).size() > 0; }
   /// Adds to the gradient of a node's output. The same tensor may also be added to another node's.
   void add_gradient(int node, at::Tensor gradient) const;
 };

@@ -19,7 +19,7 @@ at::Tensor weight_matrix(const Call& call, int entry) {
 }
 
 void add_bias_gradient(const Call& call, const at::Tensor& gradient) {
-  if (call.layer().bias != kNone)
+  if (call.trains(call.layer().bias))
     call.accumulator(call.layer().bias).add_(as_rows(gradient).sum({0}, false, at::kFloat));
 }
 
@@ -99,14 +99,14 @@ void convolve_backward(const Call& call, at::Tensor& gradient) {
   }
   const at::Tensor filters = as_filters(layer, weight_matrix(call, layer.weight));
   const Stride stride(call);
-  const at::Tensor of_weights = as_filters(layer, call.accumulator(layer.weight));
+  const bool trains = call.trains(layer.weight);
   add_bias_gradient(call, gradient);
   at::Tensor of_input = by_groups(call, call.input_type(), [&](Range images) {
     const auto [of_images, of_filters, of_bias] = at::convolution_backward(
         as_nchw(operand(call, gradient, images)), stride.picked(operand(call, call.input(), images)), filters,
         std::nullopt, {stride.left, stride.left}, {layer.padding, layer.padding}, {1, 1}, /*transposed=*/false, {0, 0},
-        layer.groups, {call.wants_input_gradient(), true, false});
-    of_weights.add_(of_filters);
+        layer.groups, {call.wants_input_gradient(), trains, false});
+    if (trains) as_filters(layer, call.accumulator(layer.weight)).add_(of_filters);
     return call.wants_input_gradient() ? stride.spread(from_nchw(of_images), call.input_layer().shape) : at::Tensor();
   });
   if (of_input.defined()) call.add_gradient(call.node().input, std::move(of_input));
@@ -126,13 +126,15 @@ at::Tensor linear(const Call& call) {
 
 void linear_backward(const Call& call, at::Tensor& gradient) {
   const at::Tensor weights = weight_matrix(call, call.layer().weight);
-  const at::Tensor of_weights = call.accumulator(call.layer().weight).view_as(weights);
   add_bias_gradient(call, gradient);
   const auto input_gradient = [&](Range images) {
     const at::Tensor x = as_rows(operand(call, call.input(), images));
     const at::Tensor dy = as_rows(operand(call, gradient, images));
-    // In place where the types allow it: the last layer's weights can be half of the network's.
-    x.scalar_type() == at::kFloat ? of_weights.addmm_(dy.t(), x) : of_weights.add_(dy.t().mm(x));
+    if (call.trains(call.layer().weight)) {
+      const at::Tensor of_weights = call.accumulator(call.layer().weight).view_as(weights);
+      // In place where the types allow it: the last layer's weights can be half of the network's.
+      x.scalar_type() == at::kFloat ? of_weights.addmm_(dy.t(), x) : of_weights.add_(dy.t().mm(x));
+    }
     return with_images(dy.mm(weights), images);
   };
   call.add_gradient(call.node().input, by_groups(call, call.input_type(), input_gradient));
