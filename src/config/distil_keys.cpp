@@ -95,6 +95,10 @@ void declare_distil_keys(KeyTable& table, Deck& deck) {
                "0 beside AdaDistill.");
   table.choice("distil.precision", distil.precision, auto_or(precision_names()),
                "Of the teacher's products; `auto` is `train.precision`.");
+  table.flag("distil.pooled", distil.pooled,
+             "The teacher's file ends in a classifier, and its embedding is the pooled features before that.");
+  table.flag("distil.averaged", distil.averaged,
+             "The teacher is a run with `train.ema`, and its averaged weights teach.");
   declare_teacher_input_keys(table, distil);
 }
 

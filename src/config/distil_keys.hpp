@@ -15,6 +15,8 @@ struct DistilSettings {
   DistilLoss loss = DistilLoss::kFeature;
   double weight = 1;  ///< of the feature loss
   std::string precision = "auto";
+  bool pooled = false;
+  bool averaged = false;
   // What a weights file may not show. "auto", 0 and an empty list infer it.
   std::string colour_order = "auto";
   std::vector<int64_t> size;

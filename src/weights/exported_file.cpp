@@ -8,7 +8,9 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "formats/pt2/last_linear.hpp"
 #include "tower/exported/exported_spec.hpp"
+#include "weights/logits.hpp"
 
 namespace throng {
 namespace {
@@ -51,6 +53,24 @@ ImageInput choose_input(const Path& path, const exported::Model& graph, const Mo
   return chosen;
 }
 
+/// Many a model ends in a linear layer that gives its embedding, so only a classifier's name or width is remarked on.
+void warn_of_logits(const Path& path, const exported::Model& graph, const ModelOptions& options) {
+  const int64_t outputs = graph.dimensions();
+  const std::optional<std::string> module = pt2::last_linear_module(graph.evaluation().graph);
+  if (!module) {
+    if (!is_imagenet_class_count(outputs)) return;
+    return log_warning(
+        "{} gives {} numbers, which look like an ImageNet classifier's logits, and those make a poor embedding. Import "
+        "the model again without its classifier, which throng-import's --drop names.",
+        path.string(), outputs);
+  }
+  if ((*module + ".").starts_with(kProjectionPrefix)) return;
+  const auto is_named = [&](const char* word) { return module->find(word) != std::string::npos; };
+  if (is_likely_class_count(outputs) || is_named("classifier") || is_named("logits")) {
+    report_last_linear(path, *module, outputs, /*is_likely=*/true, options);
+  }
+}
+
 Weights read_weights(const MappedFile& file, const pt2::Archive& archive, const std::vector<Entry>& entries) {
   const TensorFile tensors = pt2::state_dict(archive, file);
   Weights weights;
@@ -58,7 +78,9 @@ Weights read_weights(const MappedFile& file, const pt2::Archive& archive, const 
     const StoredTensor& stored = *tensors.find(entry.name);
     std::vector<float>& values = weights.values.emplace_back();
     if (entry.role == Entry::Role::kCounter) {
-      tensors.read(stored, {0, 1}, std::span(&weights.batches_tracked, 1));
+      int64_t count = 0;
+      tensors.read(stored, {0, 1}, std::span(&count, 1));
+      weights.batches_tracked = std::max(weights.batches_tracked, count);  // an InstanceNorm's stays at 0
       continue;
     }
     values.resize(entry.size());
@@ -90,16 +112,23 @@ std::vector<NamedTensor> entries_as_tensors(const Model& model) {
 
 bool is_exported_file(const Path& path) { return pt2::is_archive(MappedFile(path, "the model").bytes()); }
 
-std::string read_definition(const Path& path) {
+std::string read_definition(const Path& path, bool pooled) {
   const MappedFile file(path, "the model");
-  return pt2::definition_of(pt2::Archive(file.bytes(), path.string(), pt2::Archive::Kind::kWhole));
+  const pt2::Archive archive(file.bytes(), path.string(), pt2::Archive::Kind::kWhole);
+  const std::optional<std::string> shortened = pooled ? pt2::definition_before_last_linear(archive) : std::nullopt;
+  return shortened ? *shortened : pt2::definition_of(archive);
 }
 
 Model read_exported_file(const Path& path, const ModelOptions& options) {
   const MappedFile file(path, "the model");
   const pt2::Archive archive(file.bytes(), path.string(), pt2::Archive::Kind::kWhole);
+  std::optional<std::string> definition =
+      options.pooled ? pt2::definition_before_last_linear(archive) : pt2::definition_of(archive);
+  if (!definition) {
+    throw InputError("{} does not end in a linear layer. Leave out {}.", path.string(), options.pooling_setting);
+  }
   const auto graph =
-      std::make_shared<const exported::Model>(pt2::definition_of(archive), path.string(), /*keeps_strides=*/false);
+      std::make_shared<const exported::Model>(std::move(*definition), path.string(), /*keeps_strides=*/false);
   Model model{std::make_shared<ExportedSpec>(graph, choose_input(path, *graph, options))};
   model.weights = read_weights(file, archive, model.tower->entries);
   const ImageInput& image = model.tower->image;
@@ -109,6 +138,7 @@ Model read_exported_file(const Path& path, const ModelOptions& options) {
            image.framing.centre_crop > 0 ? fmt::format("cropped to their central {:.3g}", image.framing.centre_crop)
                                          : "stretched",
            name_of(image.framing.filter));
+  if (!options.pooled) warn_of_logits(path, *graph, options);
   return model;
 }
 

@@ -11,8 +11,9 @@ namespace throng {
 /// By its content.
 bool is_exported_file(const Path& path);
 
-/// The TowerSpec::definition of the model in a .pt2.
-std::string read_definition(const Path& path);
+/// The TowerSpec::definition of the model in a .pt2. With `pooled`, it ends before its last linear layer, if it has
+/// one.
+std::string read_definition(const Path& path, bool pooled);
 
 /// Logs what the file is, and how it takes pictures.
 Model read_exported_file(const Path& path, const ModelOptions& options);

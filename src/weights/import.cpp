@@ -9,6 +9,7 @@
 #include "core/log.hpp"
 #include "tower/native/native_spec.hpp"
 #include "weights/import_hint.hpp"
+#include "weights/logits.hpp"
 #include "weights/recognise.hpp"
 
 namespace throng {
@@ -97,6 +98,12 @@ Model import_model(const Path& path, const ModelOptions& options) {
   log_info("{} is {}.", path.string(), model.tower->summary);
   for (const std::string& note : found.notes) log_line(note);
   for (const std::string& warning : found.warnings) log_warning("{}", warning);
+  // A file that Throng wrote names its architecture, and marks an fc that it trained as a classifier.
+  const int64_t outputs = model.tower->dimensions;
+  const bool is_known = file.metadata.contains("architecture") && !is_imagenet_class_count(outputs);
+  if (is_resnet(found.network.settings) && found.network.settings.fc && !is_known) {
+    report_last_linear(path, "fc", outputs, is_likely_class_count(outputs), options);
+  }
   return model;
 }
 

@@ -6,9 +6,11 @@
 #include "core/log.hpp"
 #include "io/checkpoint_file.hpp"
 #include "tower/tower_checkpoint.hpp"
+#include "weights/chosen_checkpoint.hpp"
 #include "weights/exported_file.hpp"
 #include "weights/exported_keys.hpp"
 #include "weights/import.hpp"
+#include "weights/logits.hpp"
 
 namespace throng {
 namespace {
@@ -22,6 +24,7 @@ Network network_of_checkpoint(const Path& path) {
 std::optional<Path> checkpoint_of_run(const Path& folder) {
   if (!std::filesystem::is_directory(folder)) return std::nullopt;
   for (const Path& path : list_checkpoints(folder)) {
+    if (checkpoint_step(path) == 0) break;  // a run that got no further begins anew
     try {
       const CheckpointReader checkpoint(path);
       stored_deck(checkpoint);
@@ -36,18 +39,20 @@ std::optional<Path> checkpoint_of_run(const Path& folder) {
 
 /// The file that backbone.init stands for.
 Path initial_file(const Deck& deck) {
-  if (!std::filesystem::exists(deck.backbone.init)) {
+  if (!std::filesystem::exists(deck.backbone.init) && !names_best_link(deck.backbone.init)) {
     deck.refuse("backbone.init",
                 "does not exist. Name a weights file, a checkpoint, a run folder, or the .pt2 that throng-import makes "
                 "of a PyTorch model.");
   }
-  return find_checkpoint(deck.backbone.init).value_or(deck.backbone.init);
+  return find_checkpoint(deck.backbone.init, deck.backbone.init_averaged).value_or(deck.backbone.init);
 }
 
 /// backbone.bgr stands in for --colour-order only where the user wrote it.
 ModelOptions options_of(const Deck& deck) {
   const bool given = deck.has("backbone.bgr") && deck.origins.at("backbone.bgr") != "backbone.init";
   ModelOptions options{.bgr = given ? std::optional(deck.backbone.bgr) : std::nullopt};
+  options.averaged = deck.backbone.init_averaged;
+  options.pooling_setting = "backbone.fc = false";
   const Framing& framing = deck.data.framing;
   if (deck.has("data.size")) options.preferred_size = framing.size;
   if (deck.has("data.centre_crop")) options.centre_crop = framing.centre_crop;
@@ -56,8 +61,24 @@ ModelOptions options_of(const Deck& deck) {
   return options;
 }
 
+/// backbone.fc, where the deck has it, wins over backbone.drop_classifier.
+BackboneSettings with_classifier_choice(const Deck& deck) {
+  BackboneSettings settings = deck.backbone;
+  settings.drop_classifier = settings.drop_classifier && !deck.has("backbone.fc");
+  settings.fc = settings.fc || !deck.has("backbone.fc");
+  return settings;
+}
+
+Network network_of_weights_file(const Deck& deck, const Path& file) {
+  ModelOptions options = options_of(deck);
+  Network whole = import_network(file, options);
+  options.pooled = with_classifier_choice(deck).drop_classifier && is_resnet(whole.settings) &&
+                   is_imagenet_class_count(whole.dimensions());
+  return options.pooled ? import_network(file, options) : whole;
+}
+
 Network initial_network(const Deck& deck, const Path& file) {
-  if (!h5::File::is_hdf5(file)) return import_network(file, options_of(deck));
+  if (!h5::File::is_hdf5(file)) return network_of_weights_file(deck, file);
   Network network = network_of_checkpoint(file);
   if (deck.has("backbone.bgr") && deck.backbone.bgr != network.settings.bgr) {
     deck.refuse("backbone.bgr", fmt::format("is not how {} was trained. Remove the key.", file.string()));
@@ -84,7 +105,10 @@ std::map<std::string, std::string> keys_to_adopt(const Deck& deck, const Network
   // A softmax head takes the place of a ResNet's linear layer.
   const bool head_ends_it = is_resnet(settings) && deck.head.margin == Margin::kSoftmax;
   const bool same_family = !deck.has("backbone.arch") || family_of(deck.backbone.arch) == family_of(settings.arch);
-  if (same_family && !head_ends_it && !deck.has("backbone.fc") && !deck.has("backbone.embedding")) {
+  const bool asks_for_pooled =
+      deck.backbone.drop_classifier && !settings.fc && deck.backbone.embedding == settings.embedding;
+  if (same_family && !head_ends_it && !deck.has("backbone.fc") &&
+      (!deck.has("backbone.embedding") || asks_for_pooled)) {
     keys["backbone.embedding"] = std::to_string(settings.embedding);
     keys["backbone.fc"] = fmt::format("{}", settings.fc);
   }
@@ -92,15 +116,17 @@ std::map<std::string, std::string> keys_to_adopt(const Deck& deck, const Network
   return keys;
 }
 
-std::string definition_in(const Path& file) {
+std::string definition_in(const Path& file, const Deck& deck) {
   if (h5::File::is_hdf5(file)) return stored_definition(CheckpointReader(file));
-  return is_exported_file(file) ? read_definition(file) : "";
+  return is_exported_file(file) ? read_definition(file, /*pooled=*/!deck.backbone.fc) : "";
 }
 
 /// A run keeps the graph that it began with, so another backbone.init may only be that model in a new place.
 void refuse_other_graph(const Deck& deck, const Path& checkpoint) {
-  const std::string began_with = stored_deck(CheckpointReader(checkpoint)).backbone.init;
-  if (deck.backbone.init == began_with || definition_in(initial_file(deck)) == definition_in(checkpoint)) return;
+  const Deck begun = stored_deck(CheckpointReader(checkpoint));
+  const std::string& began_with = begun.backbone.init;
+  if (deck.backbone.init == began_with || definition_in(initial_file(deck), begun) == definition_in(checkpoint, begun))
+    return;
   deck.refuse("backbone.init",
               fmt::format("is another model than {}, with which the run in {} began. Give a new `output`.", began_with,
                           deck.output));
@@ -110,6 +136,7 @@ Weights weights_of_exported(const Deck& deck, const TowerSpec& tower) {
   const Path file = initial_file(deck);
   ModelOptions options = options_of(deck);
   if (!h5::File::is_hdf5(file)) {  // so that what is logged is what this run does
+    options.pooled = !deck.backbone.fc;
     options.input_size = deck.data.framing.size;
     options.mean = deck.backbone.mean;
     options.deviation = deck.backbone.deviation;
@@ -119,7 +146,7 @@ Weights weights_of_exported(const Deck& deck, const TowerSpec& tower) {
     deck.refuse("backbone.init",
                 fmt::format("is another graph than the one in {}. Give the run a new `output`.", deck.output));
   }
-  log_info("The backbone starts from {}. The head starts at random.", file.string());
+  log_info("The backbone starts from {}{}.", file.string(), options.pooled ? ", without its last linear layer" : "");
   return std::move(source.weights);
 }
 
@@ -141,7 +168,7 @@ Deck parse_training_deck(const std::string& text, const std::string& file, const
   };
   const std::optional<Path> begun = checkpoint_of_run(given.output);
   const Path source = begun ? *begun : initial_file(given);
-  if (std::optional<ExportedKeys> exported = keys_of_exported(source)) {
+  if (std::optional<ExportedKeys> exported = keys_of_exported(source, with_classifier_choice(given))) {
     if (begun) refuse_other_graph(given, *begun);
     std::erase_if(exported->defaults, [&](const auto& key) { return given.has(key.first); });
     exported->defaults.insert(exported->fixed.begin(), exported->fixed.end());
@@ -159,12 +186,15 @@ Deck parse_training_deck(const std::string& text, const std::string& file, const
 std::string tower_definition(const Deck& deck) {
   if (deck.backbone.arch != kExportedArch) return {};
   const std::optional<Path> begun = checkpoint_of_run(deck.output);
-  return definition_in(begun ? *begun : initial_file(deck));
+  return definition_in(begun ? *begun : initial_file(deck), deck);
 }
 
 Weights with_initial_weights(const Deck& deck, const TowerSpec& tower, Weights fresh) {
   if (is_exported(tower)) return weights_of_exported(deck, tower);
-  Model source = read_model(deck.backbone.init, options_of(deck));
+  ModelOptions options = options_of(deck);
+  // A classifier is no concern where the tower leaves it out, or has a layer of an embedding's width in its place.
+  if (!deck.backbone.fc || !is_likely_class_count(tower.dimensions)) options.pooling_setting.clear();
+  Model source = read_model(deck.backbone.init, options);
   std::vector<std::string> classifier;
   std::map<std::string, std::vector<int64_t>> shapes;
   std::map<std::string, std::vector<float>> values;
@@ -204,7 +234,7 @@ Weights with_initial_weights(const Deck& deck, const TowerSpec& tower, Weights f
     log_info("backbone.init is for images of {} pixels, and this run's have {}.", source.tower->image.framing.size,
              tower.image.framing.size);
   }
-  log_info("The backbone starts from {}{}. The head starts at random.", deck.backbone.init,
+  log_info("The backbone starts from {}{}.", deck.backbone.init,
            classifier.empty() ? "" : fmt::format(", without {}", fmt::join(classifier, " and ")));
   return fresh;
 }

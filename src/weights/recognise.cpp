@@ -91,6 +91,15 @@ std::vector<std::string> prefixes_of(const std::vector<Unwrapped>& tensors, std:
       path, file.tensors.size(), fmt::join(first, ", "), import_hint(file));
 }
 
+void end_at_pooled_features(const Path& path, const ModelOptions& options, BackboneSettings& settings) {
+  if (!is_resnet(settings)) {
+    throw InputError("{} is no ResNet, and ends in its embedding. Leave out {}.", path.string(),
+                     options.pooling_setting);
+  }
+  settings.fc = false;
+  settings.embedding = pooled_width(settings);
+}
+
 /// Works out a network's sizes from its tensors' shapes. Where an entry is missing or malformed it guesses, and the
 /// comparison then reports that entry.
 class Sizes {
@@ -148,10 +157,6 @@ class Sizes {
     auto columns = static_cast<int64_t>(std::sqrt(cells));
     while (cells % columns != 0) --columns;
     return {cells / columns * stride, columns * stride};
-  }
-
-  static int64_t pooled_width(const BackboneSettings& settings) {
-    return settings.widths.back() * (family_of(settings.arch) == Family::kBottleneckResNet ? 4 : 1);
   }
 
   int64_t dimension(const std::string& name, size_t axis, int64_t otherwise) const {
@@ -306,6 +311,7 @@ Recognised recognise(const TensorFile& file, const ModelOptions& options) {
   const Sizes sizes(found.entries, file.metadata);
   BackboneSettings settings = architecture_defaults(signature->arch);
   const ImageSize largest_size = sizes.infer(settings);
+  if (options.pooled) end_at_pooled_features(path, options, settings);
   if (!settings.fc) std::erase_if(found.entries, [](const auto& entry) { return entry.first.starts_with("fc."); });
   const std::string_view first_module = signature->entry.substr(0, signature->entry.find('.') + 1);
   const std::string origin =

@@ -162,10 +162,12 @@ TensorFile state_dict(const Archive& archive, const MappedFile& file) {
   return tensors;
 }
 
-std::string definition_of(const Archive& archive) {
+std::string definition_of(const Archive& archive, const std::map<std::string, std::string>& replaced) {
   std::string definition;
   ZipWriter zip(definition);
-  for (const auto& [name, bytes] : archive.defining_members()) zip.add(std::string(kWrittenFolder) + name, bytes);
+  for (const auto& [name, bytes] : archive.defining_members()) {
+    zip.add(std::string(kWrittenFolder) + name, replaced.contains(name) ? std::string_view(replaced.at(name)) : bytes);
+  }
   zip.close();
   return definition;
 }

@@ -92,8 +92,8 @@ class Archive {
 /// The fp32 and int64 tensors of the state dict of `archive`, which is in `file`.
 TensorFile state_dict(const Archive& archive, const MappedFile& file);
 
-/// An archive's definition, as a zip.
-std::string definition_of(const Archive& archive);
+/// An archive's definition, as a zip. The members in `replaced` get that content.
+std::string definition_of(const Archive& archive, const std::map<std::string, std::string>& replaced = {});
 
 /// Writes `definition` with new `weights`, under every name of its state dict that they have, and with another
 /// `description`. Tensors that share their memory share a member. Replaces `path` in one step.
