@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "config/key_hints.hpp"
 #include "config/sections.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -103,8 +104,10 @@ class DeckReader {
     }
     const std::string name(trim(std::string_view(assignment).substr(0, equals)));
     const Key* key = table_.find(name);
-    assign(name, loose_value(trim(std::string_view(assignment).substr(equals + 1)), key != nullptr && key->is_text),
-           "command line");
+    const std::string_view value = trim(std::string_view(assignment).substr(equals + 1));
+    const bool is_list = value.starts_with('[') && value.ends_with(']');
+    const bool wants_text = key != nullptr && (key->is_text || (key->is_text_or_list && !is_list));
+    assign(name, loose_value(value, wants_text), "command line");
   }
 
   void finish() {
@@ -132,25 +135,14 @@ class DeckReader {
   void assign(const std::string& name, const std::optional<Value>& value, const std::string& origin) {
     const Key* key = table_.find(name);
     if (key == nullptr) {  // NOLINT(bugprone-branch-clone): the check cannot tell format strings apart
-      problems_.push_back(fmt::format("{} ({}) is not a key. Did you mean {}?", name, origin, nearest_key(name)));
+      problems_.push_back(
+          fmt::format("{} ({}) is not a key. Did you mean {}?", name, origin, likely_key(name, table_)));
     } else if (!value) {
       problems_.push_back(fmt::format("{} ({}) must be {}.", name, origin, key->expects));
     } else if (const std::string problem = key->set(*value); !problem.empty()) {
       problems_.push_back(fmt::format("{} = {} ({}) {}", name, to_toml(*value), origin, problem));
     }
     deck_.origins[name] = origin;
-  }
-
-  /// A right name under the wrong section is nearer than any misspelling.
-  std::string nearest_key(const std::string& name) const {
-    const auto last_part = [](const std::string& dotted) { return dotted.substr(dotted.rfind('.') + 1); };
-    std::vector<std::string> all;
-    std::vector<std::string> namesakes;
-    for (const Key& key : table_.keys()) {
-      all.push_back(key.name);
-      if (last_part(key.name) == last_part(name)) namesakes.push_back(key.name);
-    }
-    return nearest(name, namesakes.empty() ? all : namesakes);
   }
 
   Deck& deck_;

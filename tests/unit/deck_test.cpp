@@ -22,6 +22,16 @@ TEST(Deck, EveryShippedOneParsesAndResolvesToItself) {
   }
 }
 
+TEST(Deck, KnowsWhatOtherProgramsCallASetting) {
+  for (const auto& [given, meant] : {std::pair("optimizer.backbone_lr=1", "mean optimizer.lr, which"),
+                                     {"head.lr=1", "mean optimizer.head_lr_factor"},
+                                     {"ema=0.9", "mean train.ema?"},
+                                     {"train.EMA-decay=0.9", "mean train.ema,"},
+                                     {"backbone.freeze_bn=true", "mean backbone.freeze_norm_stats?"}}) {
+    EXPECT_THAT([assignment = given] { deck_with({assignment}); }, fails_with(meant));
+  }
+}
+
 TEST(Deck, ListsEveryWrongKeyWithItsLineAndACure) {
   EXPECT_THAT(
       [] {
@@ -88,7 +98,7 @@ TEST(Deck, IsReadHoweverItWasSaved) {
   for (const std::string text :
        {"\xEF\xBB\xBF[data]\r\n\r\ntrain = 'zo\xC3\xAB'\r\n", "[data]\rtrain\t=\t\"zo\xEB\""}) {
     std::ofstream(path, std::ios::binary) << text;
-    EXPECT_EQ(load_deck(path).data.train, "zo\xC3\xAB");
+    EXPECT_EQ(load_deck(path).data.train.at(0), "zo\xC3\xAB");
   }
 }
 
