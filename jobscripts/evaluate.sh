@@ -15,7 +15,8 @@ root=$(if [ -e jobscripts/common.sh ]; then pwd; else throng home; fi) ||
 [ $# = 0 ] || die "this script takes no arguments, but was given $1. Set MODEL, PAIRS, IJB or RETRIEVAL."
 require_variables MODEL OUTPUT MACHINE
 read_path MODEL
-require_path MODEL "$MODEL"
+# throng says why a run has no such link.
+[[ ${MODEL##*/} =~ ^best(-averaged)?\.h5$ ]] || require_path MODEL "$MODEL"
 locate_test_sets "${DATA:-}"
 has_test_sets || die "there is nothing to score on. Set PAIRS (lfw.bin, or a folder of such), IJB or RETRIEVAL."
 prepare_output

@@ -1,6 +1,7 @@
 #include "weights/export.hpp"
 
 #include "app/model_arguments.hpp"
+#include "core/log.hpp"
 #include "core/text.hpp"
 #include "eval/embed/dataset_embedding.hpp"
 #include "io/output_file.hpp"
@@ -18,7 +19,8 @@ class Export final : public Command {
         .path();
     arguments.flag("--logits", logits_, "End the ONNX graph with a softmax head's class scores, not the embedding");
     arguments.add("--centres", centres_, "F.h5: write a checkpoint's class centres with their names").path();
-    arguments.add("--data", data_, "The packed training set, for the names, if it has moved").path();
+    arguments.add("--data", data_, "The packed training set, if it has moved and the checkpoint lacks the names")
+        .path();
     arguments.flag("--force", force_, "Replace the outputs if they exist");
   }
 
@@ -34,9 +36,9 @@ class Export final : public Command {
   Result write_files(const Communicator& alone) const {
     check_options();
     // A running job may write a newer checkpoint meanwhile, and both files are to come from one.
-    const std::optional<Path> checkpoint = find_checkpoint(model_.path);
+    const std::optional<ChosenCheckpoint> checkpoint = model_.checkpoint();
     const std::optional<TrainedClasses> head =
-        checkpoint ? std::make_optional<TrainedClasses>(*checkpoint) : std::nullopt;
+        checkpoint ? std::make_optional<TrainedClasses>(checkpoint->path) : std::nullopt;
     if (!centres_.empty() && !head) {
       throw InputError("--centres needs a checkpoint or a run folder, and {} is a weights file.", model_.path);
     }
@@ -47,12 +49,12 @@ class Export final : public Command {
       throw InputError("--logits needs a checkpoint trained with head.margin = \"softmax\". Leave it out.");
     }
     const std::vector<std::string> names = centres_.empty() ? std::vector<std::string>() : head->class_names(data_);
-    const Path source = checkpoint.value_or(model_.path);
+    const Path source = checkpoint ? checkpoint->path : Path(model_.path);
     std::optional<OutputFile> model_file;
     std::optional<OutputFile> centres_file;
     if (!out_.empty()) model_file.emplace(out_, OutputRules{force_, {source}}, alone);
     if (!centres_.empty()) centres_file.emplace(centres_, OutputRules{force_, {source}}, alone);
-    const Model model = read_model(source, model_.options());
+    const Model model = model_.read(checkpoint);
     for (size_t i = 0; i < model.tower->entries.size(); ++i) {
       require_finite(model.weights.values[i], model.tower->entries[i].name, source);
     }
@@ -76,9 +78,19 @@ class Export final : public Command {
       result.json.update({{"centres", centres_}, {"classes", names.size()}});
       result.text += fmt::format("Wrote {} class centres to {}\n", names.size(), centres_);
     }
+    if (checkpoint) describe_source(*checkpoint, *head, result);
     if (projection_file) projection_file->commit();
     if (model_file) model_file->commit();
     return result;
+  }
+
+  void describe_source(const ChosenCheckpoint& checkpoint, const TrainedClasses& head, Result& result) const {
+    const bool averaged = checkpoint.weights == WeightsKind::kAveraged;
+    result.json.update({{"checkpoint", checkpoint.path.string()}, {"averaged", averaged}});
+    if (averaged && (!centres_.empty() || head.kind() == ClassVectors::kClassifier)) {
+      log_info(
+          "Only the backbone is averaged. The head is that step's own, as it is when validation scores the average.");
+    }
   }
 
   bool is_state_dict() const {
@@ -115,6 +127,10 @@ class Export final : public Command {
     if (const auto found = model.tower->metadata.find("loads_into");
         found != model.tower->metadata.end() && is_state_dict()) {
       result.text += fmt::format("It loads strictly into {}\n", printable(found->second));
+    }
+    if (is_state_dict() && !with_head && !model.tower->classifier_prefix.empty()) {
+      result.text +=
+          "It has no fc. Load it into timm's ResNet with num_classes=0, or torchvision's with fc = nn.Identity()\n";
     }
   }
 

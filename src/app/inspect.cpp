@@ -6,6 +6,7 @@
 #include "app/command.hpp"
 #include "app/home.hpp"
 #include "config/deck.hpp"
+#include "core/log.hpp"
 #include "core/text.hpp"
 #include "data/dataset.hpp"
 #include "data/dataset_check.hpp"
@@ -13,6 +14,8 @@
 #include "formats/images/image.hpp"
 #include "io/checkpoint_file.hpp"
 #include "io/output_file.hpp"
+#include "tower/tower_checkpoint.hpp"
+#include "weights/chosen_checkpoint.hpp"
 #include "weights/exported_file.hpp"
 #include "weights/initial_weights.hpp"
 
@@ -48,6 +51,7 @@ class Inspect final : public Command {
         .required()
         .path();
     arguments.add("overrides", overrides_, "key=value, for the preview");
+    arguments.flag("--best", best_, "Take a run folder's best checkpoint in validation, RUN/best.h5");
     arguments.flag("--verify", verify_, "Read everything against its checksums");
     arguments.add("--preview", preview_, "Draw the first batch, as the network will see it, into this .png").path();
     arguments.add("--deck", deck_, "The deck whose size and augmentations the preview has").path();
@@ -58,13 +62,15 @@ class Inspect final : public Command {
     if (preview_.empty() && (!deck_.empty() || !overrides_.empty())) {
       throw InputError("inspect takes one path; a deck and its keys serve only --preview F.png.");
     }
-    const bool is_run = std::filesystem::is_directory(path_) && !list_checkpoints(path_).empty();
+    const bool is_run =
+        best_ || (std::filesystem::is_directory(path_) ? !list_checkpoints(path_).empty() : names_best_link(path_));
     const bool is_file = std::filesystem::is_regular_file(path_) && !is_dataset(Path(path_).parent_path());
     if (!is_run && !is_file) return inspect_dataset(context);
     if (!preview_.empty()) throw InputError("--preview draws a data set, and {} is none. Name a packed one.", path_);
     Result result;
     context.world.agree_on_root([&] {
-      const Path file = is_run ? list_checkpoints(path_).front() : Path(path_);
+      const std::optional<ChosenCheckpoint> chosen = is_run ? choose_checkpoint(path_, {.best = best_}) : std::nullopt;
+      const Path file = chosen ? chosen->path : Path(path_);
       result = is_exported_file(file) ? inspect_exported(file) : inspect_checkpoint(file);
     });
     return result;
@@ -105,7 +111,7 @@ class Inspect final : public Command {
     if (lower_case(Path(preview_).extension().string()) != ".png") {
       throw InputError("--preview {} would be a PNG file. End its name in .png.", preview_);
     }
-    std::vector<std::string> keys{"data.train=" + path_};
+    std::vector<std::string> keys{"data.train=" + path_, "data.weights=[]"};
     keys.insert(keys.end(), overrides_.begin(), overrides_.end());
     Deck deck;
     context.world.agree([&] {
@@ -116,7 +122,7 @@ class Inspect final : public Command {
     deck.train.batch = std::min({deck.train.batch, dataset.images, kMostPreviewed});
     if (context.world.is_root()) {
       const Communicator alone = Communicator::self();
-      Loader loader(deck, dataset, alone, context.io, context.device, {0, deck.train.batch}, 0);
+      Loader loader(deck, training_set_of(dataset), alone, context.io, context.device, {0, deck.train.batch}, 0);
       write_file(output.staged(), encode_png(contact_sheet(loader.next()[kPixels], deck.data.framing.size)));
     }
     output.commit();
@@ -153,6 +159,9 @@ class Inspect final : public Command {
     for (const char* key : {"step", "cursor", "loss", "best", "deck"}) {
       result.json[key] = header.value(key, nlohmann::json());
     }
+    if (header.contains("best_averaged")) result.json["best_averaged"] = header["best_averaged"];
+    result.json["has_average"] = has_averaged_weights(checkpoint);
+    if (has_averaged_weights(checkpoint)) log_info("It also holds the average of train.ema, which --averaged takes.");
     result.json.update(header.at("data"));
     result.text = fmt::format(
         "{}: step {}, loss {}, {}\n{} from {} pixels to {} dimensions, trained on {} images of {} classes (fingerprint "
@@ -165,6 +174,7 @@ class Inspect final : public Command {
 
   std::string path_;
   std::vector<std::string> overrides_;
+  bool best_ = false;
   bool verify_ = false;
   std::string preview_;
   std::string deck_;

@@ -6,12 +6,14 @@
 
 #include "app/command.hpp"
 #include "app/size_argument.hpp"
+#include "weights/chosen_checkpoint.hpp"
 #include "weights/model_file.hpp"
 
 namespace throng {
 
 struct ModelArguments {
   std::string path;
+  CheckpointRequest request;
   Precision precision = Precision::kFloat32;  ///< set by a command that computes with the model
   std::string colour_order = "auto";
   std::string input_size = "0";
@@ -21,12 +23,16 @@ struct ModelArguments {
   double centre_crop = -1;
   std::string filter = "auto";
   std::string crop_rounding = "auto";
+  bool pooled = false;
 
   /// --model, and what a weights file may not show.
   void declare(Arguments& arguments) {
     arguments.add("--model", path, "A checkpoint, a run folder (its newest checkpoint) or a weights file")
         .required()
         .path();
+    arguments.flag("--best", request.best, "Take a run folder's best checkpoint in validation, RUN/best.h5");
+    arguments.flag("--averaged", request.averaged, "Take the average of train.ema in place of the trained weights");
+    arguments.flag("--pooled", pooled, "The model ends in a classifier: take the pooled features before it");
     arguments
         .add("--colour-order", colour_order, "What a weights file's network takes, where the file does not show it")
         .one_of({"auto", "rgb", "bgr"});
@@ -59,15 +65,26 @@ struct ModelArguments {
                         .filter = filter_named(filter),
                         .crop_rounding = crop_rounding_named(crop_rounding)};
     if (input_size != "0") chosen.input_size = size_argument("--input-size", input_size);
+    chosen.pooled = pooled;
     if (centre_crop >= 0) chosen.centre_crop = centre_crop;
     if (colour_order != "auto") chosen.bgr = colour_order == "bgr";
     return chosen;
   }
 
+  /// Nothing for a weights file.
+  std::optional<ChosenCheckpoint> checkpoint() const { return choose_checkpoint(path, request); }
+
+  /// `chosen` is what checkpoint() gave.
+  Model read(const std::optional<ChosenCheckpoint>& chosen) const {
+    ModelOptions asked = options();
+    asked.averaged = chosen ? chosen->weights == WeightsKind::kAveraged : request.averaged;
+    return read_model(chosen ? chosen->path : Path(path), asked);
+  }
+
   /// Collective: a model that cannot be loaded is reported once.
   std::unique_ptr<Tower> load(const Context& context) const {
     std::unique_ptr<Tower> model;
-    context.world.agree([&] { model = load_model(read_model(path, options()), options().precision, context.device); });
+    context.world.agree([&] { model = load_model(read(checkpoint()), precision, context.device); });
     return model;
   }
 

@@ -53,19 +53,25 @@ std::string resolved_toml(const Deck& deck) {
   return text;
 }
 
-std::vector<std::string> recipe_changes(const Deck& before, const Deck& now) {
+std::string KeyChange::describe() const { return fmt::format("{} was {} and is now {}", key, was, now); }
+
+std::vector<KeyChange> changed_keys(const Deck& before, const Deck& now) {
   Deck old_deck = before;
   Deck new_deck = now;
   const KeyTable old_table = key_table(old_deck);
   const KeyTable new_table = key_table(new_deck);
-  std::vector<std::string> changes;
+  std::vector<KeyChange> changes;
   for (const Key& key : new_table.keys()) {
     const Value was = old_table.find(key.name)->get();
-    if (key.defines_run && was != key.get()) {
-      changes.push_back(fmt::format("{} was {} and is now {}", key.name, to_toml(was), to_toml(key.get())));
-    }
+    if (key.defines_run && was != key.get()) changes.push_back({key.name, to_toml(was), to_toml(key.get())});
   }
   return changes;
+}
+
+std::vector<std::string> recipe_changes(const Deck& before, const Deck& now) {
+  std::vector<std::string> sentences;
+  for (const KeyChange& change : changed_keys(before, now)) sentences.push_back(change.describe());
+  return sentences;
 }
 
 std::string deck_reference() {

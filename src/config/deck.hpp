@@ -55,7 +55,18 @@ Deck load_deck(const Path& path, const std::vector<std::string>& overrides = {})
 /// Every key with its value, as TOML that parses to the same deck.
 std::string resolved_toml(const Deck& deck);
 
-/// For each key that defines a run and differs: "optimizer.lr was 0.1 and is now 0.2".
+struct KeyChange {
+  std::string key;
+  std::string was;  ///< as TOML writes it
+  std::string now;
+
+  /// "optimizer.lr was 0.1 and is now 0.2".
+  std::string describe() const;
+};
+
+/// The keys that define a run and differ.
+std::vector<KeyChange> changed_keys(const Deck& before, const Deck& now);
+/// Each of those, described.
 std::vector<std::string> recipe_changes(const Deck& before, const Deck& now);
 
 /// The reference page, docs/deck.md.

@@ -1,6 +1,5 @@
 #include "run/training_run.hpp"
 
-#include <fstream>
 #include <utility>
 
 #include "comm/cores.hpp"
@@ -13,32 +12,24 @@
 #include "kernels/runtime.hpp"
 #include "plan/learning_rate.hpp"
 #include "run/checkpoints/run_folder.hpp"
+#include "run/classes/run_classes.hpp"
 #include "run/job_requests.hpp"
 #include "run/logs/launch_tally.hpp"
 #include "run/logs/step_log.hpp"
+#include "run/logs/summary_file.hpp"
 #include "run/logs/transport.hpp"
 #include "run/planning/checkpoint_choice.hpp"
 #include "run/planning/job_plan.hpp"
-#include "run/validation/validation.hpp"
+#include "run/validation/scorekeeper.hpp"
 #include "weights/initial_weights.hpp"
 
 namespace throng {
 namespace {
 
-DatasetInfo open_training_set(const Deck& deck, const Communicator& world) {
-  world.agree([&] {
-    if (!std::filesystem::exists(deck.data.train)) {
-      deck.refuse("data.train",
-                  "does not exist. Write it with `throng pack SOURCE --out FOLDER`, or correct the path.");
-    }
-  });
-  DatasetInfo dataset = open_dataset(deck.data.train, world);
-  world.agree([&] {
-    if (dataset.images < deck.train.batch) {
-      deck.refuse("train.batch",
-                  fmt::format("is more than the {} images of {}. Lower it.", dataset.images, deck.data.train));
-    }
-  });
+TrainingSet checked_training_set(const Deck& deck, const Communicator& world) {
+  TrainingSet dataset = open_training_set(deck, world);
+  world.agree([&] { require_whole_batch(deck, dataset); });
+  if (dataset.parts.size() > 1) log_info("{}", describe_parts(dataset));
   warn_of_other_counts(deck, dataset);
   return dataset;
 }
@@ -58,47 +49,46 @@ class TrainingRun {
         device_(device),
         io_(io),
         requests_(deck, world),
-        dataset_(open_training_set(deck, world)),
+        dataset_(checked_training_set(deck, world)),
         choice_(choose_checkpoint_writing(describe_job(deck, model, dataset_, nodes_of(world), device.space, world),
                                           world)),
         plan_(checked_plan(choice_.job, options, world, device)),
         folder_(deck, {dataset_.fingerprint, dataset_.images, dataset_.classes, model.objective->teacher_fingerprint},
                 world, io, options.accept_changes),
         trainer_(deck, model, plan_.layout, dataset_.classes, world, device),
+        classes_({deck, dataset_, trainer_, world, device, io, [this] { return requests_.must_stop(); }}),
         validation_(deck, dataset_, trainer_, world, device, io),
+        scorekeeper_(deck, validation_, trainer_, folder_, world),
         steps_per_epoch_(dataset_.images / deck.train.batch),
         total_steps_(steps_per_epoch_ * deck.train.epochs),
         last_step_(deck.train.max_steps > 0 ? std::min(deck.train.max_steps, total_steps_) : total_steps_) {}
 
   RunOutcome run() {
-    step_ = resumed_from_ = folder_.resume([&](const CheckpointReader& checkpoint) {
-      trainer_.restore(checkpoint);
+    const auto restore = [&](const CheckpointReader& checkpoint) {
+      classes_.restore(checkpoint);
       checkpoint_ = checkpoint.path();
       loss_ = checkpoint.header().value("loss", nlohmann::json());
       last_good_step_ = checkpoint.header().value("last_good_step", checkpoint.header().at("step").get<int64_t>());
       is_validation_owed_ = checkpoint.header().value("validation_owed", false);
-    });
+    };
+    step_ = resumed_from_ = folder_.resume(restore, scorekeeper_.yardstick());
     if (step_ == 0 && !deck_.backbone.init.empty()) load_initial_weights();
     log_info("{} images of {} classes, {} steps. {} Planned peak: {} a rank.", dataset_.images, dataset_.classes,
              total_steps_, describe_layout(plan_.layout), format_bytes(plan_.largest_rank_bytes()));
     if (const std::string& objective = trainer_.model().objective->summary; !objective.empty())
       log_info("{}", objective);
-    if (step_ < last_step_) {
-      log_transport(trainer_.group(), trainer_.collectives(), device_, plan_.costs.summed_bytes);
-      run_steps();
-    } else if (is_validation_owed_) {
-      make_up_validation();
-    }
-    const nlohmann::json summary = summarise();
-    log_info("{}", describe_summary(summary));
-    if (deck_.train.graphs && device_.space == Space::kCuda) LaunchTally::explain(summary, step_ - resumed_from_);
-    if (step_ > resumed_from_) world_.agree_on_root([&] { write_summary(summary); });
-    return {summary, step_ < last_step_ || is_validation_owed_};
+    classes_.start();
+    const bool wants_baseline = scorekeeper_.begin(step_);
+    is_validation_owed_ = wants_baseline || (is_validation_owed_ && step_ >= last_step_ && deck_.validation.any());
+    if (step_ < last_step_ || is_validation_owed_) open_metrics();
+    if (step_ < last_step_) prepare_steps();
+    if (is_validation_owed_) validate_before_steps();
+    if (step_ < last_step_ && !is_validation_owed_) run_steps();
+    collect_checkpoint(/*wait=*/true);
+    return finish();
   }
 
  private:
-  enum class Verdict { kNotBest, kBest, kBrokenOff };
-
   void load_initial_weights() {
     world_.agree([&] {
       if (trainer_.tower() == nullptr) return;
@@ -109,15 +99,23 @@ class TrainingRun {
     });
   }
 
-  void run_steps() {
+  void open_metrics() {
+    world_.agree_on_root([&] { metrics_.emplace(folder_.path(), step_ > 0 ? step_ : -1); });
+  }
+
+  void prepare_steps() {
+    log_transport(trainer_.group(), trainer_.collectives(), device_, plan_.costs.summed_bytes);
     log_info("{}", choice_.reason);
     if (writes_in_background()) folder_.save_in_background(plan_.ranks[world_.rank()].checkpoint_copy_bytes);
+  }
+
+  void run_steps() {
     if (trainer_.tower() != nullptr) {
       loader_.emplace(deck_, dataset_, trainer_.group(), io_, device_, plan_.layout.samples(world_.rank()), step_,
                       trainer_.model().objective->views);
       feed_.emplace([this] { return loader_->next(); }, last_step_ - step_, device_);
     }
-    StepLog log(deck_, steps_per_epoch_, {step_, last_step_}, world_.is_root());
+    StepLog log(deck_, steps_per_epoch_, {step_, last_step_}, metrics_ ? &*metrics_ : nullptr);
     for (bool ends = false; !ends;) {
       enter_step(++step_);
       collect_checkpoint(/*wait=*/false);
@@ -125,15 +123,15 @@ class TrainingRun {
       const auto [status, times] = timed_step(lr);
       const bool is_failing = trainer_.failed_steps() > 0;
       if (!is_failing && !has_validation_overflowed_) last_good_step_ = step_;
-      nlohmann::json extra;
-      const Verdict verdict = !is_failing && is_time_to_validate(status) ? validate(extra) : Verdict::kNotBest;
-      const bool best = verdict == Verdict::kBest;
-      ends = step_ == last_step_ || status.requests.stop || verdict == Verdict::kBrokenOff;
-      is_validation_owed_ = step_ == last_step_ && verdict == Verdict::kBrokenOff;
-      log.record(step_, lr, status, times, extra, ends);
+      const bool validates = !is_failing && is_time_to_validate(status);
+      const std::optional<ScoredStep> scored = validates ? validate() : std::nullopt;
+      const bool was_broken_off = validates && !scored;
+      ends = step_ == last_step_ || status.requests.stop || was_broken_off;
+      is_validation_owed_ = step_ == last_step_ && was_broken_off;
+      log.record(step_, lr, status, times, scored ? scored->line : nlohmann::json(), ends);
       if (is_failing) note_failed_step(status);
       // While steps fail, a new checkpoint would only push a good one out.
-      if (ends || best || (status.requests.checkpoint && !is_failing)) save_checkpoint(best, ends);
+      if (ends || (scored && scored->is_best) || (status.requests.checkpoint && !is_failing)) save_checkpoint(ends);
     }
     collect_checkpoint(/*wait=*/true);
     feed_.reset();
@@ -179,50 +177,55 @@ class TrainingRun {
     return deck_.validation.any() && (step_ == last_step_ || (step_ % every == 0 && !status.requests.stop));
   }
 
-  /// Adds the scores to the step's `line`.
-  Verdict validate(nlohmann::json& line) {
+  /// Nothing if it was broken off.
+  std::optional<ScoredStep> validate() {
     trainer_.synchronise();
     trainer_.graphs().release();  // validation is planned to use the activations' memory
     trainer_.clock().enter("evaluation");
-    const std::optional<ValidationScores> scores = validation_.score([this] { return requests_.must_stop(); });
+    std::optional<ScoredStep> scored = scorekeeper_.score(step_, [this] { return requests_.must_stop(); });
     statistics_.add_phases(trainer_.clock().lap());
-    if (!scores) return Verdict::kBrokenOff;
-    line["validation"] = scores_ = scores->sets;
-    has_validation_overflowed_ = !scores->is_finite;
-    if (has_validation_overflowed_)
-      log_warning("the validation's embeddings are not finite, so the run may be diverging.");
-    return folder_.record_score(scores->mean) ? Verdict::kBest : Verdict::kNotBest;
+    if (scored) has_validation_overflowed_ = !scored->is_finite;
+    return scored;
   }
 
-  /// The run's last validation, which the job before had to break off.
-  void make_up_validation() {
+  /// Scores the weights that the job begins with: as a baseline, or because the run's last validation was broken off.
+  void validate_before_steps() {
     enter_step(step_);
-    nlohmann::json line{{"step", step_}};
-    const Verdict verdict = deck_.validation.any() ? validate(line) : Verdict::kNotBest;
-    if (verdict == Verdict::kBrokenOff) return;
+    std::optional<ScoredStep> scored = validate();
+    if (!scored) return;
     is_validation_owed_ = false;
-    world_.agree_on_root([&] { MetricsLog(folder_.path(), step_).extend_last(line); });
-    save_checkpoint(verdict == Verdict::kBest, /*is_last=*/true);
-    collect_checkpoint(/*wait=*/true);
-    world_.agree_on_root([&] { add_scores_to_summary(); });
+    scored->line.update(
+        {{"step", step_}, {"epoch", static_cast<double>(step_) / static_cast<double>(steps_per_epoch_)}});
+    world_.agree_on_root([&] { metrics_->extend_last(scored->line); });
+    // A resumed step has its checkpoint, and the next one will record the score. If none is to come, this one is
+    // written again, unless accepted changes would take the place of what it holds.
+    const bool is_finished = step_ >= last_step_;
+    if (step_ == 0 || (is_finished && !folder_.has_changed())) {
+      save_checkpoint(is_finished);
+    } else {
+      world_.agree_on_root([&] { folder_.best().link(); });
+    }
   }
 
-  /// The job that trained has written the summary, whose speeds stay.
-  void add_scores_to_summary() const {
-    const Path path = folder_.path() / kSummaryFile;
-    nlohmann::json summary = nlohmann::json::parse(std::ifstream(path), nullptr, /*allow_exceptions=*/false);
-    if (!summary.is_object() || scores_.is_null()) return;
-    summary["validation"] = scores_;
-    write_summary(summary);
-  }
-
-  void write_summary(const nlohmann::json& summary) const {
-    write_file(folder_.path() / kSummaryFile, summary.dump(1, ' ', false, nlohmann::json::error_handler_t::replace));
+  RunOutcome finish() {
+    const nlohmann::json summary = summarise();
+    log_info("{}", describe_summary(summary));
+    if (deck_.train.graphs && device_.space == Space::kCuda) LaunchTally::explain(summary, step_ - resumed_from_);
+    const bool stopped = step_ < last_step_ || is_validation_owed_;
+    if (!stopped) scorekeeper_.warn_unless_gained(step_);
+    world_.agree_on_root([&] {
+      if (step_ > resumed_from_) {
+        write_summary(folder_.path(), summary);
+      } else {
+        amend_summary(folder_.path(), step_, scorekeeper_.summarise(step_));
+      }
+    });
+    return {summary, stopped};
   }
 
   bool writes_in_background() const { return choice_.job.deck.checkpoint.write == CheckpointWriting::kBackground; }
 
-  void save_checkpoint(bool best, bool is_last) {
+  void save_checkpoint(bool is_last) {
     trainer_.synchronise();
     trainer_.clock().enter("checkpoint");
     Stopwatch clock;
@@ -233,10 +236,11 @@ class TrainingRun {
         step_,
         [&](CheckpointWriter& writer, nlohmann::json& header) {
           trainer_.save(writer, header);
+          classes_.save(writer, header);
           header.update(
               {{"loss", loss_}, {"last_good_step", last_good_step_}, {"validation_owed", is_validation_owed_}});
         },
-        best, /*is_last=*/step_ == last_step_);
+        /*is_last=*/step_ >= last_step_);
     if (!is_last || stall_s_ == 0) stall_s_ = clock.seconds();
     requests_.checkpoint_started();
     statistics_.add_phases(trainer_.clock().lap());
@@ -264,7 +268,8 @@ class TrainingRun {
                     {"checkpoint_write", writes_in_background() ? "background" : "blocking"},
                     {"checkpoint_bytes", unreadable ? 0 : checkpoint_bytes},
                     {"images", dataset_.images},
-                    {"data_bytes", dataset_.blocks.first_byte.back()},
+                    {"data_bytes", dataset_.epoch_bytes()},
+                    {"sets", parts_as_json(dataset_)},
                     {"classes", dataset_.classes},
                     {"batch", deck_.train.batch},
                     {"parameters", plan_.costs.parameters},
@@ -280,7 +285,8 @@ class TrainingRun {
                       {"mpi", describe_mpi()},
                       {"kernels", kernels::describe()}}}});
     summary.update(launches_.gather(device_, world_));
-    if (!scores_.is_null()) summary["validation"] = scores_;
+    summary.update(scorekeeper_.summarise(step_));
+    if (!classes_.changes().is_null()) summary["centres"] = classes_.changes();
     for (const RankMemory& rank : plan_.ranks) summary["planned_bytes"].push_back(rank.peak_bytes());
     return summary;
   }
@@ -290,12 +296,15 @@ class TrainingRun {
   Device device_;
   IoQueue& io_;
   JobRequests requests_;
-  DatasetInfo dataset_;
+  TrainingSet dataset_;
   CheckpointChoice choice_;
   MemoryPlan plan_;
   RunFolder folder_;
   Trainer trainer_;
+  RunClasses classes_;
   Validation validation_;
+  Scorekeeper scorekeeper_;
+  std::optional<MetricsLog> metrics_;  ///< on rank 0, if the job has work to do
   std::optional<Loader> loader_;
   std::optional<DeviceFeed> feed_;
   LaunchTally launches_;
@@ -307,10 +316,9 @@ class TrainingRun {
   int64_t step_ = 0;
   int64_t last_good_step_ = 0;  ///< the last one that did not fail, nor follow a validation that overflowed
   bool has_validation_overflowed_ = false;
-  bool is_validation_owed_ = false;  ///< that of the last step was broken off
+  bool is_validation_owed_ = false;  ///< `step_` is to be scored before the run goes on or ends
   int64_t bytes_read_ = 0;
   nlohmann::json loss_;
-  nlohmann::json scores_;
   Path checkpoint_;
   double checkpoint_s_ = 0;  ///< from the last checkpoint's start until it was on the disk
   double stall_s_ = 0;       ///< how long training stood still for the last one that it went on after, or the only one

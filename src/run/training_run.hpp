@@ -17,7 +17,7 @@ struct RunOptions {
 
 struct RunOutcome {
   nlohmann::json summary;  ///< as summary.json has it
-  bool stopped = false;    ///< by a signal or the time limit, with steps or the last validation left to do
+  bool stopped = false;    ///< by a signal or the time limit, with steps or a validation left to do
 };
 
 /// Starts or resumes the deck's run. Collective.

@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "tower/tower_checkpoint.hpp"
+#include "weights/chosen_checkpoint.hpp"
 #include "weights/exported_file.hpp"
 #include "weights/import.hpp"
 
@@ -18,6 +19,10 @@ void check_options(const Path& path, const ImageInput& image, const ModelOptions
     throw InputError("{} was trained on images of {} pixels. Leave out --input-size.", path.string(),
                      image.framing.size);
   }
+  if (options.pooled) {
+    throw InputError("{} is a checkpoint, which gives the embedding that was trained. Leave out {}.", path.string(),
+                     options.pooling_setting);
+  }
   if (options.last_stride != 0 || !options.mean.empty() || !options.deviation.empty()) {
     throw InputError("{} says how it was trained. Leave out --mean, --std and --last-stride.", path.string());
   }
@@ -25,23 +30,10 @@ void check_options(const Path& path, const ImageInput& image, const ModelOptions
 
 }  // namespace
 
-std::optional<Path> find_checkpoint(const Path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored)) {
-    throw InputError(
-        "the model {} does not exist. Name a checkpoint, a run folder, a weights file, or the .pt2 that throng-import "
-        "makes of a PyTorch model.",
-        path.string());
-  }
-  if (!std::filesystem::is_directory(path, ignored)) {
-    return h5::File::is_hdf5(path) ? std::optional(path) : std::nullopt;
-  }
-  const std::vector<Path> checkpoints = list_checkpoints(path);
-  if (checkpoints.empty()) {
-    throw InputError("the folder {} holds no checkpoint. Name the `output` of a run that has written one, or a file.",
-                     path.string());
-  }
-  return checkpoints.front();
+std::optional<Path> find_checkpoint(const Path& path, bool averaged) {
+  const std::optional<ChosenCheckpoint> chosen = choose_checkpoint(path, {.averaged = averaged});
+  if (!chosen) return std::nullopt;
+  return std::filesystem::is_directory(path) ? chosen->path : path;  // a link's name says which weights are meant
 }
 
 Deck stored_deck(const CheckpointReader& checkpoint) {
@@ -49,14 +41,21 @@ Deck stored_deck(const CheckpointReader& checkpoint) {
 }
 
 Model read_model(const Path& path, const ModelOptions& options) {
-  const std::optional<Path> found = find_checkpoint(path);
+  const std::optional<ChosenCheckpoint> found = choose_checkpoint(path, {.averaged = options.averaged});
+  if (!found && options.averaged) {
+    throw InputError(
+        "{} is a weights file, and only the checkpoint of a run with train.ema holds averaged weights. Leave out {}.",
+        path.string(), kAveragedSettings);
+  }
   if (!found) return is_exported_file(path) ? read_exported_file(path, options) : import_model(path, options);
-  const CheckpointReader checkpoint(*found);
+  const CheckpointReader checkpoint(found->path);
+  check_weights_kind(checkpoint, found->weights);
   Deck deck = stored_deck(checkpoint);
   deck.data.framing = options.overriding(deck.data.framing);
-  deck.backbone.init = found->string();  // where the tower now comes from, for messages
+  deck.backbone.init = found->path.string();  // where the tower now comes from, for messages
   const std::shared_ptr<const TowerSpec> tower = tower_spec(deck, stored_definition(checkpoint));
-  check_options(*found, tower->image, options);
+  check_options(found->path, tower->image, options);
+  if (found->weights == WeightsKind::kAveraged) return {tower, read_averaged_weights(checkpoint, tower->entries)};
   return {tower, read_stored_weights(checkpoint, tower->entries)};
 }
 

@@ -30,6 +30,10 @@ struct ModelOptions {
   std::optional<double> centre_crop;
   std::optional<Filter> filter;
   std::optional<CropRounding> crop_rounding;
+  bool averaged = false;  ///< a checkpoint's average of train.ema, in place of its trained weights
+  bool pooled = false;    ///< leave out the linear layer that ends a weights file or a .pt2
+  /// How the user asks for `pooled`. A warning about a classifier's logits names it; if it is empty, there is none.
+  std::string pooling_setting = "--pooled";
 
   /// `framing` with those of the three that are given.
   Framing overriding(const Framing& framing) const {
@@ -39,7 +43,9 @@ struct ModelOptions {
 };
 
 /// The checkpoint that `path` is, or a run folder's newest. Nothing for any other file; an InputError for no file.
-std::optional<Path> find_checkpoint(const Path& path);
+/// For a run folder or its best.h5 it logs, once in a job, which step that is and whether a better one exists,
+/// by the scores of the trained or the `averaged` weights.
+std::optional<Path> find_checkpoint(const Path& path, bool averaged = false);
 
 /// The deck of the run that wrote a checkpoint.
 Deck stored_deck(const CheckpointReader& checkpoint);

@@ -32,24 +32,25 @@ def test_a_best_score_counts_only_on_the_same_sets(data, tmp_path):
         return said, (best["step"], best["score"])
 
     train_to(1)
-    said, (step, high) = train_to(2, "easy")
-    assert step == 2
+    said, (first, high) = train_to(2, "easy")
+    assert [line["score"] for line in metrics(output)].index(high) + 1 == first  # the resumed step competes too
     assert CHANGED not in said
     for spelling in "./easy/", "moved":
         said, best = train_to(2, spelling)
-        assert best == (2, high)
+        assert best == (first, high)
         assert CHANGED not in said
 
-    said, (step, low) = train_to(3, str(data), ranks=2)
-    assert step == 3
-    assert low == metrics(output)[-1]["validation"]["data"]["R@1"] < high
+    said, (second, low) = train_to(3, str(data), ranks=2)
+    scores = {line["step"]: line["validation"]["data"]["R@1"] for line in metrics(output)[1:]}
+    assert second == max(scores, key=scores.get)
+    assert low == scores[second] < high
     assert said.count(CHANGED) == 1
 
     said, best = train_to(4)
     assert best == (0, None)
     assert CHANGED in said
     winners = [link.resolve() for link in sorted(output.glob("earlier-best-*.h5"))]
-    assert [path.name for path in winners] == ["checkpoint-00000002.h5", "checkpoint-00000003.h5"]
+    assert [path.name for path in winners] == [f"checkpoint-{step:08}.h5" for step in sorted({first, second})]
     assert checkpoints(output)[:-1] == winners
 
 
@@ -62,4 +63,6 @@ def test_a_run_of_the_first_release_takes_a_validation_set(tmp_path):
         "train", output / "resolved.toml", *keys, "validation.every_steps=1000", f"train.max_steps={expected['step']}"
     )
     assert result["loss"] == pytest.approx(expected["loss"], rel=1e-4)
-    assert (output / "best.h5").resolve() == checkpoints(output)[-1]
+    scores = {line["step"]: line["score"] for line in metrics(output) if "score" in line}
+    assert len(scores) == 2  # of the resumed step and the last
+    assert (output / "best.h5").resolve().name == f"checkpoint-{max(scores, key=scores.get):08}.h5"

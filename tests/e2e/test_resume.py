@@ -59,8 +59,8 @@ def test_a_run_saved_on_four_ranks_goes_on_with_others(data, saved_on_four, copy
 def test_the_state_is_restored_identically_on_other_ranks(data, tmp_path):
     """A job that only makes up for a validation writes back exactly what it read."""
     first = tmp_path / "first"
-    throng(*training(data, first, "train.max_steps=3"), ranks=4)
     keys = ["train.max_steps=4", f"validation.classification=['{data}']"]
+    throng(*training(data, first, *keys, "train.max_steps=3"), ranks=4)
     run(*training(data, first, *keys, "checkpoint.wall_minutes=0.001"), ranks=4, status=75)
     saved = checkpoints(first)[-1]
     assert header(saved)["validation_owed"]

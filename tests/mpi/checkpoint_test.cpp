@@ -128,16 +128,17 @@ class RunFolderTest : public testing::Test {
     overrides.push_back("output=" + folder.string());
     job.emplace(parse_deck("data.train = 'faces'\ntrain.batch = 10", "test.toml", overrides), data, world(), io,
                 accept_changes);
-    return job->resume([&](const CheckpointReader& reader) {
+    const auto restore = [&](const CheckpointReader& reader) {
       world().agree([&] { reader.read_whole("head/centres", host_buffer(restored)); });
-    });
+    };
+    return job->resume(restore, {.terms = {"set"}});
   }
 
-  void save(int64_t step, bool best = false) {
-    job->save(
-        step,
-        [&](CheckpointWriter& writer, nlohmann::json&) { write_counting(writer, 3, 2, my_rows(3), kMark + step); },
-        best);
+  void save(int64_t step, std::optional<double> score = {}) {
+    if (score && world().is_root()) job->best().offer(WeightsKind::kTrained, step, {{"set", *score}});
+    job->save(step, [&](CheckpointWriter& writer, nlohmann::json&) {
+      write_counting(writer, 3, 2, my_rows(3), kMark + step);
+    });
     job->collect_save(/*wait=*/true);
     world().barrier();  // rank 0 links and prunes on its own
   }
@@ -171,16 +172,16 @@ TEST_F(RunFolderTest, ResumesFromTheNewestAndClearsAnUnfinishedOne) {
 
 TEST_F(RunFolderTest, KeepsTheLastFewAndTheBestAcrossAResume) {
   start({"checkpoint.keep=2"});
-  save(1, job->record_score(0.5));
-  save(2, job->record_score(0.9));
-  save(3, job->record_score(0.7));
+  save(1, 0.5);
+  save(2, 0.9);
+  save(3, 0.7);
   start({"checkpoint.keep=2"});
   job->save_in_background(/*bytes=*/0);
-  save(4, job->record_score(0.8));
+  save(4, 0.8);
   save(5);
   EXPECT_EQ(fs::read_symlink(folder / "best.h5"), "checkpoint-00000002.h5");
   EXPECT_THAT(steps(), ElementsAre(5, 4, 2));
-  save(6, job->record_score(0.95));
+  save(6, 0.95);
   EXPECT_EQ(fs::read_symlink(folder / "best.h5"), "checkpoint-00000006.h5");
   EXPECT_THAT(steps(), ElementsAre(6, 5));
 }

@@ -8,6 +8,7 @@
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "eval/pairs/roc.hpp"
 #include "eval/pairs/verification.hpp"
 #include "formats/archives/image_store.hpp"
 
@@ -112,6 +113,17 @@ nlohmann::json PairSet::score(ImageEmbedder& embedder, const BreakPoint& may_bre
     distances.push_back(squared_distance(embedding(first), embedding(second)));
   }
   return verification_metrics(distances, list_.same);
+}
+
+std::vector<std::string> PairSet::score_names() const {
+  std::vector<std::string> names{"accuracy"};
+  const int64_t mismatches = std::ranges::count(list_.same, false);
+  if (mismatches == 0 || mismatches == std::ssize(list_.same)) return names;
+  names.emplace_back("auc");
+  for (const double far : kReportedFars) {
+    if (allowed_false_accepts(far, mismatches) > 0) names.push_back(tar_name(far));
+  }
+  return names;
 }
 
 std::vector<std::string> set_names(const std::vector<std::string>& paths) {

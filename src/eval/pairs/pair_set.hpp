@@ -22,6 +22,8 @@ class PairSet {
 
   /// Returns verification_metrics(), or null if the model gave a value that is not finite. Collective.
   nlohmann::json score(ImageEmbedder& embedder, const BreakPoint& may_break = never_break) const;
+  /// The keys of score() that are better when higher: `accuracy` first, and what else the list has enough pairs for.
+  std::vector<std::string> score_names() const;
   /// Some of this rank's images, as SampleImages gives them.
   std::vector<uint8_t> sample(int64_t count, Framing framing) const;
 

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <charconv>
 #include <chrono>
+#include <utility>
 #include <vector>
 
 #include "formats/bytes/mapped_file.hpp"
@@ -51,7 +52,7 @@ uint64_t step_of(std::string_view event) {
 
 /// Where the last whole record of a step up to `last_step` ends. A file keeps its first record even if all its steps
 /// go, since a TensorBoard that is reading a file never gets past its removal.
-uint64_t bytes_through_step(const Path& path, uint64_t last_step) {
+uint64_t bytes_through_step(const Path& path, int64_t last_step) {
   const MappedFile file(path, "the event file");
   ByteReader in(file.bytes(), path.string());
   uint64_t kept = 0;
@@ -60,7 +61,8 @@ uint64_t bytes_through_step(const Path& path, uint64_t last_step) {
     in.take(4);
     if (size > in.rest().size() - 4) break;
     const std::string_view event = in.take(size);
-    if (in.read<uint32_t>() != masked_crc(event) || step_of(event) > last_step) break;
+    if (in.read<uint32_t>() != masked_crc(event)) break;
+    if (kept > 0 && std::cmp_greater(step_of(event), last_step)) break;
     kept = in.position();
   }
   return kept;

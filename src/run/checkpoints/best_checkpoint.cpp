@@ -1,60 +1,19 @@
 #include "run/checkpoints/best_checkpoint.hpp"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "core/log.hpp"
-#include "core/units.hpp"
-#include "data/dataset.hpp"
-#include "eval/pairs/pair_set.hpp"
-#include "formats/bytes/mapped_file.hpp"
 #include "io/checkpoint_file.hpp"
+#include "run/validation/set_identity.hpp"
 
 namespace throng {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kBestLink = "best.h5";
 constexpr std::string_view kEarlierBestPrefix = "earlier-best-";
-
-/// One spelling for "a", "./a/" and a link to it.
-std::string identify_pair_set(const Path& pairs, const Path& images) {
-  if (!fs::is_regular_file(pairs)) return real_path(pairs);
-  const MappedFile file(pairs, "the pair set");
-  XXH64_hash_t hash = 0;
-  for (size_t at = 0; at < file.bytes().size(); at += kMiB) {
-    const std::string_view piece = file.bytes().substr(at, kMiB);
-    hash = XXH3_64bits_withSeed(piece.data(), piece.size(), hash);
-    file.release_pages();
-  }
-  const bool holds_its_images = pairs.extension() == ".bin";
-  return fmt::format("{:016x}{}", hash, images.empty() || holds_its_images ? "" : " in " + real_path(images));
-}
-
-std::string identify_dataset(const Path& folder) {
-  return is_dataset(folder) ? open_dataset(folder).fingerprint : real_path(folder);
-}
-
-/// A set that is no longer there, as one of an earlier job's may be, is known by its path.
-std::vector<std::string> identify_sets(const ValidationSettings& validation) {
-  std::vector<std::string> sets;
-  sets.reserve(validation.pairs.size() + validation.retrieval.size() + validation.classification.size());
-  for (size_t i = 0; i < validation.pairs.size(); ++i) {
-    sets.push_back("pairs " + identify_pair_set(validation.pairs[i], images_of_list(validation.images, i)));
-  }
-  for (const std::string& folder : validation.retrieval) {
-    sets.push_back((validation.flip_retrieval ? "flipped retrieval " : "retrieval ") + identify_dataset(folder));
-  }
-  for (const std::string& folder : validation.classification) {
-    sets.push_back("classification " + identify_dataset(folder));
-  }
-  std::ranges::sort(sets);
-  return sets;
-}
 
 /// The step of the checkpoint that `link` points to, and -1 if it is not such a link.
 int64_t linked_step(const Path& link) { return fs::is_symlink(link) ? checkpoint_step(fs::read_symlink(link)) : -1; }
@@ -73,53 +32,143 @@ void point(const Path& link, const Path& checkpoint) {
   if (error) log_warning("{} cannot point to {}: {}.", link.string(), checkpoint.string(), error.message());
 }
 
+/// The first release recorded only the sets' paths, in the deck.
+std::vector<std::string> stored_terms(const nlohmann::json& best, const ValidationSettings& before) {
+  std::vector<std::string> terms = best.value("sets", std::vector<std::string>());
+  if (!best.contains("sets")) terms = identify_sets(before);
+  std::ranges::sort(terms);
+  return terms;
+}
+
 }  // namespace
 
-BestCheckpoint::BestCheckpoint(Path folder, const ValidationSettings& validation)
-    : folder_(std::move(folder)), sets_(identify_sets(validation)) {}
+double Yardstick::score(const Measures& measures) const {
+  if (terms.empty()) return NAN;
+  double sum = 0;
+  for (const std::string& term : terms) sum += measures.contains(term) ? measures.at(term) : NAN;
+  return sum / static_cast<double>(terms.size());
+}
 
-void BestCheckpoint::resume(const nlohmann::json& best, const ValidationSettings& before) {
-  if (!best.at("score").is_number()) return;
-  const int64_t step = best.at("step");
-  const double score = best.at("score");
-  // The first release recorded only the sets' paths, in the deck.
-  if (sets_ == (best.contains("sets") ? best.at("sets").get<std::vector<std::string>>() : identify_sets(before))) {
-    step_ = step;
-    score_ = score;
-    return;
+BestCheckpoint::BestCheckpoint(Path folder, Yardstick yardstick)
+    : folder_(std::move(folder)), yardstick_(std::move(yardstick)) {}
+
+void BestCheckpoint::resume(const nlohmann::json& header, const ValidationSettings& before) {
+  const bool is_same = yardstick_.terms == stored_terms(header.at("best"), before);
+  const auto stored = [&](const std::string& key) -> std::optional<Scoring> {
+    if (!header.contains(key) || !header[key].at("score").is_number()) return std::nullopt;
+    return Scoring{header[key].at("step"), header[key].at("score"),
+                   header.value("measures", nlohmann::json::object()).value(key, Measures())};
+  };
+  // A scoring by another yardstick still counts if it measured all that this one asks for.
+  const auto comparable = [&](std::optional<Scoring> scoring) {
+    if (scoring && !is_same) scoring->score = yardstick_.score(scoring->measures);
+    return scoring && std::isfinite(scoring->score) ? scoring : std::nullopt;
+  };
+
+  bool has_lost_the_best = false;
+  for (const WeightsKind kind : kWeightsKinds) {
+    const std::optional<Scoring> winner = stored(key_for("best", kind));
+    if (winner && !is_same) keep_earlier_winner(*winner, kind, before);
+    if (kind == WeightsKind::kAveraged && !yardstick_.has_average) continue;
+    Standing& standing = standing_of(kind);
+    standing.start = comparable(stored(key_for("start", kind)));
+    for (const std::optional<Scoring>& candidate : {standing.start, comparable(winner)}) {
+      if (candidate && fs::exists(checkpoint_path(folder_, candidate->step))) standing.offer(*candidate);
+    }
+    if (winner && is_same && !fs::exists(checkpoint_path(folder_, winner->step))) {
+      log_warning(
+          "the checkpoint of step {}, which had the best score ({:.4f}), is gone. {} goes to the best that is left.",
+          winner->step, winner->score, best_link_name(kind));
+      has_lost_the_best = true;
+    }
   }
-  const Path winner = checkpoint_path(folder_, step);
-  const Path link = folder_ / fmt::format("{}{:08}.h5", kEarlierBestPrefix, step);
-  if (fs::exists(winner)) point(link, winner);
+  const bool ranks_anew = !is_same || has_lost_the_best;
+  wants_resumed_score_ = ranks_anew && !yardstick_.terms.empty();
+  compared_since_ = ranks_anew ? header.at("step").get<int64_t>() : header.at("best").value("since", int64_t{0});
+}
+
+void BestCheckpoint::keep_earlier_winner(const Scoring& winner, WeightsKind kind,
+                                         const ValidationSettings& before) const {
+  const Path checkpoint = checkpoint_path(folder_, winner.step);
+  const Path link = folder_ / fmt::format("{}{:08}.h5", kEarlierBestPrefix, winner.step);
+  if (fs::exists(checkpoint)) point(link, checkpoint);
+  if (kind == WeightsKind::kAveraged) return;
+  const bool is_by_metric = before.best_by != yardstick_.best_by && !yardstick_.terms.empty();
   log_warning(
-      "the validation sets have changed, so the best score so far ({:.4f}, at step {}) no longer counts, and there is "
-      "no {} until the next validation.{}",
-      score, step, kBestLink,
+      "{} changed, so the best score so far ({:.4f}, at step {}) no longer counts.{}",
+      is_by_metric ? "validation.best_by has" : "the validation sets have", winner.score, winner.step,
       fs::exists(link) ? fmt::format(" That step's checkpoint is kept until you remove {}.", link.string()) : "");
 }
 
-bool BestCheckpoint::offer(double score) {
-  if (!std::isfinite(score) || (score_ && score <= *score_)) return false;
-  score_ = score;
+bool BestCheckpoint::Standing::offer(const Scoring& scoring) {
+  if (!std::isfinite(scoring.score) || (best && scoring.score <= best->score)) return false;
+  best = scoring;
   return true;
 }
 
-nlohmann::json BestCheckpoint::describe() const {
-  return {{"step", step_}, {"score", score_ ? nlohmann::json(*score_) : nlohmann::json()}, {"sets", sets_}};
+bool BestCheckpoint::offer(WeightsKind kind, int64_t step, const Measures& measures, bool may_be_start) {
+  Standing& standing = standing_of(kind);
+  const Scoring scoring{step, yardstick_.score(measures), measures};
+  standing.latest = scoring;
+  if (may_be_start && !standing.start && std::isfinite(scoring.score)) standing.start = scoring;
+  return standing.offer(scoring);
+}
+
+bool BestCheckpoint::is_best(int64_t step) const {
+  return std::ranges::any_of(standings_, [&](const Standing& one) { return one.best && one.best->step == step; });
+}
+
+nlohmann::json BestCheckpoint::describe(WeightsKind kind) const {
+  const std::optional<Scoring>& best = standing_of(kind).best;
+  if (!best) return nullptr;
+  return {{"step", best->step}, {"score", best->score}, {"by", yardstick_.name}};
+}
+
+nlohmann::json BestCheckpoint::summarise(WeightsKind kind, int64_t last_step) const {
+  nlohmann::json best = describe(kind);
+  if (best.is_null()) return best;
+  best["checkpoint"] = checkpoint_path(folder_, best.at("step")).string();
+  const std::optional<Scoring>& start = standing_of(WeightsKind::kTrained).start;
+  if (!start) return best;
+  best.update({{"start_step", start->step}, {"start_score", start->score}});
+  if (last_step > start->step) best["beat_start"] = best.at("score").get<double>() > start->score;
+  return best;
+}
+
+void BestCheckpoint::write(nlohmann::json& header, int64_t step) const {
+  header["best"] = {{"step", 0}, {"score", nullptr}, {"sets", yardstick_.terms}, {"since", compared_since_}};
+  const auto add = [&](const std::string& key, const std::optional<Scoring>& scoring) {
+    if (!scoring) return;
+    header[key]["step"] = scoring->step;
+    header[key]["score"] = scoring->score;
+    header[key]["by"] = yardstick_.name;
+    header["measures"][key] = scoring->measures;
+  };
+  for (const WeightsKind kind : kWeightsKinds) {
+    const Standing& standing = standing_of(kind);
+    add(key_for("start", kind), standing.start);
+    add(key_for("best", kind), standing.best);
+    if (standing.latest && standing.latest->step == step) header[key_for("score", kind)] = standing.latest->score;
+  }
 }
 
 void BestCheckpoint::link() const {
-  const Path link = folder_ / kBestLink;
-  const Path best = checkpoint_path(folder_, step_);
-  if (step_ > 0 && fs::exists(best)) {
-    point(link, best);
-  } else if (linked_step(link) >= 0) {
-    fs::remove(link);
+  for (const WeightsKind kind : kWeightsKinds) {
+    const Path link = folder_ / best_link_name(kind);
+    if (const std::optional<Scoring>& best = standing_of(kind).best) {
+      point(link, checkpoint_path(folder_, best->step));
+    } else if (linked_step(link) >= 0) {
+      fs::remove(link);
+    }
   }
 }
 
 std::set<int64_t> BestCheckpoint::kept_steps() const {
-  std::set<int64_t> steps{step_};
+  std::set<int64_t> steps;
+  for (const Standing& standing : standings_) {
+    if (standing.start) steps.insert(standing.start->step);
+    if (standing.best) steps.insert(standing.best->step);
+  }
   for (const auto& entry : fs::directory_iterator(folder_)) {
     if (entry.path().filename().string().starts_with(kEarlierBestPrefix)) steps.insert(linked_step(entry.path()));
   }

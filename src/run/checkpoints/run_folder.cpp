@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "run/logs/metrics_log.hpp"
+#include "run/logs/summary_file.hpp"
 #include "weights/model_file.hpp"
 
 namespace throng {
@@ -21,7 +22,7 @@ constexpr const char* kResolvedDeck = "resolved.toml";
 
 void refuse_foreign_files(const Path& folder) {
   if (fs::exists(folder / kResolvedDeck) || !list_checkpoints(folder).empty()) return;
-  for (const Path& file : {folder / kMetricsFile, folder / kSummaryFile}) {
+  for (const Path& file : {folder / kMetricsFile, folder / kSummaryFile, folder / kChangesFile}) {
     if (!fs::exists(file) || fs::is_empty(file)) continue;
     throw InputError(
         "{} is not from a run that can be resumed, and would be overwritten. Move it, or choose another `output`.",
@@ -41,6 +42,7 @@ std::vector<int64_t> agreed_steps(const Path& folder, const Communicator& world)
   std::vector<int64_t> steps;
   world.agree_on_root([&] {
     for (const Path& path : list_checkpoints(folder)) steps.push_back(checkpoint_step(path));
+    std::erase(steps, 0);
   });
   steps.resize(world.all_reduce<int64_t>(std::ssize(steps), Reduction::kMax));
   world.broadcast(host_buffer(steps));
@@ -72,29 +74,12 @@ RunFolder::RunFolder(const Deck& deck, DataIdentity data, const Communicator& wo
   watchdog_.emplace(deck.watchdog, world, folder_ / "heartbeats");
 }
 
-std::vector<std::string> RunFolder::changes_since(const CheckpointReader& checkpoint) const {
-  const nlohmann::json& data = checkpoint.header().at("data");
+void RunFolder::require_same_run(const CheckpointReader& checkpoint) {
+  changes_ = changes_since(checkpoint, deck_, data_);
+  if (changes_.empty()) return;
   std::vector<std::string> changes;
-  for (const auto& [what, now] : {std::pair("classes", data_.classes), std::pair("images", data_.images)}) {
-    const int64_t before = data.at(what);
-    if (before != now) changes.push_back(fmt::format("the data set had {} {} and now has {}", before, what, now));
-  }
-  if (const std::string before = data.at("fingerprint"); before != data_.fingerprint) {
-    changes.push_back(fmt::format("data.train ({}) is other data: its fingerprint was {} and is now {}",
-                                  deck_.data.train, before, data_.fingerprint));
-  }
-  if (const std::string before = checkpoint.header().value("teacher", ""); before != data_.teacher) {
-    const auto shown = [](const std::string& fingerprint) { return fingerprint.empty() ? "none" : fingerprint; };
-    changes.push_back(fmt::format("distil.teacher (\"{}\") is another model: its fingerprint was {} and is now {}",
-                                  deck_.distil.teacher, shown(before), shown(data_.teacher)));
-  }
-  for (std::string& change : recipe_changes(stored_deck(checkpoint), deck_)) changes.push_back(std::move(change));
-  return changes;
-}
-
-void RunFolder::require_same_run(const CheckpointReader& checkpoint) const {
-  const std::vector<std::string> changes = changes_since(checkpoint);
-  if (changes.empty()) return;
+  changes.reserve(changes_.size());
+  for (const RunChange& change : changes_) changes.push_back(change.sentence);
   if (!accept_changes_) {
     throw InputError(
         "{} belongs to another run:\n  {}\nUndo that to resume it, choose another `output` to start a new run, or pass "
@@ -135,12 +120,12 @@ std::optional<std::string> RunFolder::try_to_resume(const Path& path, const Rest
   }
   resumed_from_ = checkpoint->header().at("step");
   log_info("Resumed from {} in {:.2f} s.", path.string(), clock.seconds());
-  world_.agree_on_root([&] { best_->resume(checkpoint->header().at("best"), stored_deck(*checkpoint).validation); });
+  world_.agree_on_root([&] { best_->resume(checkpoint->header(), stored_deck(*checkpoint).validation); });
   return std::nullopt;
 }
 
-int64_t RunFolder::resume(const Restore& restore) {
-  world_.agree_on_root([&] { best_.emplace(folder_, deck_.validation); });
+int64_t RunFolder::resume(const Restore& restore, Yardstick yardstick) {
+  if (world_.is_root()) best_.emplace(folder_, std::move(yardstick));
   const std::vector<int64_t> steps = agreed_steps(folder_, world_);
   std::vector<std::string> faults;
   for (const int64_t step : steps) {
@@ -163,13 +148,12 @@ int64_t RunFolder::resume(const Restore& restore) {
                   damaged.string());
     }
     best_->link();
+    if (steps.empty()) fs::remove(checkpoint_path(folder_, 0));
+    record_changes(folder_, resumed_from_, changes_);
     write_file(folder_ / kResolvedDeck, resolved_toml(deck_));
   });
+  has_changed_ = world_.all_reduce(changes_.empty() ? 0 : 1, Reduction::kMax) > 0;
   return resumed_from_;
-}
-
-bool RunFolder::record_score(double score) {
-  return world_.all_reduce(best_ && best_->offer(score) ? 1 : 0, Reduction::kMax) > 0;
 }
 
 void RunFolder::describe_run(nlohmann::json& header, int64_t step) const {
@@ -179,10 +163,10 @@ void RunFolder::describe_run(nlohmann::json& header, int64_t step) const {
   header["deck"] = resolved_toml(deck_);
   header["data"] = {{"fingerprint", data_.fingerprint}, {"images", data_.images}, {"classes", data_.classes}};
   if (!data_.teacher.empty()) header["teacher"] = data_.teacher;
-  if (best_) header["best"] = best_->describe();
+  if (best_) best_->write(header, step);
 }
 
-Path RunFolder::save(int64_t step, const Write& write, bool best, bool is_last) {
+Path RunFolder::save(int64_t step, const Write& write, bool is_last) {
   collect_save(/*wait=*/true);
   if (world_.is_root() && !fs::is_directory(folder_)) {
     throw Error("the run folder {} has gone. If it was moved, name its new place as `output` to resume.",
@@ -190,14 +174,13 @@ Path RunFolder::save(int64_t step, const Write& write, bool best, bool is_last) 
   }
   const char* const phase = current_activity().phase;
   enter_phase("checkpoint");
-  if (best && best_) best_->set_step(step);
   Path path = checkpoint_path(folder_, step);
   const auto writer = std::make_shared<CheckpointWriter>(writers_, path, deck_.checkpoint.hint_words(), &io_);
   nlohmann::json header = nlohmann::json::object();
   write(*writer, header);
   describe_run(header, step);
   // This may run while training goes on, so it takes its own copy of what training changes.
-  saver_.start(*writer, [this, writer, header = std::move(header), ranking = best_, best, is_last] {
+  saver_.start(*writer, [this, writer, header = std::move(header), ranking = best_, step, is_last] {
     if (writers_.is_root()) {
       lock_->require_held();
       if (fs::exists(folder_ / kMetricsFile)) sync_to_disk(folder_ / kMetricsFile);
@@ -205,7 +188,7 @@ Path RunFolder::save(int64_t step, const Write& write, bool best, bool is_last) 
     writer->commit(header);
     if (!writers_.is_root()) return;
     lock_->require_held();
-    if (best) ranking->link();
+    if (ranking->is_best(step)) ranking->link();
     remove_old_checkpoints(*ranking, is_last ? 1 : 2);
   });
   enter_phase(phase);
@@ -226,6 +209,7 @@ std::string RunFolder::set_aside_diverged(int64_t first_step) {
   std::string said;
   world_.agree_on_root([&] {
     for (const Path& path : list_checkpoints(folder_)) {
+      if (checkpoint_step(path) == 0) break;  // it is never resumed, and stays the run's start
       if (checkpoint_step(path) < first_step) {
         said += fmt::format("The last good checkpoint is {}.", path.string());
         return;

@@ -15,17 +15,9 @@
 #include "io/io_queue.hpp"
 #include "run/checkpoints/best_checkpoint.hpp"
 #include "run/checkpoints/checkpoint_saver.hpp"
+#include "run/checkpoints/run_changes.hpp"
 
 namespace throng {
-
-constexpr const char* kSummaryFile = "summary.json";
-
-struct DataIdentity {
-  std::string fingerprint;
-  int64_t images = 0;
-  int64_t classes = 0;
-  std::string teacher;  ///< the fingerprint of the model whose embeddings are learnt, if there is one
-};
 
 /// While it lives the job holds the folder's lock, and the watchdog runs. Every call but the const ones is collective.
 class RunFolder {
@@ -37,10 +29,14 @@ class RunFolder {
   RunFolder(const Deck& deck, DataIdentity data, const Communicator& world, IoQueue& io, bool accept_changes);
 
   /// Restores the newest whole checkpoint and returns its step, or 0 for a new run; then records the resolved deck.
+  /// A checkpoint of step 0 holds no work, so a folder with no other begins a new run, whatever the deck was.
   /// Other data or another recipe is refused, unless changes are accepted. Call it once, while the IoQueue is idle.
   /// `restore` runs on every rank's main thread, may communicate, and throws an AgreedError if it fails. Where the
   /// file then proves damaged, it is called again with the next older one. Anything else leaves the folder as it was.
-  int64_t resume(const Restore& restore);
+  /// Rank 0's `yardstick` ranks the checkpoints from then on.
+  int64_t resume(const Restore& restore, Yardstick yardstick = {});
+  /// Whether resume() accepted changes, so that the checkpoint it took is not what this job would write for that step.
+  bool has_changed() const { return has_changed_; }
 
   /// From now on save() returns once it has copied the state, into `bytes` of host memory that are taken here.
   void save_in_background(int64_t bytes) { saver_.use_copy(bytes); }
@@ -49,7 +45,7 @@ class RunFolder {
   /// step, cursor, deck, data and best. Log the step's metrics first, so that a kill leaves no gap. It waits for the
   /// checkpoint before, if that is still being written.
   /// Only a later step shows that a checkpoint has not diverged, so the one before is kept too unless this `is_last`.
-  Path save(int64_t step, const Write& write, bool best = false, bool is_last = true);
+  Path save(int64_t step, const Write& write, bool is_last = true);
 
   /// Renames the checkpoints of `first_step` and later, so that a resume passes them over. Returns a sentence that says
   /// so and names the checkpoint that a resume will take.
@@ -59,15 +55,13 @@ class RunFolder {
   /// `wait` is set. Not collective, but all ranks wait at the same point.
   std::optional<double> collect_save(bool wait);
 
-  /// Whether a validation score (higher is better; rank 0's counts) beats all of the run's earlier ones on the same
-  /// sets, across resumes. If so, save the step with `best` set.
-  bool record_score(double score);
+  /// On rank 0, after resume(). save() writes it into the header, and keeps and links the checkpoints that it names.
+  BestCheckpoint& best() { return best_.value(); }
 
   const Path& path() const { return folder_; }
 
  private:
-  std::vector<std::string> changes_since(const CheckpointReader& checkpoint) const;
-  void require_same_run(const CheckpointReader& checkpoint) const;
+  void require_same_run(const CheckpointReader& checkpoint);
   /// Returns what is damaged, or nothing once the checkpoint is restored.
   std::optional<std::string> try_to_resume(const Path& path, const Restore& restore);
   /// Returns what is damaged in a checkpoint that could not be restored, and throws unless damage is proven.
@@ -82,7 +76,9 @@ class RunFolder {
   Communicator writers_;  ///< the world again, for the checkpoint that is being written
   IoQueue& io_;
   bool accept_changes_;
+  bool has_changed_ = false;
   int64_t resumed_from_ = 0;
+  std::vector<RunChange> changes_;      ///< on rank 0: since the checkpoint that was tried last
   std::optional<BestCheckpoint> best_;  ///< on rank 0
   std::optional<FolderLock> lock_;      ///< on rank 0
   std::optional<Watchdog> watchdog_;

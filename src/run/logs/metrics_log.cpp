@@ -62,7 +62,13 @@ void MetricsLog::extend_last(const nlohmann::json& more) {
   const size_t last = text.rfind('\n', text.size() - 2) + 1;
   nlohmann::json line = nlohmann::json::parse(text.substr(last), nullptr, /*allow_exceptions=*/false);
   if (!line.is_object() || line.value("step", nlohmann::json()) != more.at("step")) return append(more);
-  line.update(more);
+  for (const auto& [key, value] : more.items()) {
+    if (value.is_object() && line[key].is_object()) {
+      line[key].update(value);
+    } else {
+      line[key] = value;
+    }
+  }
   write_file(path_, text.substr(0, last) + line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
   file_ = std::ofstream(path_, std::ios::binary | std::ios::app);
   std::map<std::string, float> scalars;

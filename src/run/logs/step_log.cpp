@@ -2,14 +2,12 @@
 
 namespace throng {
 
-StepLog::StepLog(const Deck& deck, int64_t steps_per_epoch, Range steps, bool is_root)
-    : deck_(deck), steps_per_epoch_(steps_per_epoch), progress_("train", steps.end, steps.begin) {
-  if (is_root) metrics_.emplace(deck.output, steps.begin);
-}
+StepLog::StepLog(const Deck& deck, int64_t steps_per_epoch, Range steps, MetricsLog* metrics)
+    : deck_(deck), steps_per_epoch_(steps_per_epoch), metrics_(metrics), progress_("train", steps.end, steps.begin) {}
 
 void StepLog::record(int64_t step, double lr, const StepStatus& status, const StepTimes& times,
                      const nlohmann::json& extra, bool ends) {
-  if (!metrics_) return;
+  if (metrics_ == nullptr) return;
   since_line_.add(times);
   const double images_per_s = static_cast<double>(since_line_.steps * deck_.train.batch) / since_line_.seconds;
   progress_.update(step,

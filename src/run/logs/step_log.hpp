@@ -2,7 +2,6 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
-#include <optional>
 
 #include "core/log.hpp"
 #include "run/logs/metrics_log.hpp"
@@ -14,8 +13,8 @@ namespace throng {
 /// Only rank 0 writes, and the times are its own.
 class StepLog {
  public:
-  /// `steps` are the ones done before this job, and the last that it is to do.
-  StepLog(const Deck& deck, int64_t steps_per_epoch, Range steps, bool is_root);
+  /// `steps` are the ones done before this job, and the last that it is to do. `metrics` is null on other ranks.
+  StepLog(const Deck& deck, int64_t steps_per_epoch, Range steps, MetricsLog* metrics);
 
   /// `extra` has further keys for the step's line. A step that has some, or that `ends` the job, is always logged.
   void record(int64_t step, double lr, const StepStatus& status, const StepTimes& times, const nlohmann::json& extra,
@@ -24,7 +23,7 @@ class StepLog {
  private:
   const Deck& deck_;
   int64_t steps_per_epoch_;
-  std::optional<MetricsLog> metrics_;
+  MetricsLog* metrics_;
   Progress progress_;
   StepTimes since_line_;
 };
