@@ -1,4 +1,4 @@
-// Finds each query's exact nearest neighbours, and the exact place of its first match, across MPI ranks. The results
+// Finds each query's exact nearest neighbours, and the exact places of its matches, across MPI ranks. The results
 // are the same bit for bit however the work is divided.
 #pragma once
 
@@ -18,7 +18,16 @@ enum class Matching {
   kPaired,  ///< row i matches row i, in both directions
 };
 
-/// The neighbours of some consecutive queries, best first; ties go to the lower row.
+/// How far down a query's ranking its R matches are followed. Each depth takes one sweep, and gives what the ones
+/// before it give.
+enum class Depth {
+  kFirstMatch,  ///< Retrieval::ranks
+  kFirstR,      ///< R-precision and MAP@R, from lists of R neighbours
+  kAllMatches,  ///< mAP, from a count of the other rows between each match and the next
+};
+
+/// The neighbours of some consecutive queries, best first; ties go to the lower row. Where so many rows are left out
+/// that a list is not full, it ends in ids of -1 with scores of minus infinity.
 struct NeighbourLists {
   Range queries;
   int64_t length;
@@ -32,9 +41,9 @@ struct RetrievalOptions {
   int64_t k = 0;  ///< the neighbours to list for each query; see list_length()
   /// Receives the lists. Each query's list goes to one rank, and all ranks are called equally often.
   std::function<void(const NeighbourLists&)> take;
-  bool top_r = true;  ///< with labels, whether to find R-precision and average precision
-  /// Told before the search if those need lists of a length that makes it several times slower.
-  std::function<void(int64_t length)> note_long_lists;
+  Depth depth = Depth::kAllMatches;  ///< with labels
+  /// Told before the search if that depth is for a query with so many matches that the search is several times slower.
+  std::function<void(int64_t matches)> note_many_matches;
   BreakPoint may_break = never_break;
 };
 
@@ -46,9 +55,10 @@ struct Retrieval {
   /// [queries] With labels, for a query that has R matches: the fraction of its first R neighbours that match, and the
   /// sum of the precision at each of those matches, divided by R.
   std::vector<double> r_precision;
-  std::vector<double> average_precision;
-  bool streamed = false;  ///< see Sweep::streams()
-  ScreenCounts tiles{};   ///< how many tiles each kind of screen formed, over all ranks
+  std::vector<double> average_precision_at_r;
+  std::vector<double> average_precision;  ///< [queries] the mean of the precision at each of the R matches
+  bool streamed = false;                  ///< see Sweep::streams()
+  ScreenCounts tiles{};                   ///< how many tiles each kind of screen formed, over all ranks
 };
 
 /// `k`, or the number of rows that can be a query's neighbours if that is less.
@@ -59,10 +69,10 @@ struct SearchMemory {
   int64_t gpu_bytes = 0;
 };
 
-/// What retrieve() takes on a rank to search `rows` labelled fp32 rows against each other, when a query has up to
-/// `most_matches` matches and SweepOptions::room_bytes is `room_bytes`.
-SearchMemory self_search_memory(int64_t rows, int64_t dimensions, int64_t most_matches, int ranks, Space space,
-                                int64_t room_bytes);
+/// What retrieve() takes on a rank to place all matches among labelled fp32 rows, when a query has up to
+/// `most_matches` of them and SweepOptions::room_bytes is `room_bytes`.
+SearchMemory search_memory(int64_t queries, int64_t gallery, int64_t dimensions, int64_t most_matches, int ranks,
+                           Space space, int64_t room_bytes);
 
 /// Collective.
 Retrieval retrieve(const Search& search, const RetrievalOptions& options);

@@ -98,6 +98,7 @@ kernels::Tile Screen::form(Range rows, bool same_set) {
     const Tf32Scope true_fp32(/*allowed=*/false);  // screen_error() holds for nothing less
     multiply(queries, transposed(gallery_.as(kind_)), tile.screened);
   }
+  kernels::hide_left_out_pairs(tile);
   ++tiles_.at(index_of(kind_));
   return tile;
 }

@@ -64,15 +64,17 @@ int64_t spare_bytes(const Search& search, const SweepOptions& options) {
   return search.ranks.all_reduce(limit - taken, Reduction::kMin);
 }
 
-Sweep::RowStorage::RowStorage(int64_t capacity, int64_t dimensions, DType type, const Device& device)
-    : values(device, type, capacity, dimensions),
-      norms(device, DType::kFloat64, capacity),
-      labels(device, DType::kInt64, capacity) {}
+Sweep::RowStorage::RowStorage(int64_t capacity, DType type, const Search& search)
+    : values(search.device, type, capacity, search.queries.dimensions()),
+      norms(search.device, DType::kFloat64, capacity),
+      labels(search.device, DType::kInt64, capacity),
+      cameras(search.queries.has_cameras() ? Array(search.device, DType::kInt64, capacity) : Array()) {}
 
 void Sweep::RowStorage::set_range(Range range) {
   rows.values = values.first(range.size());
   rows.norms = norms.first(range.size());
   rows.labels = labels.first(range.size());
+  if (cameras.data != nullptr) rows.cameras = cameras.first(range.size());
   rows.first = range.begin;
 }
 
@@ -81,14 +83,15 @@ Sweep::Sweep(const Search& search, const SweepOptions& options, int64_t bytes_pe
       shape_(shape_of(search, bytes_per_query)),
       plan_(choose_plan(search, options, shape_, other_bytes)),
       uploader_(plan_staging(shape_, plan_, search.device.space), shape_.dimensions, shape_.type, search.device),
-      share_(plan_.block_rows / search.ranks.size(), shape_.dimensions, shape_.type, search.device),
-      block_(plan_.block_rows, shape_.dimensions, shape_.type, search.device),
-      segment_(plan_.segment_rows, shape_.dimensions, shape_.type, search.device),
+      share_(plan_.block_rows / search.ranks.size(), shape_.type, search),
+      block_(plan_.block_rows, shape_.type, search),
+      segment_(plan_.segment_rows, shape_.type, search),
       screen_(options.screen.value_or(fastest_screen(search.device.space)), plan_, shape_.dimensions, search.device,
               search.collectives) {
   require(search.collectives.size() == search.ranks.size() && search.collectives.rank() == search.ranks.rank(),
           "a search's collectives must be over its ranks");
   require(search.queries.dimensions() == search.gallery.dimensions(), "both sides must have the same dimensions");
+  require(search.queries.has_cameras() == search.gallery.has_cameras(), "both sides or neither must have cameras");
   require(plan_.block_rows % search.ranks.size() == 0, "a block's rows must be a multiple of the rank count");
   block_.rows.cosine = segment_.rows.cosine = options.cosine;
   if (!search.same_set()) block_.rows.largest_norm = check_rows(search.queries, block_);
@@ -116,7 +119,7 @@ double Sweep::check_rows(const Embeddings& side, RowStorage& storage) {
 
 void Sweep::load(const Embeddings& side, Range rows, RowStorage& to) {
   to.set_range(rows);
-  uploader_.upload(side, rows, to.values, to.labels);
+  uploader_.upload(side, rows, to.values, to.labels, to.cameras);
   kernels::measure_norms(to.rows);
 }
 
@@ -128,7 +131,7 @@ Range Sweep::share_of(Range block, int rank) const {
 void Sweep::load_share(Range block) {
   if (block == shared_block_) return;
   const Range rows = share_of(block, search_.ranks.rank()).shifted(block.begin);
-  uploader_.upload(search_.queries, rows, share_.values, share_.labels);
+  uploader_.upload(search_.queries, rows, share_.values, share_.labels, share_.cameras);
   shared_block_ = block;
 }
 
@@ -139,6 +142,9 @@ const kernels::Rows& Sweep::load_block(Range block) {
   Collectives& collectives = search_.collectives;
   collectives.wait(collectives.all_gather(share_.values.first(share), block_.values.first(padded)));
   collectives.wait(collectives.all_gather(share_.labels.first(share), block_.labels.first(padded)));
+  if (search_.queries.has_cameras()) {
+    collectives.wait(collectives.all_gather(share_.cameras.first(share), block_.cameras.first(padded)));
+  }
   block_.set_range(block);
   kernels::measure_norms(block_.rows);
   screen_.set_queries(block_.rows);

@@ -75,9 +75,10 @@ class Sweep {
     Array values;        ///< [capacity, dimensions] fp32 or fp64
     Array norms;         ///< [capacity] fp64
     Array labels;        ///< [capacity] int64
+    Array cameras;       ///< [capacity] int64, or null if the search has none
     kernels::Rows rows;  ///< a view of the rows that are loaded now
 
-    RowStorage(int64_t capacity, int64_t dimensions, DType type, const Device& device);
+    RowStorage(int64_t capacity, DType type, const Search& search);
     void set_range(Range range);
   };
 

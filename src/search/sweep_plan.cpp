@@ -10,7 +10,8 @@ namespace {
 /// The screens copy each value of a row in fp32 and in bf16. A tile holds each score in fp32 and in fp64.
 constexpr int64_t kScreenBytes = 4 + 2;
 constexpr int64_t kScoreBytes = 4 + 8;
-constexpr int64_t kNormAndLabelBytes = 16;
+/// A row's norm, label and camera.
+constexpr int64_t kRowNumberBytes = 24;
 /// Long lists of neighbours make the block shorter, so that memory does not grow with k or with the size of a class.
 constexpr int64_t kMostCollectorBytes = 64 * kMiB;
 constexpr int64_t kSmallestSide = 256;
@@ -19,7 +20,7 @@ constexpr int64_t kSmallestResidentGpuSide = 2048;
 constexpr int64_t kGpuSlots = 2;
 constexpr int64_t kGpuSlotBytes = 32 * kMiB;
 
-int64_t row_bytes(const SweepShape& shape) { return shape.dimensions * size_of(shape.type) + kNormAndLabelBytes; }
+int64_t row_bytes(const SweepShape& shape) { return shape.dimensions * size_of(shape.type) + kRowNumberBytes; }
 
 int64_t most_staged_rows(const SweepShape& shape, Space space) {
   if (space == Space::kHost) return std::clamp<int64_t>((int64_t{1} << 19) / shape.dimensions, 1, 4096);

@@ -24,13 +24,15 @@ struct Collectors {
   decltype(&kernels::count_ahead_in_rows) count_ahead_in_rows;
   decltype(&kernels::count_ahead_in_columns) count_ahead_in_columns;
   decltype(&kernels::count_levels) count_levels;
+  decltype(&kernels::count_between_matches) count_between_matches;
 };
 
 const std::array kCollectors{
     Collectors{"the device's own", collect_neighbours, collect_best_matches, merge_lists, sort_lists,
-               count_ahead_in_rows, count_ahead_in_columns, count_levels},
+               count_ahead_in_rows, count_ahead_in_columns, count_levels, count_between_matches},
     Collectors{"teams", teams::collect_neighbours, teams::collect_best_matches, teams::merge_lists, [](Buffer) {},
-               teams::count_ahead_in_rows, teams::count_ahead_in_columns, teams::count_levels}};
+               teams::count_ahead_in_rows, teams::count_ahead_in_columns, teams::count_levels,
+               teams::count_between_matches}};
 
 struct Side {
   test::PlainSet set;
@@ -105,6 +107,20 @@ class Pairs {
         ASSERT_EQ(entries[i * lists.columns + 2 * place], std::bit_cast<int64_t>(scores[i][j]));
       }
     }
+  }
+
+  /// What count_between_matches() should count, with lists of this length.
+  std::vector<int64_t> between_matches(int64_t length) const {
+    std::vector<int64_t> counts(rows_.size() * length);
+    for (int64_t i = 0; i < rows_.size(); ++i) {
+      int64_t matches = 0;
+      int64_t others = 0;
+      for (const int64_t j : orders[i]) {
+        if (match(i, j)) counts.at(i * length + matches++) = others;
+        others = match(i, j) ? 0 : others + 1;
+      }
+    }
+    return counts;
   }
 
   /// What count_levels() should count.
@@ -185,6 +201,19 @@ TEST_P(WorstScreen, StillGivesTheExactRanksInBothDirections) {
       collectors.count_ahead_in_columns(tile, matches, in_columns);
       ASSERT_EQ(in_rows.read(), row_places) << collectors.name;
       ASSERT_EQ(in_columns.read(), column_places) << collectors.name;
+    }
+  }
+}
+
+TEST_P(WorstScreen, StillGivesTheExactPlaceOfEveryMatch) {
+  for (const Collectors& collectors : kCollectors) {
+    const Integers matches = empty_lists(kRows, 60);
+    collectors.collect_best_matches(queries.rows, gallery.rows, /*same_set=*/false, matches);
+    collectors.sort_lists(matches);
+    for (const Tile& tile : tiles) {
+      const Integers between = Integers::filled(kRows, 60);
+      collectors.count_between_matches(tile, matches, between);
+      ASSERT_EQ(between.read(), pairs.between_matches(60)) << collectors.name;
     }
   }
 }
@@ -275,6 +304,20 @@ TEST_P(LongRows, TheBestMatchHasItsExactPlace) {
       EXPECT_EQ(matches.read()[2 * i + 1], best == order.end() ? Neighbour::kNobody : 2 * *best + 1);
       EXPECT_EQ(ahead.read()[i], best == order.end() ? 0 : best - order.begin());
     }
+  }
+}
+
+TEST_P(LongRows, EveryMatchHasItsExactPlace) {
+  constexpr int64_t kLength = 1100;
+  for (const Collectors& collectors : kCollectors) {
+    const Integers matches = empty_lists(kRows.size(), kLength);
+    const Integers between = Integers::filled(kRows.size(), kLength);
+    for (const Range part : kParts) {
+      collectors.collect_best_matches(set.rows.slice(kRows), set.rows.slice(part), /*same_set=*/true, matches);
+    }
+    collectors.sort_lists(matches);
+    for (const std::vector<Tile>& part : tiles) collectors.count_between_matches(part[0], matches, between);
+    EXPECT_EQ(between.read(), pairs.between_matches(kLength)) << collectors.name;
   }
 }
 

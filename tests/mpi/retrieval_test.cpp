@@ -16,7 +16,17 @@ using test::Hardness;
 using test::PlainSet;
 using test::world;
 
-HostEmbeddings embeddings_of(const PlainSet& set) { return {"set", set.values, set.dimensions, set.labels}; }
+HostEmbeddings embeddings_of(const PlainSet& set) {
+  return {"set", set.values, set.dimensions, set.labels, set.cameras};
+}
+
+/// Gives the rows two cameras or none, and makes a quarter of them junk.
+void add_cameras_and_junk(PlainSet& set, const Random& random) {
+  for (int64_t i = 0; i < set.rows(); ++i) {
+    set.cameras.push_back(random.below(2 * i, 3) - 1);
+    if (random.below(2 * i + 1, 4) == 0) set.labels[i] = kernels::kJunkLabel;
+  }
+}
 
 /// `screen`, unless it is the one that only a CPU has and the device is a GPU.
 ScreenKind usable(ScreenKind screen) {
@@ -29,6 +39,7 @@ struct Case {
   Hardness hardness;
   Matching matching;
   bool same_set;
+  Depth depth;
   PlainSet queries;
   PlainSet other;
   SweepOptions sweep;
@@ -37,7 +48,8 @@ struct Case {
       : random(seed, "case"),
         hardness(static_cast<Hardness>(seed % test::kHardnesses)),
         matching(seed / test::kHardnesses % 3 == 0 ? Matching::kPaired : Matching::kLabels),
-        same_set(seed / test::kHardnesses % 3 == 1) {
+        same_set(seed / test::kHardnesses % 3 == 1),
+        depth(static_cast<Depth>(std::min<int64_t>(random.below(14, 4), 2))) {
     const int64_t most = random.below(0, 4) == 0 ? 4 : 90;
     const int64_t rows = 1 + random.below(1, most);
     const int64_t dimensions = 1 + random.below(2, 50);
@@ -45,6 +57,10 @@ struct Case {
     queries = test::hard_set(hardness, rows, dimensions, classes, random.fork(4));
     other = test::hard_set(hardness, matching == Matching::kPaired ? rows : 1 + random.below(5, 2 * most), dimensions,
                            classes, random.fork(6));
+    if (matching == Matching::kLabels && random.below(15, 2) == 0) {
+      add_cameras_and_junk(queries, random.fork(16));
+      add_cameras_and_junk(other, random.fork(17));
+    }
     sweep = {.cosine = random.below(7, 2) == 0, .screen = usable(static_cast<ScreenKind>(random.below(8, 4)))};
     if (random.below(9, 4) == 0) return;
     sweep.plan = {.block_rows = world().size() * (5 + random.below(10, 20)),
@@ -57,15 +73,21 @@ struct Case {
   bool matches(int64_t i, int64_t j) const {
     return matching == Matching::kPaired ? i == j : queries.labels[i] >= 0 && queries.labels[i] == gallery().labels[j];
   }
+  bool is_left_out(int64_t i, int64_t j) const {
+    if (queries.cameras.empty()) return false;
+    return queries.labels[i] == kernels::kJunkLabel || gallery().labels[j] == kernels::kJunkLabel ||
+           (matches(i, j) && queries.cameras[i] != kNoCamera && queries.cameras[i] == gallery().cameras[j]);
+  }
 };
 
 void check_query(const Case& drawn, int64_t query, const Retrieval& got, std::span<const int64_t> ids,
                  std::span<const double> scores) {
   const std::vector<double> plain = test::plain_scores(drawn.queries, query, drawn.gallery(), drawn.sweep.cosine);
-  const std::vector<int64_t> order = test::plain_order(plain, drawn.same_set ? query : -1);
+  std::vector<int64_t> order = test::plain_order(plain, drawn.same_set ? query : -1);
+  std::erase_if(order, [&](int64_t row) { return drawn.is_left_out(query, row); });
   for (size_t place = 0; place < ids.size(); ++place) {
-    ASSERT_EQ(ids[place], order[place]);
-    ASSERT_EQ(scores[place], plain[order[place]]);
+    ASSERT_EQ(ids[place], place < order.size() ? order[place] : -1);
+    ASSERT_EQ(scores[place], place < order.size() ? plain[order[place]] : -HUGE_VAL);
   }
   const auto is_match = [&](int64_t row) { return drawn.matches(query, row); };
   const int64_t matches = std::ranges::count_if(order, is_match);
@@ -73,15 +95,20 @@ void check_query(const Case& drawn, int64_t query, const Retrieval& got, std::sp
   if (drawn.matching == Matching::kPaired) {
     const auto back = test::plain_order(test::plain_scores(drawn.other, query, drawn.queries, drawn.sweep.cosine));
     ASSERT_EQ(got.gallery_ranks[query], std::ranges::find(back, query) - back.begin());
-  } else if (matches > 0) {
-    double precisions = 0;
-    for (int64_t place = 1; place <= matches; ++place) {
-      const auto found = std::count_if(order.begin(), order.begin() + place, is_match);
-      if (is_match(order[place - 1])) precisions += static_cast<double>(found) / place;
-    }
+  } else if (matches > 0 && drawn.depth != Depth::kFirstMatch) {
+    const auto average_precision = [&](int64_t places) {
+      double precisions = 0;
+      for (int64_t place = 1; place <= places; ++place) {
+        const auto found = std::count_if(order.begin(), order.begin() + place, is_match);
+        if (is_match(order[place - 1])) precisions += static_cast<double>(found) / place;
+      }
+      return precisions / matches;
+    };
     ASSERT_EQ(got.r_precision[query],
               std::count_if(order.begin(), order.begin() + matches, is_match) / double(matches));
-    ASSERT_EQ(got.average_precision[query], precisions / matches);
+    ASSERT_EQ(got.average_precision_at_r[query], average_precision(matches));
+    if (drawn.depth == Depth::kFirstR) return;
+    ASSERT_EQ(got.average_precision[query], average_precision(std::ssize(order)));
   }
 }
 
@@ -91,7 +118,7 @@ class Searching : public testing::Test {
 };
 
 TEST_F(Searching, EqualsBruteForceBitForBitHoweverItIsCutUp) {
-  for (int64_t seed = 0; seed < 72; ++seed) {
+  for (int64_t seed = 0; seed < 108; ++seed) {
     SCOPED_TRACE(seed);
     const Case drawn(seed);
     const HostEmbeddings queries = embeddings_of(drawn.queries);
@@ -102,10 +129,12 @@ TEST_F(Searching, EqualsBruteForceBitForBitHoweverItIsCutUp) {
     std::vector<int64_t> ids;
     std::vector<double> scores;
     const Retrieval got =
-        retrieve(search, {drawn.sweep, drawn.matching, k, [&](const NeighbourLists& lists) {
+        retrieve(search, {drawn.sweep, drawn.matching, k,
+                          [&](const NeighbourLists& lists) {
                             std::ranges::copy(gather_rows(world(), lists.ids), std::back_inserter(ids));
                             std::ranges::copy(gather_rows(world(), lists.scores), std::back_inserter(scores));
-                          }});
+                          },
+                          drawn.depth});
     ASSERT_EQ(std::ssize(ids), queries.rows() * length);
     for (int64_t query = world().rank(); query < queries.rows(); query += world().size()) {
       check_query(drawn, query, got, std::span(ids).subspan(query * length, length),
@@ -130,7 +159,7 @@ TEST_F(Searching, AllPairsEqualsSortingEveryScore) {
     for (int64_t i = 0; i < queries.rows(); ++i) {
       const std::vector<double> scores = test::plain_scores(drawn.queries, i, drawn.gallery(), drawn.sweep.cosine);
       for (int64_t j = drawn.same_set ? i + 1 : 0; j < std::ssize(scores); ++j) {
-        (drawn.matches(i, j) ? genuine : impostors).push_back(scores[j]);
+        if (!drawn.is_left_out(i, j)) (drawn.matches(i, j) ? genuine : impostors).push_back(scores[j]);
       }
     }
     ASSERT_EQ(got.genuine, std::ssize(genuine));

@@ -15,6 +15,7 @@ struct PlainSet {
   int64_t dimensions;
   std::vector<float> values;
   std::vector<int64_t> labels;
+  std::vector<int64_t> cameras;  ///< may be empty
 
   int64_t rows() const { return std::ssize(labels); }
   const float* row(int64_t i) const { return &values[i * dimensions]; }

@@ -77,7 +77,7 @@ TEST(SweepPlan, ASearchInTrainingKeepsToItsRoomOnAGpu) {
   constexpr int64_t kRoom = 512 * kMiB;
   for (const int64_t rows : {20'000, 200'000, 20'000'000}) {
     for (const int64_t most_matches : {5, 5'000}) {
-      EXPECT_THAT(self_search_memory(rows, 512, most_matches, 8, Space::kCuda, kRoom).gpu_bytes,
+      EXPECT_THAT(search_memory(rows, rows, 512, most_matches, 8, Space::kCuda, kRoom).gpu_bytes,
                   testing::AllOf(testing::Gt(kRoom / 4), testing::Le(kRoom)))
           << rows << " rows, " << most_matches << " matches";
     }

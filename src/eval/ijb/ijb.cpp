@@ -122,8 +122,9 @@ nlohmann::json identify_templates(const IjbSet& set, const std::vector<float>& t
   const HostEmbeddings probes = select_templates("the probes", set.probes, templates, dimensions);
   const HostEmbeddings gallery = select_templates("the gallery", set.gallery, templates, dimensions);
   const std::unique_ptr<Collectives> collectives = make_collectives(ranks, device);
-  const Retrieval found = retrieve({probes, gallery, ranks, device, *collectives},
-                                   {.sweep = {.cosine = false}, .matching = Matching::kLabels, .top_r = false});
+  const Retrieval found =
+      retrieve({probes, gallery, ranks, device, *collectives},
+               {.sweep = {.cosine = false}, .matching = Matching::kLabels, .depth = Depth::kFirstMatch});
   nlohmann::json metrics = rank_metrics(found.ranks, 1);
   metrics["gallery"] = gallery.rows();
 

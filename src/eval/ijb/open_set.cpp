@@ -23,7 +23,8 @@ nlohmann::json open_set_metrics(const Search& search) {
     std::ranges::copy(lists.scores, best_scores.begin() + lists.queries.begin);
   };
   const Retrieval found = retrieve(
-      search, {.sweep = {.cosine = false}, .matching = Matching::kLabels, .k = 1, .take = keep, .top_r = false});
+      search,
+      {.sweep = {.cosine = false}, .matching = Matching::kLabels, .k = 1, .take = keep, .depth = Depth::kFirstMatch});
   search.ranks.all_reduce(host_buffer(best_scores), Reduction::kSum);
 
   std::vector<double> mated;

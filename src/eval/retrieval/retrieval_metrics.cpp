@@ -32,11 +32,26 @@ nlohmann::json query_metrics(const Retrieval& retrieval, int64_t k) {
   nlohmann::json metrics = rank_metrics(retrieval.ranks, k);
   const double queries = metrics["queries"];
   if (retrieval.r_precision.empty() || queries == 0) return metrics;
-  // A query without a match has zeros in both lists, so it adds nothing to the sums.
-  metrics["R-precision"] = std::accumulate(retrieval.r_precision.begin(), retrieval.r_precision.end(), 0.0) / queries;
-  metrics["MAP@R"] =
-      std::accumulate(retrieval.average_precision.begin(), retrieval.average_precision.end(), 0.0) / queries;
+  // A query without a match has zeros in these lists, so it adds nothing to the sums.
+  const auto mean_of = [&](const std::vector<double>& each) {
+    return std::accumulate(each.begin(), each.end(), 0.0) / queries;
+  };
+  metrics["R-precision"] = mean_of(retrieval.r_precision);
+  metrics["MAP@R"] = mean_of(retrieval.average_precision_at_r);
+  if (!retrieval.average_precision.empty()) metrics["mAP"] = mean_of(retrieval.average_precision);
   return metrics;
+}
+
+std::vector<double> cmc_curve(const std::vector<int64_t>& ranks, int64_t length) {
+  const auto matched = static_cast<double>(std::ranges::count_if(ranks, [](int64_t rank) { return rank >= 0; }));
+  if (matched == 0) return {};
+  std::vector<double> curve(length);
+  for (const int64_t rank : ranks) {
+    if (Range{0, length}.contains(rank)) ++curve[rank];
+  }
+  std::partial_sum(curve.begin(), curve.end(), curve.begin());
+  for (double& share : curve) share /= matched;
+  return curve;
 }
 
 }  // namespace throng

@@ -59,7 +59,7 @@ void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
         const bool is_full = heap[0].key != Neighbour::kNobody;
         const float cutoff = is_full ? kAboveAll : cutoff_for_best(lanes, screened, tile.gallery.count, size + 1);
         if (cutoff < kAboveAll) offer(cutoff, kAboveAll);
-        offer(-kAboveAll, cutoff);
+        offer(kBelowAll, cutoff);
       });
 }
 
@@ -80,18 +80,20 @@ void collect_neighbours(const Tile& tile, Buffer lists) {
 void collect_best_matches(const Rows& queries, const Rows& gallery, bool same_set, Buffer matches) {
   if (teams::work_on(matches)) return teams::collect_best_matches(queries, gallery, same_set, matches);
   const PairsView pairs(queries, gallery);
-  Neighbour* best = entries_of(matches);
+  Neighbour* entries = entries_of(matches);
+  const int64_t size = matches.columns / 2;
   for_each_row(
       "collect_best_matches", queries.size(), KOKKOS_LAMBDA(const Lanes& lanes, int64_t i) {
         const int64_t label = pairs.queries.labels[i];
         if (label < 0) return;
         const int64_t* labels = pairs.gallery.labels;
+        Neighbour* heap = entries + i * size;
         for_each_passing(
             lanes, pairs.gallery.count, [&](int j) { return labels[j] == label; },
             [&](int j) {
-              if (same_set && j == pairs.own_column(i)) return;
+              if ((same_set && j == pairs.own_column(i)) || pairs.share_camera(i, j)) return;
               const Neighbour entry{pairs.score(i, j), 2 * (pairs.gallery.first + j) + 1};
-              if (entry.beats(best[i])) best[i] = entry;
+              if (entry.beats(heap[0])) replace_worst(heap, size, entry);
             });
       });
 }

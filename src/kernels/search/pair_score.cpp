@@ -1,5 +1,7 @@
 #include "kernels/search/pair_score.hpp"
 
+#include "kernels/search/team.hpp"
+
 namespace throng::kernels {
 namespace {
 
@@ -66,6 +68,21 @@ void score_tile_as(const Tile& tile) {
       });
 }
 
+template <class Screened>
+void hide_left_out_pairs_as(const Tile& tile) {
+  const PairsView pairs(tile.queries, tile.gallery);
+  auto* screened = tile.screened.as<Screened>();
+  for_each_row(
+      "hide_left_out_pairs", pairs.queries.count, KOKKOS_LAMBDA(const Lanes& lanes, int64_t i) {
+        const bool is_junk = pairs.queries.labels[i] == kJunkLabel;
+        share_out(lanes, pairs.gallery.count, [&](int j) {
+          if (is_junk || pairs.gallery.labels[j] == kJunkLabel || (pairs.matches(i, j) && pairs.share_camera(i, j))) {
+            screened[i * pairs.gallery.count + j] = narrow<Screened>(float{kHidden});
+          }
+        });
+      });
+}
+
 bool is_fp64(const Rows& rows) { return rows.values.type == DType::kFloat64; }
 
 }  // namespace
@@ -82,6 +99,11 @@ void make_screen_rows(const Rows& rows, Buffer screen) {
 }
 
 void score_tile(const Tile& tile) { is_fp64(tile.queries) ? score_tile_as<double>(tile) : score_tile_as<float>(tile); }
+
+void hide_left_out_pairs(const Tile& tile) {
+  if (!tile.queries.has_cameras()) return;
+  tile.screened.type == DType::kBFloat16 ? hide_left_out_pairs_as<BFloat16>(tile) : hide_left_out_pairs_as<float>(tile);
+}
 
 void score_diagonal(const Rows& queries, const Rows& gallery, Buffer matches) {
   const PairsView pairs(queries, gallery);

@@ -13,6 +13,9 @@ namespace throng::kernels {
 constexpr int kStrip = 64;
 
 constexpr float kAboveAll = 3e38F;
+/// A screened score is within its error of [-1, 1], and so above kBelowAll, unless its pair is left out and hidden.
+constexpr float kBelowAll = -4;
+constexpr float kHidden = -8;
 
 /// A dot product is this many interleaved sums, added up as a tree. Changing it changes scores in their last bit.
 constexpr int kPartialSums = 16;
@@ -81,6 +84,7 @@ struct RowsView {
   const void* values;
   const double* norms;
   const int64_t* labels;
+  const int64_t* cameras;  ///< may be null
   int64_t first;
   int count;
   int dimensions;
@@ -92,6 +96,7 @@ struct RowsView {
       : values(rows.values.data),
         norms(rows.norms.as<double>()),
         labels(rows.labels.as<int64_t>()),
+        cameras(static_cast<const int64_t*>(rows.cameras.data)),
         first(rows.first),
         count(static_cast<int>(rows.size())),
         dimensions(static_cast<int>(rows.values.columns)),
@@ -138,6 +143,10 @@ struct PairsView {
   KOKKOS_INLINE_FUNCTION bool matches(int64_t i, int64_t j) const {
     return queries.labels[i] >= 0 && queries.labels[i] == gallery.labels[j];
   }
+  /// Whether a pair that matches is left out.
+  KOKKOS_INLINE_FUNCTION bool share_camera(int64_t i, int64_t j) const {
+    return queries.cameras != nullptr && queries.cameras[i] >= 0 && queries.cameras[i] == gallery.cameras[j];
+  }
   /// The column that holds query i itself when both sides are one set. It may lie outside the tile.
   KOKKOS_INLINE_FUNCTION int64_t own_column(int64_t i) const { return queries.first + i - gallery.first; }
 };
@@ -183,10 +192,60 @@ struct TileView : PairsView {
   /// s. `norm` is the screen_norm() of either of its rows; the other's is at most 1.
   KOKKOS_INLINE_FUNCTION float floor_of(double score, double norm) const { return -ceiling_of(-score, norm); }
   KOKKOS_INLINE_FUNCTION float ceiling_of(double score, double norm) const {
-    const double rounding = sizeof(Screened) == 2 ? 0x1.01p-8 : 0x1p-23;
-    const double underflow = 1e-30;
-    const double before_rounding = score * unit + error * norm + underflow;
-    return static_cast<float>(before_rounding + rounding * fabs(before_rounding));
+    const double before_rounding = score * unit + error * norm + kUnderflow;
+    return static_cast<float>(before_rounding + kRounding * fabs(before_rounding));
+  }
+  /// The converse: how far from a screened score its pair's scaled exact score may lie.
+  KOKKOS_INLINE_FUNCTION double slack_of(float score, double norm) const {
+    return error * norm + kUnderflow + kRounding * fabs(static_cast<double>(score));
+  }
+
+  static constexpr double kRounding = sizeof(Screened) == 2 ? 0x1.01p-8 : 0x1p-23;
+  static constexpr double kUnderflow = 1e-30;
+};
+
+/// How many j at the start of [0, count) pass `test`, given that no later one does. It bisects without a branch on
+/// `test`, whose answers a CPU could not predict.
+template <class Test>
+KOKKOS_FORCEINLINE_FUNCTION int count_leading(int count, const Test& test) {
+  if (count == 0) return 0;
+  int low = 0;
+  for (int rest = count; rest > 1; rest -= rest / 2) low += test(low + rest / 2 - 1) ? rest / 2 : 0;
+  return low + (test(low) ? 1 : 0);
+}
+
+/// One query's matches, best first. Every other gallery row lies in one "gap", whose number is how many matches beat
+/// the row. The gap behind the last match, number `count`, has no bearing on any match's place.
+template <class Screened>
+struct Gaps {
+  static constexpr int kInDoubt = -1;
+
+  const TileView<Screened>& tile;
+  const Neighbour* matches;
+  int count;
+  int64_t query;  ///< within the tile
+  double norm;
+
+  /// `lists` are [queries, length], and end in empty entries where a query has fewer matches.
+  KOKKOS_INLINE_FUNCTION Gaps(const TileView<Screened>& view, const Neighbour* lists, int length, int64_t i)
+      : tile(view),
+        matches(lists + i * length),
+        count(count_leading(length, [&](int at) { return lists[i * length + at].matches(); })),
+        query(i),
+        norm(view.queries.screen_norm(i)) {}
+
+  /// A row that is screened below this lies behind all matches. There must be one.
+  KOKKOS_INLINE_FUNCTION float floor() const { return tile.floor_of(matches[count - 1].score, norm); }
+
+  /// The gap of a row with this screened score, or kInDoubt.
+  KOKKOS_INLINE_FUNCTION int by_screen(float score) const {
+    const double slack = tile.slack_of(score, norm);
+    const int gap = count_leading(count, [&](int at) { return matches[at].score * tile.unit > score + slack; });
+    return gap < count && matches[gap].score * tile.unit >= score - slack ? kInDoubt : gap;
+  }
+  KOKKOS_INLINE_FUNCTION int by_exact_score(double score, int column) const {
+    const Neighbour entry{score, 2 * (tile.gallery.first + column)};
+    return count_leading(count, [&](int at) { return matches[at].beats(entry); });
   }
 };
 
@@ -221,7 +280,7 @@ template <class Screened>
 KOKKOS_INLINE_FUNCTION float cutoff_for_best(const Lanes& lanes, const Screened* screened, int columns,
                                              int64_t wanted) {
   if (columns < 2 * wanted) return kAboveAll;
-  float low = -lanes.max(columns, [&](int j) { return -widen(screened[j]); });
+  float low = larger(-lanes.max(columns, [&](int j) { return -widen(screened[j]); }), float{kBelowAll});
   float high = lanes.max(columns, [&](int j) { return widen(screened[j]); });
   for (int halving = 0; halving < 12; ++halving) {
     const float middle = (low + high) / 2;

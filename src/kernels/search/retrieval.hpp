@@ -12,6 +12,9 @@
 
 namespace throng::kernels {
 
+/// The label of a row that is in no ranking. It has that meaning only among rows that have cameras.
+constexpr int64_t kJunkLabel = -2;
+
 /// Consecutive rows of the queries or the gallery. Both sides have one type and one metric.
 struct Rows {
   Buffer values;            ///< [rows, dimensions] fp32 or fp64
@@ -20,11 +23,17 @@ struct Rows {
   int64_t first = 0;        ///< the number of the first row in its set
   bool cosine = true;       ///< otherwise the plain dot product
   double largest_norm = 1;  ///< in the whole set; dividing by it keeps screened dot products within [-1, 1]
+  /// [rows] int64, negative where unknown; or null on both sides. With cameras some pairs are "left out": those with
+  /// a row of junk, and those of one label and one camera.
+  Buffer cameras;
 
+  bool has_cameras() const { return cameras.data != nullptr; }
   int64_t size() const { return values.rows; }
   Range range() const { return {first, first + size()}; }
   Rows slice(Range part) const {
-    return {values.slice(part), norms.slice(part), labels.slice(part), first + part.begin, cosine, largest_norm};
+    Rows rows{values.slice(part), norms.slice(part), labels.slice(part), first + part.begin, cosine, largest_norm};
+    if (has_cameras()) rows.cameras = cameras.slice(part);
+    return rows;
   }
 };
 
@@ -64,6 +73,8 @@ void measure_norms(const Rows& rows);
 void make_screen_rows(const Rows& rows, Buffer screen);
 /// Fills tile.exact with exact scores, and tile.screened, which must be fp32, with their scaled and rounded values.
 void score_tile(const Tile& tile);
+/// Gives the pairs that are left out a screened score below all others, at which no collector takes or counts them.
+void hide_left_out_pairs(const Tile& tile);
 /// Scores query i against gallery row i, into `matches`, which holds lists of length 1.
 void score_diagonal(const Rows& queries, const Rows& gallery, Buffer matches);
 /// Scores the pairs of rows that `pairs`, [n, 2] int32, names, into `scores`, [n] fp64.
@@ -73,7 +84,7 @@ void score_listed_pairs(const Rows& rows, Buffer pairs, Buffer scores);
 // collect_neighbours() adds a tile's to it.
 void clear_lists(Buffer lists);
 void collect_neighbours(const Tile& tile, Buffer lists);
-/// Updates `matches`, lists of length 1, with each query's best gallery row of the same label.
+/// Adds to each query's list in `matches` the gallery rows of its label that are not left out.
 void collect_best_matches(const Rows& queries, const Rows& gallery, bool same_set, Buffer matches);
 /// Adds the entries of `others`, which has the same shape.
 void merge_lists(Buffer others, Buffer lists);
@@ -84,6 +95,10 @@ void sort_lists(Buffer lists);
 void count_ahead_in_rows(const Tile& tile, Buffer matches, Buffer ahead);
 /// The transpose: adds to `ahead`, [gallery] int64, how many queries beat each gallery row's entry of `matches`.
 void count_ahead_in_columns(const Tile& tile, Buffer matches, Buffer ahead);
+
+/// `matches` holds all matches of each query, sorted. Adds to `between`, [queries, length] int64, how many rows of
+/// other labels beat each match but not the one before it.
+void count_between_matches(const Tile& tile, Buffer matches, Buffer between);
 
 /// Histograms work on a score in fixed point, its "level": floor(score x screen_unit x 2^kLevelBits).
 constexpr int kLevelBits = 55;

@@ -40,7 +40,8 @@ void count_ahead_in_rows_as(const Tile& whole, const Buffer& matches, const Buff
             });
         lanes.once([&] {
           const int64_t own = tile.own_column(i);
-          if (tile.same_set && 0 <= own && own < columns && is_ahead(own)) --found;
+          const bool met_own = tile.same_set && 0 <= own && own < columns && widen(screened[own]) >= floor;
+          if (met_own && is_ahead(own)) --found;
           ahead[i] += surely_ahead + found;
           tile.add_doubts(doubts);
         });
@@ -87,6 +88,34 @@ void count_ahead_in_columns_as(const Tile& whole, const Buffer& matches, const B
       });
 }
 
+template <class Screened>
+void count_between_matches_as(const Tile& whole, const Buffer& matches, const Buffer& counts) {
+  const TileView<Screened> tile(whole);
+  const Neighbour* entries = entries_of(matches);
+  const auto length = static_cast<int>(matches.columns / 2);
+  auto* between = counts.as<int64_t>();
+  for_each_row(
+      "count_between_matches", tile.queries.count, KOKKOS_LAMBDA(const Lanes& lanes, int64_t i) {
+        const Gaps<Screened> gaps(tile, entries, length, i);
+        if (gaps.count == 0) return;
+        const Screened* screened = tile.row(i);
+        const float floor = gaps.floor();
+        int64_t doubts = 0;  // changes only inside lanes.once(), which always picks the same lane
+        for_each_passing(
+            lanes, tile.gallery.count, [&](int j) { return widen(screened[j]) >= floor; },
+            [&](int j) {
+              if (tile.matches(i, j)) return;
+              int gap = gaps.by_screen(widen(screened[j]));
+              if (gap == Gaps<Screened>::kInDoubt) {
+                gap = gaps.by_exact_score(tile.exact_score(i, j), j);
+                ++doubts;
+              }
+              if (gap < gaps.count) ++between[i * length + gap];
+            });
+        lanes.once([&] { tile.add_doubts(doubts); });
+      });
+}
+
 }  // namespace
 
 void count_ahead_in_rows(const Tile& tile, Buffer matches, Buffer ahead) {
@@ -99,6 +128,12 @@ void count_ahead_in_columns(const Tile& tile, Buffer matches, Buffer ahead) {
   if (teams::work_on(ahead)) return teams::count_ahead_in_columns(tile, matches, ahead);
   tile.screened.type == DType::kBFloat16 ? count_ahead_in_columns_as<BFloat16>(tile, matches, ahead)
                                          : count_ahead_in_columns_as<float>(tile, matches, ahead);
+}
+
+void count_between_matches(const Tile& tile, Buffer matches, Buffer between) {
+  if (teams::work_on(between)) return teams::count_between_matches(tile, matches, between);
+  tile.screened.type == DType::kBFloat16 ? count_between_matches_as<BFloat16>(tile, matches, between)
+                                         : count_between_matches_as<float>(tile, matches, between);
 }
 
 void count_levels(const Tile& whole, Buffer starts, int shift, Buffer counts) {

@@ -15,6 +15,7 @@ void merge_lists(Buffer others, Buffer lists);
 
 void count_ahead_in_rows(const Tile& tile, Buffer matches, Buffer ahead);
 void count_ahead_in_columns(const Tile& tile, Buffer matches, Buffer ahead);
+void count_between_matches(const Tile& tile, Buffer matches, Buffer between);
 void count_levels(const Tile& tile, Buffer starts, int shift, Buffer counts);
 
 }  // namespace throng::kernels::teams

@@ -142,6 +142,48 @@ struct Binning {
   bool in_doubt[kStretch];
 };
 
+template <class Screened>
+void count_between_matches_as(const Tile& whole, const Buffer& matches, const Buffer& counts) {
+  const TileView<Screened> tile(whole);
+  const Neighbour* entries = entries_of(matches);
+  const auto length = static_cast<int>(matches.columns / 2);
+  auto* between = counts.as<int64_t>();
+  for_each_row_sharing<Binning>(
+      "count_between_matches", tile.queries.count, KOKKOS_LAMBDA(const Lanes& lanes, Binning& shared, int64_t i) {
+        const Gaps<Screened> gaps(tile, entries, length, i);
+        if (gaps.count == 0) return;
+        const Screened* screened = tile.row(i);
+        const int columns = tile.gallery.count;
+        const float floor = gaps.floor();
+        if (lanes.count(columns, [&](int j) { return widen(screened[j]) >= floor; }) == 0) return;
+        int64_t* totals = between + i * length;
+        const auto add = [&](int gap) {
+          if (gap < gaps.count) shared.tally.add(gap, totals);
+        };
+        shared.tally.clear(lanes);
+        int64_t doubts = 0;
+        for (int base = 0; base < columns; base += Binning::kStretch) {
+          const int width = smaller(columns - base, int{Binning::kStretch});
+          share_out(lanes, width, [&](int j) {
+            const float score = widen(screened[base + j]);
+            const int gap = score < floor || tile.matches(i, base + j) ? gaps.count : gaps.by_screen(score);
+            shared.in_doubt[j] = gap == Gaps<Screened>::kInDoubt;
+            if (!shared.in_doubt[j]) add(gap);
+          });
+          const auto is_in_doubt = [&](int j) { return shared.in_doubt[j]; };
+          pick(lanes, shared.picked, width, is_in_doubt, [&](int count) {
+            score_picked_in_tile(lanes, shared.picked, count, tile, [&](int j) { return Pair{i, base + j}; });
+            share_out(lanes, count, [&](int at) {
+              add(gaps.by_exact_score(shared.picked.scores[at], base + shared.picked.places[at]));
+            });
+            doubts += count;
+          });
+        }
+        shared.tally.flush(lanes, totals);
+        lanes.once([&] { tile.add_doubts(doubts); });
+      });
+}
+
 }  // namespace
 
 void count_ahead_in_rows(const Tile& tile, Buffer matches, Buffer ahead) {
@@ -152,6 +194,11 @@ void count_ahead_in_rows(const Tile& tile, Buffer matches, Buffer ahead) {
 void count_ahead_in_columns(const Tile& tile, Buffer matches, Buffer ahead) {
   tile.screened.type == DType::kBFloat16 ? count_ahead_in_columns_as<BFloat16>(tile, matches, ahead)
                                          : count_ahead_in_columns_as<float>(tile, matches, ahead);
+}
+
+void count_between_matches(const Tile& tile, Buffer matches, Buffer between) {
+  tile.screened.type == DType::kBFloat16 ? count_between_matches_as<BFloat16>(tile, matches, between)
+                                         : count_between_matches_as<float>(tile, matches, between);
 }
 
 void count_levels(const Tile& whole, Buffer starts, int shift, Buffer counts) {

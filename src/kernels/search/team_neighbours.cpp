@@ -14,21 +14,6 @@ struct Offers {
   int destinations[Picked::kCapacity];  ///< of `sorted` in the new list, ascending; those beyond its end are dropped
 };
 
-/// How many j at the start of [0, count) pass `test`, given that no later one does.
-template <class Test>
-KOKKOS_INLINE_FUNCTION int count_leading(int count, const Test& test) {
-  int low = 0;
-  for (int high = count; low < high;) {
-    const int middle = low + (high - low) / 2;
-    if (test(middle)) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
-
 /// Merges the first `count` of offers.entries, which are of different gallery rows, into a sorted list.
 KOKKOS_INLINE_FUNCTION void insert(const Lanes& lanes, Offers& offers, int count, Neighbour* list, int size) {
   share_out(lanes, count, [&](int at) {
@@ -97,7 +82,7 @@ void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
         const bool is_full = worst.key != Neighbour::kNobody;
         const float cutoff = is_full ? kAboveAll : cutoff_for_best(lanes, screened, tile.gallery.count, size + 1);
         if (cutoff < kAboveAll) offer(cutoff, kAboveAll);
-        offer(-kAboveAll, cutoff);
+        offer(kBelowAll, cutoff);
         lanes.once([&] { tile.add_doubts(rejected); });
       });
 }
@@ -119,17 +104,20 @@ void collect_neighbours(const Tile& tile, Buffer lists) {
 
 void collect_best_matches(const Rows& queries, const Rows& gallery, bool same_set, Buffer matches) {
   const PairsView pairs(queries, gallery);
-  Neighbour* best = entries_of(matches);
+  Neighbour* entries = entries_of(matches);
+  const auto size = static_cast<int>(matches.columns / 2);
   for_each_row_sharing<Offers>(
       "collect_best_matches", queries.size(), KOKKOS_LAMBDA(const Lanes& lanes, Offers& offers, int64_t i) {
         const int64_t label = pairs.queries.labels[i];
         if (label < 0) return;
         const int64_t own = same_set ? pairs.own_column(i) : -1;
-        const auto is_match = [&](int j) { return pairs.gallery.labels[j] == label && j != own; };
+        const auto is_match = [&](int j) {
+          return pairs.gallery.labels[j] == label && j != own && !pairs.share_camera(i, j);
+        };
         pick(lanes, offers.picked, pairs.gallery.count, is_match, [&](int count) {
           score_picked(lanes, offers.picked, count, pairs, [&](int j) { return Pair{i, j}; });
           make_entries(lanes, offers, count, pairs, i);
-          insert(lanes, offers, count, best + i, 1);
+          insert(lanes, offers, count, entries + i * size, size);
         });
       });
 }
