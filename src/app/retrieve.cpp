@@ -13,6 +13,7 @@
 #include "eval/retrieval/retrieval_metrics.hpp"
 #include "eval/retrieval/search_files.hpp"
 #include "io/output_file.hpp"
+#include "search/match_counts.hpp"
 
 namespace throng {
 namespace {
@@ -25,7 +26,7 @@ std::string describe(const char* direction, const nlohmann::json& metrics, int64
   for (const int64_t within : std::set<int64_t>{1, 5, 10, k}) {
     text += fmt::format(" R@{} {:.4f},", within, metrics[fmt::format("R@{}", within)].get<double>());
   }
-  for (const char* key : {"MRR", "R-precision", "MAP@R"}) {
+  for (const char* key : {"MRR", "R-precision", "MAP@R", "mAP"}) {
     if (metrics.contains(key)) text += fmt::format(" {} {:.4f},", key, metrics[key].get<double>());
   }
   return text + fmt::format(" mean rank {:.2f}, median rank {}\n", metrics["mean_rank"].get<double>(),
@@ -43,6 +44,20 @@ std::string preview(const NeighbourLists& lists) {
     text += '\n';
   }
   return text;
+}
+
+/// Logs the rules with their counts, and returns the counts. Collective.
+nlohmann::json report_rules(const SearchRules& rules, const SearchFiles& files, const Search& search) {
+  for (const Embeddings* side : {&search.queries, &search.gallery}) {
+    if (side->is_labelled()) continue;
+    throw InputError(
+        "--cameras, --junk and --distractors need labels, and {} has none. Write it with `throng embed "
+        "--out F.h5`, or name its labels with --labels.",
+        side->name());
+  }
+  const RuleCounts counts = RuleCounts::of(files.marks, count_matches(search).same_camera);
+  rules.log("this search", counts);
+  return counts.describe();
 }
 
 class Retrieve final : public Command {
@@ -64,7 +79,14 @@ class Retrieve final : public Command {
         .one_of({"auto", "names", "numbers"});
     arguments.add("--unlabelled", labels_.unlabelled,
                   "The label that means none: a number, none, or auto for the only negative one or -1");
-    arguments.flag("--no-map-at-r", no_map_at_r_, "Leave out MAP@R and R-precision, which are slow with large classes");
+    arguments.add("--cameras", rules_.cameras,
+                  "Leave a query's own camera's matches out. Cameras come from: market or msmt17 for such names, "
+                  "name:REGEX, array, array:NAME, or none");
+    arguments.add("--junk", rules_.junk, "The identity that is in no ranking, or none; auto is -1 with --cameras");
+    arguments.add("--distractors", rules_.distractors,
+                  "The identity that matches nothing, or none; auto is 0000 with --cameras market");
+    arguments.flag("--no-map", no_map_, "Leave out mAP, which is slow with large classes");
+    arguments.flag("--no-map-at-r", no_map_at_r_, "Leave out MAP@R and R-precision too, which is faster still");
     arguments.flag("--all-pairs", all_pairs_, "Also give TAR at FAR over every pair, by the labels");
     arguments.add("--out", out_, "An .h5 file for the neighbours' ids and scores").path();
     arguments.flag("--force", force_, "Replace the output if it exists");
@@ -72,23 +94,39 @@ class Retrieve final : public Command {
 
   Result run(const Context& context) override {
     SweepOptions sweep = search_.sweep();
-    const SearchFiles files = open_search_files(queries_, gallery_, labels_, context.world);
+    const SearchRules rules = search_rules();
+    const SearchFiles files = open_search_files(queries_, gallery_, labels_, rules, context.world);
     const std::unique_ptr<Collectives> collectives = make_collectives(context.world, context.device);
     const Search search{*files.queries, files.gallery ? *files.gallery : *files.queries, context.world, context.device,
                         *collectives};
     const Matching matching = matching_of(search);
+    const nlohmann::json rule_counts = rules.any() ? report_rules(rules, files, search) : nlohmann::json();
     std::optional<OutputFile> output;
     if (!out_.empty()) output.emplace(out_, output_rules(files), context.world);
 
     enter_phase("evaluation");
     if (context.device.space == Space::kCuda) sweep.room_bytes = spare_bytes(search, sweep);  // for both searches
-    Result result = find_neighbours(search, {.sweep = sweep, .matching = matching, .top_r = !no_map_at_r_}, output);
+    Result result = find_neighbours(search, {.sweep = sweep, .matching = matching, .depth = depth()}, output);
+    if (rules.any()) result.json["rules"] = rule_counts;
     if (all_pairs_) add_all_pairs(score_all_pairs(search, sweep), result);
     result.json["peak_bytes"] = context.world.all_gather(peak_bytes(context.device));
     return result;
   }
 
  private:
+  Depth depth() const {
+    if (no_map_at_r_) return Depth::kFirstMatch;
+    return no_map_ ? Depth::kFirstR : Depth::kAllMatches;
+  }
+
+  SearchRules search_rules() const {
+    if (!search_.paired) return {rules_, "--"};
+    if (SearchRules(rules_, "--").any()) {
+      throw InputError("--cameras, --junk and --distractors go by labels, and --paired by rows. Give one kind.");
+    }
+    return {{.cameras = "none"}, "--"};
+  }
+
   Matching matching_of(const Search& search) const {
     const bool labelled = search.queries.is_labelled() && search.gallery.is_labelled();
     if (all_pairs_ && search_.paired) {
@@ -117,9 +155,17 @@ class Retrieve final : public Command {
   Result find_neighbours(const Search& search, RetrievalOptions options, std::optional<OutputFile>& output) const {
     Result result;
     std::optional<NeighbourFile> file;
-    options.note_long_lists = [](int64_t length) {
-      log_info("MAP@R and R-precision need each query's {} nearest rows, which is slow. --no-map-at-r leaves them out.",
-               length);
+    options.note_many_matches = [this](int64_t matches) {
+      if (no_map_) {
+        log_info(
+            "MAP@R and R-precision need each query's {} nearest rows, which is slow. --no-map-at-r leaves them out.",
+            matches);
+      } else {
+        log_info(
+            "A query has up to {} matches, and mAP needs the place of each, which is slow. --no-map leaves it out, "
+            "and --no-map-at-r also MAP@R and R-precision.",
+            matches);
+      }
     };
     if (output) {
       file.emplace(output->staged(), search, search_.k);
@@ -145,18 +191,26 @@ class Retrieve final : public Command {
                    {"tiles", tiles_by_screen(retrieval)}};
     const int64_t matched = metrics["queries"];
     if (matched > 0) result.text += describe("Query to gallery", metrics, search_.k);
-    if (options.matching == Matching::kLabels && no_map_at_r_) result.text += "MAP@R and R-precision were left out.\n";
-    if (options.matching == Matching::kLabels && matched < search.queries.rows()) {
-      log_warning("{} of {} queries have no match in the gallery, and are left out of the metrics.{}",
-                  search.queries.rows() - matched, search.queries.rows(),
-                  matched == 0 ? " Check that both sides name their classes alike." : "");
-    }
+    if (options.matching == Matching::kLabels)
+      add_labelled_results(retrieval, matched, search.queries.has_cameras(), result);
     if (options.matching == Matching::kPaired) {
       result.json["gallery_to_query"] = rank_metrics(retrieval.gallery_ranks, search_.k);
       result.text += describe("Gallery to query", result.json["gallery_to_query"], search_.k);
     }
     if (file) result.text += fmt::format("Wrote {} neighbours a query to {}\n", list_length(search, search_.k), out_);
     return result;
+  }
+
+  void add_labelled_results(const Retrieval& retrieval, int64_t matched, bool has_rules, Result& result) const {
+    const int64_t queries = std::ssize(retrieval.ranks);
+    result.json["queries_without_match"] = queries - matched;
+    result.json["query_to_gallery"]["CMC"] = cmc_curve(retrieval.ranks, std::max(search_.k, kPublishedRanks.back()));
+    if (no_map_at_r_) result.text += "mAP, MAP@R and R-precision were left out.\n";
+    if (no_map_ && !no_map_at_r_) result.text += "mAP was left out.\n";
+    if (matched == queries) return;
+    log_warning("{} of {} queries have no match in the gallery{}, and are left out of the metrics.{}",
+                queries - matched, queries, has_rules ? " under these rules" : "",
+                matched == 0 ? " Check that both sides name their classes alike." : "");
   }
 
   static void add_all_pairs(const AllPairs& pairs, Result& result) {
@@ -177,6 +231,8 @@ class Retrieve final : public Command {
   std::vector<std::string> gallery_;
   SearchArguments search_;
   LabelOptions labels_;
+  RuleOptions rules_;
+  bool no_map_ = false;
   bool no_map_at_r_ = false;
   bool all_pairs_ = false;
   std::string out_;

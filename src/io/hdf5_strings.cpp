@@ -25,6 +25,27 @@ int64_t padded_width(const std::vector<std::string>& strings) {
   return width * std::ssize(strings) > 2 * variable_bytes ? 0 : width;
 }
 
+std::vector<std::string> read_selected_strings(const Dataset& dataset, int64_t count, hid_t memory, hid_t selection,
+                                               std::string_view what) {
+  const Handle type(H5Dget_type(dataset.id()), what);
+  std::vector<std::string> strings;
+  if (count == 0) return strings;
+  if (H5Tis_variable_str(type) > 0) {
+    std::vector<char*> pointers(count);
+    check(H5Dread(dataset.id(), type, memory, selection, H5P_DEFAULT, static_cast<void*>(pointers.data())), what);
+    for (char* characters : pointers) {
+      strings.emplace_back(characters != nullptr ? characters : "");
+      H5free_memory(characters);
+    }
+    return strings;
+  }
+  const size_t width = H5Tget_size(type);
+  std::string padded(count * width, '\0');
+  check(H5Dread(dataset.id(), type, memory, selection, H5P_DEFAULT, padded.data()), what);
+  for (size_t at = 0; at < padded.size(); at += width) strings.emplace_back(&padded[at], strnlen(&padded[at], width));
+  return strings;
+}
+
 }  // namespace
 
 void write_strings(const File& file, const std::string& name, const std::vector<std::string>& strings) {
@@ -60,24 +81,18 @@ bool holds_strings(const Dataset& dataset) {
 }
 
 std::vector<std::string> read_strings(const Dataset& dataset, std::string_view what) {
-  const Handle type(H5Dget_type(dataset.id()), what);
-  const int64_t count = dataset.rows() * dataset.columns();
-  std::vector<std::string> strings;
-  if (count == 0) return strings;
-  if (H5Tis_variable_str(type) > 0) {
-    std::vector<char*> pointers(count);
-    check(H5Dread(dataset.id(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, static_cast<void*>(pointers.data())), what);
-    for (char* characters : pointers) {
-      strings.emplace_back(characters != nullptr ? characters : "");
-      H5free_memory(characters);
-    }
-    return strings;
-  }
-  const size_t width = H5Tget_size(type);
-  std::string padded(count * width, '\0');
-  check(H5Dread(dataset.id(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, padded.data()), what);
-  for (size_t at = 0; at < padded.size(); at += width) strings.emplace_back(&padded[at], strnlen(&padded[at], width));
-  return strings;
+  return read_selected_strings(dataset, dataset.rows() * dataset.columns(), H5S_ALL, H5S_ALL, what);
+}
+
+std::vector<std::string> read_strings(const Dataset& dataset, Range rows, std::string_view what) {
+  std::vector<hsize_t> sizes(dataset.shape().begin(), dataset.shape().end());
+  std::vector<hsize_t> starts(sizes.size());
+  starts.at(0) = rows.begin;
+  sizes.at(0) = rows.size();
+  const Handle selection(H5Dget_space(dataset.id()), what);
+  check(H5Sselect_hyperslab(selection, H5S_SELECT_SET, starts.data(), nullptr, sizes.data(), nullptr), what);
+  const Handle memory(H5Screate_simple(static_cast<int>(sizes.size()), sizes.data(), nullptr), what);
+  return read_selected_strings(dataset, rows.size() * dataset.columns(), memory, selection, what);
 }
 
 }  // namespace throng::h5

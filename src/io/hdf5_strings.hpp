@@ -16,5 +16,7 @@ bool holds_strings(const Dataset& dataset);
 
 /// Reads strings of fixed or variable length. An error's message starts with `what`.
 std::vector<std::string> read_strings(const Dataset& dataset, std::string_view what);
+/// The same for some rows of an array that has at least one dimension.
+std::vector<std::string> read_strings(const Dataset& dataset, Range rows, std::string_view what);
 
 }  // namespace throng::h5

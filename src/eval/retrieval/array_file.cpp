@@ -53,6 +53,15 @@ class TensorReader final : public StoredArrayReader {
     return all;
   }
 
+  std::vector<std::string> texts(Range rows) const override {
+    std::vector<std::string> some;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const size_t part = std::ranges::upper_bound(list_.ends, row) - list_.ends.begin();
+      some.push_back(list_.parts.at(part)->texts.at(row - (part == 0 ? 0 : list_.ends[part - 1])));
+    }
+    return some;
+  }
+
  private:
   void read_part(const StoredTensor& tensor, Range rows, Buffer to) const {
     if (to.type == DType::kInt64) return file_.read(tensor, rows, std::span(to.as<int64_t>(), to.size()));
@@ -140,6 +149,7 @@ class Hdf5Reader final : public StoredArrayReader {
   }
 
   std::vector<std::string> texts() const override { return h5::read_strings(dataset_, what_); }
+  std::vector<std::string> texts(Range rows) const override { return h5::read_strings(dataset_, rows, what_); }
   std::set<Path> linked_files() const override { return files_; }
 
  private:

@@ -24,6 +24,8 @@ class StoredArrayReader {
   virtual void read(Range rows, Buffer to) const = 0;
   /// All elements of an array of text.
   virtual std::vector<std::string> texts() const = 0;
+  /// Some rows of one that has a text for each row.
+  virtual std::vector<std::string> texts(Range rows) const = 0;
   /// Where the elements lie, if the format lets that be other files than the one opened.
   virtual std::set<Path> linked_files() const { return {}; }
 };

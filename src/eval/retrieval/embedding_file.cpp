@@ -106,11 +106,30 @@ void EmbeddingFile::open(const std::string& source, const std::string& labels_na
   describe({source, shape[0], shape[1], needs_fp64, labels_ != nullptr});
 }
 
+std::string EmbeddingFile::group_prefix() const { return array_.substr(0, array_.rfind(file_->separator()) + 1); }
+
+std::string EmbeddingFile::side_prefix() const {
+  const std::string own_name = array_.substr(group_prefix().size());
+  return own_name.substr(0, own_name.rfind('_')) + '_';
+}
+
+std::string EmbeddingFile::name_beside(const std::string& name) const {
+  const Shapes shapes = file_->shapes();
+  for (const std::string& full : {group_prefix() + side_prefix() + name, group_prefix() + name}) {
+    if (shapes.contains(full)) return has_one_value_a_row(shapes.at(full), rows()) ? full : "";
+  }
+  return "";
+}
+
+std::unique_ptr<StoredArrayReader> EmbeddingFile::open_beside(const std::string& name) const {
+  const std::string full = name_beside(name);
+  return full.empty() ? nullptr : file_->open(full);
+}
+
 void EmbeddingFile::open_labels(const std::string& source, const Shapes& shapes, const std::string& wanted) {
   const int64_t rows = shapes.at(array_)[0];
-  const std::string group = array_.substr(0, array_.rfind(file_->separator()) + 1);
-  const std::string own_name = array_.substr(group.size());
-  const std::string side = own_name.substr(0, own_name.rfind('_')) + '_';  // "query_" for "query" or "query_features"
+  const std::string group = group_prefix();
+  const std::string side = side_prefix();
   for (const std::string& name : {side + wanted, wanted, side + "labels", std::string("labels")}) {
     if (labels_name_.empty() && shapes.contains(group + name)) labels_name_ = name;
   }

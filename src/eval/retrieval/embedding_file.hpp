@@ -28,6 +28,11 @@ class EmbeddingFile final : public Embeddings {
   /// The name of each label, in Unicode's NFC.
   std::vector<std::string> class_names() const;
 
+  /// The full name of the array `name` beside the embeddings, found as the labels are, if it has one value a row.
+  /// Otherwise it is empty, and open_beside() gives null.
+  std::string name_beside(const std::string& name) const;
+  std::unique_ptr<StoredArrayReader> open_beside(const std::string& name) const;
+
   const Path& path() const { return path_; }
   /// path(), and any other file that it links to for the arrays that are read.
   std::set<Path> files() const;
@@ -42,6 +47,10 @@ class EmbeddingFile final : public Embeddings {
  private:
   void open(const std::string& source, const std::string& labels_name);
   void open_labels(const std::string& source, const ArrayFile::Shapes& shapes, const std::string& wanted);
+  /// What the names of the arrays beside the embeddings start with: "val/" for "val/query_features".
+  std::string group_prefix() const;
+  /// What follows that in the names of this side's own arrays: "query_" for "query" or "query_features".
+  std::string side_prefix() const;
 
   Path path_;
   std::string array_;

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "eval/retrieval/file_marks.hpp"
 
 namespace throng {
 namespace {
@@ -12,10 +13,11 @@ constexpr size_t kMostFilesDescribed = 8;
 
 class JoinedFiles final : public Embeddings {
  public:
-  /// Joins the files whose numbers are in `numbers`.
-  JoinedFiles(const SearchFiles& opened, Range numbers) : labels_(*opened.labels) {
+  /// Joins the files whose numbers are in `numbers`. `marks` are of their rows, or empty.
+  JoinedFiles(const SearchFiles& opened, Range numbers, RowMarks marks)
+      : labels_(*opened.labels), marks_(std::move(marks)) {
     const EmbeddingFile& first = *opened.files[numbers.begin];
-    Description all{.name = first.name(), .dimensions = first.dimensions()};
+    Description all{.name = first.name(), .dimensions = first.dimensions(), .has_cameras = !marks_.cameras.empty()};
     if (numbers.size() > 1) all.name += fmt::format(" and {} more", numbers.size() - 1);
     for (int64_t number = numbers.begin; number < numbers.end; ++number) {
       const EmbeddingFile& file = *opened.files[number];
@@ -40,7 +42,16 @@ class JoinedFiles final : public Embeddings {
       if (common.empty()) continue;
       labels_.read(part.number, common.shifted(-part.rows.begin), to.subspan(common.begin - rows.begin, common.size()));
     }
+    for (int64_t i = 0; has_cameras() && i < rows.size(); ++i)
+      to[i] = label_in_role(to[i], marks_.roles[rows.begin + i]);
   }
+
+  void read_cameras(Range rows, std::span<int64_t> to) const override {
+    if (!has_cameras()) return Embeddings::read_cameras(rows, to);
+    std::copy_n(marks_.cameras.begin() + rows.begin, rows.size(), to.begin());
+  }
+
+  const RowMarks& marks() const { return marks_; }
 
   std::string locate(int64_t row) const override {
     const Part& part = *std::ranges::find_if(parts_, [&](const Part& each) { return each.rows.contains(row); });
@@ -55,6 +66,7 @@ class JoinedFiles final : public Embeddings {
   };
 
   const CommonLabels& labels_;
+  RowMarks marks_;
   std::vector<Part> parts_;
 };
 
@@ -93,7 +105,7 @@ void check_and_describe(const std::vector<const EmbeddingFile*>& files, const La
 }  // namespace
 
 SearchFiles open_search_files(const std::vector<std::string>& queries, const std::vector<std::string>& gallery,
-                              const LabelOptions& options, const Communicator& ranks) {
+                              const LabelOptions& options, const SearchRules& rules, const Communicator& ranks) {
   SearchFiles opened;
   std::vector<const EmbeddingFile*> files;
   ranks.agree([&] {
@@ -103,12 +115,18 @@ SearchFiles open_search_files(const std::vector<std::string>& queries, const std
       }
     }
     check_and_describe(files, options);
+    if (ranks.is_root()) warn_of_unused_cameras(files, rules);
   });
   opened.labels = std::make_unique<CommonLabels>(files, options, ranks);
-  opened.queries = std::make_unique<JoinedFiles>(opened, Range{0, std::ssize(queries)});
-  if (!gallery.empty()) {
-    opened.gallery = std::make_unique<JoinedFiles>(opened, Range{std::ssize(queries), std::ssize(files)});
-  }
+  const auto join = [&](Range numbers) {
+    const auto these = std::span(files).subspan(numbers.begin, numbers.size());
+    auto side = std::make_unique<JoinedFiles>(opened, numbers,
+                                              rules.any() ? mark_files(these, rules, options, ranks) : RowMarks());
+    if (rules.any()) opened.marks.push_back(&side->marks());
+    return side;
+  };
+  opened.queries = join({0, std::ssize(queries)});
+  if (!gallery.empty()) opened.gallery = join({std::ssize(queries), std::ssize(files)});
   return opened;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "eval/retrieval/common_labels.hpp"
+#include "eval/retrieval/search_rules.hpp"
 
 namespace throng {
 
@@ -14,10 +15,11 @@ struct SearchFiles {
   std::unique_ptr<CommonLabels> labels;
   std::unique_ptr<Embeddings> queries;
   std::unique_ptr<Embeddings> gallery;  ///< null when the queries are searched against each other
+  std::vector<const RowMarks*> marks;   ///< those that each of the two holds; none without rules
 };
 
 /// Each side is the concatenation of its files' rows. Logs what it takes from each file. Collective.
 SearchFiles open_search_files(const std::vector<std::string>& queries, const std::vector<std::string>& gallery,
-                              const LabelOptions& options, const Communicator& ranks);
+                              const LabelOptions& options, const SearchRules& rules, const Communicator& ranks);
 
 }  // namespace throng

@@ -20,8 +20,6 @@ namespace {
 using nlohmann::json;
 
 constexpr size_t kMaxLabelBytes = 1024;
-/// std::regex recurses for each letter.
-constexpr size_t kLongestMatchedName = 1024;
 constexpr size_t kMostKeysShown = 12;
 /// Unused label files are all read at first, and then one in so many.
 constexpr int64_t kLabelFilesSampled = 64;
@@ -108,10 +106,6 @@ bool is_split_name(const std::string& word) {
              lower_case(word)) > 0;
 }
 
-struct LabelRule::Pattern {
-  std::regex regex;
-};
-
 LabelRule::LabelRule(const std::string& text) : argument_(text.substr(text.find(':') + 1)) {
   if (text == "folder" || text == "cls") {
     kind_ = text == "cls" ? Kind::kCls : Kind::kFolder;
@@ -121,15 +115,7 @@ LabelRule::LabelRule(const std::string& text) : argument_(text.substr(text.find(
     kind_ = Kind::kJson;
   } else if (text.starts_with("name:") && !argument_.empty()) {
     kind_ = Kind::kName;
-    try {
-      pattern_ = std::make_shared<const Pattern>(Pattern{std::regex(argument_)});
-    } catch (const std::regex_error& error) {
-      throw InputError("--label-from {} is no regular expression: {} Write one as in 'name:^(\\d+)_', in quotes.", text,
-                       error.what());
-    }
-    if (pattern_->regex.mark_count() > 1) {
-      throw InputError("--label-from {} has several groups. Keep the label's, and write the others as (?:...).", text);
-    }
+    pattern_.emplace(argument_, "--label-from", "label");
   } else if (text != "auto") {
     throw InputError("--label-from {} is not one of folder, cls, json:KEY, name:REGEX and none. Give one of them.",
                      text);
@@ -145,17 +131,9 @@ std::string LabelRule::describe() const {
 }
 
 std::string LabelRule::label_in_name(const std::string& name) const {
-  // A slash outside a negated set, as in [^/], shows that the pattern is about the folders too.
-  static const std::regex kNegatedSet(R"(\[\^[^\]]*\])");
-  const bool wants_path = argument_.find('/') != std::string::npos &&
-                          std::regex_replace(argument_, kNegatedSet, "").find('/') != std::string::npos;
-  const std::string text(wants_path ? name : file_part(name));
-  std::smatch match;
-  if (text.size() > kLongestMatchedName || !std::regex_search(text, match, pattern_->regex) ||
-      match[match.size() - 1].length() == 0) {
-    throw InputError("the pattern of --label-from finds no label in its name");
-  }
-  return match[match.size() - 1];
+  const std::optional<std::string> label = pattern_ ? pattern_->find(name) : std::nullopt;
+  if (!label) throw InputError("the pattern of --label-from finds no label in its name");
+  return *label;
 }
 
 std::string LabelRule::label_in_file(std::string_view bytes) const {

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <functional>
-#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/files.hpp"
+#include "data/name_pattern.hpp"
 
 namespace throng::pack {
 
@@ -46,11 +47,9 @@ class LabelRule {
   std::string label_beside(const Path& image) const;
 
  private:
-  struct Pattern;
-
   Kind kind_ = Kind::kAuto;
   std::string argument_;  ///< the key, or the pattern's text
-  std::shared_ptr<const Pattern> pattern_;
+  std::optional<NamePattern> pattern_;
 };
 
 /// The rule for a label file whose kind the user has not stated: "cls", or "json:KEY" if one key is named like a label.
