@@ -86,7 +86,7 @@ def test_a_retrieval_set_counts_its_largest_class(folder, tmp_path):
         return largest, planned(folder, f"validation.retrieval={tmp_path / str(classes)}")
 
     (large, more), (small, less) = with_classes(2), with_classes(100)
-    assert more - less == 600 * (large - small) * 64  # each query keeps as many neighbours as it may have matches
+    assert more - less == 600 * (large - small) * 64  # each query has room for as many matches as any has
     assert less > 3 * 600 * ROW_BYTES  # the embeddings, and their copies as queries and as the gallery
 
 

@@ -1,10 +1,7 @@
 #include "run/validation/validation.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
-#include <unordered_map>
 
 #include "comm/gather.hpp"
 #include "core/activity.hpp"
@@ -14,6 +11,7 @@
 #include "data/load/evaluation_reader.hpp"
 #include "eval/embed/dataset_embedding.hpp"
 #include "eval/retrieval/retrieval_metrics.hpp"
+#include "run/validation/scored_sets.hpp"
 #include "run/validation/validation_memory.hpp"
 #include "search/retrieval.hpp"
 
@@ -36,18 +34,11 @@ bool meet(const Communicator& world, bool must_stop, bool is_done) {
 
 }  // namespace
 
-Validation::Validation(const Deck& deck, const DatasetInfo& training_set, Trainer& trainer, const Communicator& world,
+Validation::Validation(const Deck& deck, const TrainingSet& training_set, Trainer& trainer, const Communicator& world,
                        const Device& device, IoQueue& io)
     : deck_(deck), trainer_(trainer), world_(world), device_(device), io_(io) {
   open_pair_sets();
-  for (const std::string& folder : deck.validation.retrieval) {
-    retrieval_sets_.push_back(open_whole_dataset(folder, world, io));
-    if (retrieval_sets_.back().images > retrieval_sets_.back().classes) continue;
-    throw AgreedError(fmt::format("the retrieval set {} has one image a class at most, so no search can succeed. Give "
-                                  "validation.retrieval a set with several images of each class.",
-                                  folder),
-                      ExitStatus::kBadInput);
-  }
+  open_search_sets();
   for (const std::string& folder : deck.validation.classification) {
     classification_sets_.push_back(open_classification_set(folder, training_set));
   }
@@ -69,30 +60,39 @@ void Validation::open_pair_sets() {
   });
 }
 
+void Validation::open_search_sets() {
+  std::vector<SearchSpec> specs;
+  world_.agree([&] { specs = search_specs(deck_.validation); });
+  if (specs.empty()) return;
+  const Communicator readers = world_.duplicate();
+  io_.run("start-up", [&] {
+    for (const SearchSpec& spec : specs) search_sets_.push_back(open_search_set(spec, readers));
+  });
+}
+
 // Data sets that were packed apart number their classes apart, so they are matched by name.
 Validation::ClassificationSet Validation::open_classification_set(const std::string& folder,
-                                                                  const DatasetInfo& training_set) const {
+                                                                  const TrainingSet& training_set) const {
   ClassificationSet set{open_whole_dataset(folder, world_, io_)};
   world_.agree([&] {
     if (trainer_.model().objective->class_vectors == ClassVectors::kNone) {
       deck_.refuse("validation.classification", "needs an objective that learns classes. Use validation.retrieval.");
     }
-    // The training set may have millions of classes, so only this set's names go into a hash table.
     const StringTable names = read_class_names(set.dataset.folder);
-    std::unordered_map<std::string_view, int64_t> trained;
-    for (int64_t label = 0; label < names.size(); ++label) trained.emplace(names[label], -1);
-    const StringTable training_names = read_class_names(training_set.folder);
-    for (int64_t label = 0; label < training_names.size(); ++label) {
-      if (const auto found = trained.find(training_names[label]); found != trained.end()) found->second = label;
-    }
+    set.trained_labels = labels_of_names(training_set, names);
     for (int64_t label = 0; label < names.size(); ++label) {
-      if (trained.at(names[label]) < 0) {
+      if (set.trained_labels[label] == kNoSuchClass) {
         deck_.refuse("validation.classification",
                      fmt::format("has the class \"{}\", which {} lacks. Name the classes alike in both, or score "
                                  "unseen classes with validation.retrieval.",
-                                 names[label], deck_.data.train));
+                                 names[label], deck_.data.train_in_words()));
       }
-      set.trained_labels.push_back(trained.at(names[label]));
+      if (set.trained_labels[label] == kSeveralClasses) {
+        deck_.refuse("validation.classification",
+                     fmt::format("has the class \"{0}\", which several training sets have, and they are kept apart. "
+                                 "Name it with its set, as in \"{1}{0}\", or use validation.retrieval.",
+                                 names[label], training_set.parts[0].class_prefix));
+      }
     }
   });
   return set;
@@ -103,28 +103,40 @@ std::optional<ImageEmbedder> Validation::embedder(bool flip) const {
   return ImageEmbedder(*trainer_.tower(), {deck_.train.micro_batch, flip}, device_);
 }
 
-nlohmann::json Validation::search(const DatasetInfo& dataset, const BreakPoint& may_break) const {
+std::optional<HostEmbeddings> Validation::embed(const SearchSide& side, ImageEmbedder& images,
+                                                const BreakPoint& may_break) const {
   const Communicator& ranks = trainer_.group();
-  ImageEmbedder images = *embedder(deck_.validation.flip_retrieval);
   const int64_t dimensions = images.dimensions();
-  const Range mine = Partition(dataset.images, ranks.size())[ranks.rank()];
+  const Range mine = Partition(side.dataset.images, ranks.size())[ranks.rank()];
   std::vector<float> values(mine.size() * dimensions);
-  std::vector<int64_t> labels(mine.size());
   const auto keep = [&](std::span<const EmbeddedImage> arrived) {
     for (const EmbeddedImage& image : arrived) {
       std::ranges::copy(image.embedding, values.begin() + (image.row - mine.begin) * dimensions);
-      labels[image.row - mine.begin] = image.label;
     }
   };
-  embed_dataset(dataset, images, ranks, io_, keep, may_break);
+  embed_dataset(side.dataset, images, ranks, io_, keep, may_break);
   values = gather_rows(ranks, values, dimensions);
-  if (!all_finite(values)) return nullptr;
-  const HostEmbeddings all(dataset.folder.string(), std::move(values), dimensions, gather_rows(ranks, labels));
+  if (!all_finite(values)) return std::nullopt;
+  return HostEmbeddings(side.dataset.folder.string(), std::move(values), dimensions, side.labels, side.cameras);
+}
+
+nlohmann::json Validation::search(const std::vector<SearchSide>& sides, const BreakPoint& may_break) const {
+  ImageEmbedder images = *embedder(deck_.validation.flip_retrieval);
+  std::vector<HostEmbeddings> embedded;
+  for (const SearchSide& side : sides) {
+    std::optional<HostEmbeddings> rows = embed(side, images, may_break);
+    if (!rows) return nullptr;
+    embedded.push_back(std::move(*rows));
+  }
   // The rows have unit length already, and the dot product also takes the zeros of a dead model.
   const SweepOptions sweep{.cosine = false, .room_bytes = validation_search_room_bytes(device_.space)};
-  const Retrieval found = retrieve({all, all, ranks, device_, trainer_.collectives()},
-                                   {.sweep = sweep, .matching = Matching::kLabels, .may_break = may_break});
-  return query_metrics(found, 1);
+  const Retrieval found =
+      retrieve({embedded.front(), embedded.back(), trainer_.group(), device_, trainer_.collectives()},
+               {.sweep = sweep, .matching = Matching::kLabels, .may_break = may_break});
+  nlohmann::json metrics = query_metrics(found, 1);
+  const std::vector<double> cmc = cmc_curve(found.ranks, kPublishedRanks.back());
+  for (const int64_t k : kPublishedRanks) metrics[fmt::format("R@{}", k)] = cmc.at(k - 1);
+  return metrics;
 }
 
 nlohmann::json Validation::classify(const ClassificationSet& set, const BreakPoint& may_break) const {
@@ -160,6 +172,12 @@ nlohmann::json Validation::classify(const ClassificationSet& set, const BreakPoi
   return {{"top-1", share(right[0])}, {"top-5", share(right[1])}, {"images", set.dataset.images}};
 }
 
+std::vector<ScoredSet> Validation::sets() const {
+  std::vector<ScoredSet> sets = scored_sets(deck_.validation);
+  for (size_t i = 0; i < pair_sets_.size(); ++i) sets[i].metrics = pair_sets_[i].score_names();
+  return sets;
+}
+
 std::optional<ValidationScores> Validation::score(const std::function<bool()>& must_stop) {
   try {
     return score_sets(must_stop);
@@ -171,34 +189,26 @@ std::optional<ValidationScores> Validation::score(const std::function<bool()>& m
 
 ValidationScores Validation::score_sets(const std::function<bool()>& must_stop) const {
   const BreakPoint may_break = [&] { meet(world_, must_stop(), /*is_done=*/false); };
-  const ValidationSettings& settings = deck_.validation;
-  std::vector<std::string> paths = settings.pairs;
-  paths.insert(paths.end(), settings.retrieval.begin(), settings.retrieval.end());
-  paths.insert(paths.end(), settings.classification.begin(), settings.classification.end());
-  const std::vector<std::string> names = set_names(paths);
+  std::vector<std::string> names;
+  for (const ScoredSet& set : scored_sets(deck_.validation)) names.push_back(set.name);
 
   ValidationScores scores;
-  std::vector<std::string> said;
-  const auto add = [&](const char* headline, const nlohmann::json& metrics) {
-    const std::string& name = names[said.size()];
-    const double value = metrics.is_null() || metrics.at(headline).is_null() ? NAN : metrics.at(headline).get<double>();
-    scores.sets[name] = metrics;
+  size_t done = 0;
+  const auto add = [&](const nlohmann::json& metrics) {
+    scores.sets[names[done++]] = metrics;
     scores.is_finite = scores.is_finite && !metrics.is_null();
-    scores.mean += value / static_cast<double>(names.size());
-    said.push_back(fmt::format("{} {} {:.4f}", name, headline, value));
   };
   for (const PairSet& set : pair_sets_) {
     ImageEmbedder images = *embedder(/*flip=*/true);
-    add("accuracy", set.score(images, may_break));
+    add(set.score(images, may_break));
   }
-  for (const DatasetInfo& set : retrieval_sets_) {
-    if (trainer_.tower() != nullptr) add("R@1", search(set, may_break));
+  for (const std::vector<SearchSide>& set : search_sets_) {
+    if (trainer_.tower() != nullptr) add(search(set, may_break));
   }
   // The head's own ranks have had nothing to do so far, and meet the others at each of their break points here.
   while (!meet(world_, trainer_.tower() == nullptr && must_stop(), /*is_done=*/true)) {
   }
-  for (const ClassificationSet& set : classification_sets_) add("top-1", classify(set, may_break));
-  log_info("Step {}: {}", current_activity().step, fmt::join(said, ", "));
+  for (const ClassificationSet& set : classification_sets_) add(classify(set, may_break));
   scores.is_finite = world_.all_reduce(scores.is_finite || !world_.is_root() ? 1 : 0, Reduction::kMin) > 0;
   return scores;
 }

@@ -6,15 +6,17 @@
 #include <string>
 #include <vector>
 
+#include "data/training_set.hpp"
 #include "eval/pairs/pair_set.hpp"
-#include "io/shard_index.hpp"
+#include "run/validation/scored_sets.hpp"
+#include "run/validation/search_set.hpp"
+#include "search/embeddings.hpp"
 #include "train/trainer.hpp"
 
 namespace throng {
 
 struct ValidationScores {
   nlohmann::json sets;    ///< each set's metrics by its name; whole on rank 0
-  double mean = 0;        ///< of the sets' accuracy, R@1 or top-1, on rank 0; NaN if the model has diverged
   bool is_finite = true;  ///< whether all embeddings were
 };
 
@@ -22,8 +24,11 @@ struct ValidationScores {
 class Validation {
  public:
   /// Refuses a set that is missing or unreadable.
-  Validation(const Deck& deck, const DatasetInfo& training_set, Trainer& trainer, const Communicator& world,
+  Validation(const Deck& deck, const TrainingSet& training_set, Trainer& trainer, const Communicator& world,
              const Device& device, IoQueue& io);
+
+  /// scored_sets(), with the scores that each pair set has enough pairs for. For rank 0, and not collective.
+  std::vector<ScoredSet> sets() const;
 
   /// Changes nothing in the run. Every rank asks its `must_stop` between batches, and if one says so, all return
   /// nothing.
@@ -36,9 +41,12 @@ class Validation {
   };
 
   void open_pair_sets();
-  ClassificationSet open_classification_set(const std::string& folder, const DatasetInfo& training_set) const;
+  void open_search_sets();
+  ClassificationSet open_classification_set(const std::string& folder, const TrainingSet& training_set) const;
   std::optional<ImageEmbedder> embedder(bool flip) const;
-  nlohmann::json search(const DatasetInfo& dataset, const BreakPoint& may_break) const;
+  /// Nothing if an embedding is not finite.
+  std::optional<HostEmbeddings> embed(const SearchSide& side, ImageEmbedder& images, const BreakPoint& may_break) const;
+  nlohmann::json search(const std::vector<SearchSide>& sides, const BreakPoint& may_break) const;
   nlohmann::json classify(const ClassificationSet& set, const BreakPoint& may_break) const;
   ValidationScores score_sets(const std::function<bool()>& must_stop) const;
 
@@ -47,8 +55,8 @@ class Validation {
   const Communicator& world_;
   Device device_;
   IoQueue& io_;
-  std::vector<PairSet> pair_sets_;  ///< on the backbone's ranks
-  std::vector<DatasetInfo> retrieval_sets_;
+  std::vector<PairSet> pair_sets_;                    ///< on the backbone's ranks
+  std::vector<std::vector<SearchSide>> search_sets_;  ///< see SearchSet::sides
   std::vector<ClassificationSet> classification_sets_;
 };
 

@@ -13,7 +13,7 @@
 #include "data/dataset.hpp"
 #include "eval/pairs/pair_set.hpp"
 #include "formats/archives/image_store.hpp"
-#include "io/shard_file.hpp"
+#include "run/validation/search_set.hpp"
 #include "search/retrieval.hpp"
 
 namespace throng {
@@ -22,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 using PairSetSizes = ValidationMemory::PairSetSizes;
 using PackedSetSizes = ValidationMemory::PackedSetSizes;
+using SearchSetSizes = ValidationMemory::SearchSetSizes;
 
 constexpr int64_t kStringBytes = sizeof(std::string);
 constexpr int64_t kNumberBytes = 8;  // a label, a line number or a distance
@@ -70,29 +71,27 @@ PackedSetSizes sizes_of(const DatasetInfo& dataset) {
   return set;
 }
 
-PackedSetSizes measure_retrieval_set(const Path& folder) {
-  if (!has_dataset(folder)) return {};
-  const DatasetInfo dataset = open_dataset(folder);
-  std::vector<int64_t> class_sizes(dataset.classes);
-  for (int64_t shard = 0; shard < dataset.blocks.shards(); ++shard) {
-    if (const std::string fault = shard_fault(dataset, shard); !fault.empty()) {
-      throw InputError("{}. {}", fault, kRepackAdvice);
-    }
-    for (const int64_t label : read_list(h5::File::open(dataset.shard_path(shard)), "labels")) {
-      if (Range{0, dataset.classes}.contains(label)) ++class_sizes[label];  // the reader reports a damaged label
-    }
-  }
-  PackedSetSizes set = sizes_of(dataset);
-  set.largest_class = std::ranges::max(class_sizes);
-  return set;
+SearchSetSizes measure_search_set(const SearchSpec& spec) {
+  if (!has_dataset(spec.queries) || (spec.gallery && !has_dataset(*spec.gallery))) return {};
+  const SearchSet set = read_search_set(spec);
+  const auto measure = [](const DatasetInfo& dataset) {
+    PackedSetSizes sizes = sizes_of(dataset);
+    // Its class names are held as an index has them, as strings, and in a hash table. An image has a name at most, and
+    // an entry in the table that counts matches.
+    sizes.opening_bytes = 3 * static_cast<int64_t>(fs::file_size(dataset.folder / kIndexName)) +
+                          16 * kNumberBytes * (dataset.classes + dataset.images);
+    return sizes;
+  };
+  return {measure(set.sides[0].dataset), set.sides.size() > 1 ? measure(set.sides[1].dataset) : PackedSetSizes(),
+          set.most_matches};
 }
 
-PackedSetSizes measure_classification_set(const Path& folder, const Path& training_set) {
+PackedSetSizes measure_classification_set(const Path& folder) {
   if (!has_dataset(folder)) return {};
   PackedSetSizes set = sizes_of(open_dataset(folder));
-  // An index is mostly class names. This set's are held in a hash table too, with an entry of eight words for each.
-  set.opening_bytes = static_cast<int64_t>(fs::file_size(folder / kIndexName)) + 8 * kNumberBytes * set.classes;
-  if (is_dataset(training_set)) set.opening_bytes += static_cast<int64_t>(fs::file_size(training_set / kIndexName));
+  // An index is mostly class names. This set's are held in a hash table too, with an entry of nine words for each.
+  set.opening_bytes = static_cast<int64_t>(fs::file_size(folder / kIndexName)) + 9 * kNumberBytes * set.classes;
+  set.opening_bytes += 2 * kMiB;  // a slab of the training set's names
   return set;
 }
 
@@ -123,13 +122,13 @@ ValidationMemory::ValidationMemory(const Deck& deck, const Communicator& ranks)
     for (size_t i = 0; i < pair_sets_.size(); ++i) {
       pair_sets_[i] = measure_pair_set(settings.pairs[i], images_of_list(settings.images, i));
     }
-    for (const std::string& folder : settings.retrieval) retrieval_sets_.push_back(measure_retrieval_set(folder));
+    for (const SearchSpec& spec : search_specs(settings)) search_sets_.push_back(measure_search_set(spec));
     for (const std::string& folder : settings.classification) {
-      classification_sets_.push_back(measure_classification_set(folder, deck.data.train));
+      classification_sets_.push_back(measure_classification_set(folder));
     }
   });
   // The other ranks have nothing to give, so a gather copies rank 0's to all.
-  retrieval_sets_ = gather_rows(ranks, retrieval_sets_);
+  search_sets_ = gather_rows(ranks, search_sets_);
   classification_sets_ = gather_rows(ranks, classification_sets_);
   for (PairSetSizes& set : pair_sets_) {
     for (int64_t* count : {&set.pairs, &set.list_bytes, &set.opening_bytes}) {
@@ -164,15 +163,21 @@ ValidationMemory::Need ValidationMemory::need(int backbone_ranks, int64_t micro_
     const int64_t distances = 2 * set.pairs * kNumberBytes;  // in the list's order, and sorted
     added = std::max({added, set.opening_bytes - share, embedder_bytes + embeddings + distances});
   }
-  for (const PackedSetSizes& set : retrieval_sets_) {
-    if (set.images == 0) continue;
-    const int64_t labelled_row_bytes = row_bytes + kNumberBytes;
-    const int64_t embedding = reader_bytes(set) + gathered_rows(set.images) * labelled_row_bytes;
-    const SearchMemory search = self_search_memory(set.images, dimensions_, set.largest_class - 1, backbone_ranks,
-                                                   space, validation_search_room_bytes(space));
-    const int64_t searching = set.images * labelled_row_bytes + search.host_bytes;
+  for (const auto& [queries, gallery, most_matches] : search_sets_) {
+    if (queries.images == 0) continue;
+    const int64_t images = queries.images + gallery.images;
+    held += images * 2 * kNumberBytes;  // labels and cameras, of which a search has copies
+    const int64_t labelled_row_bytes = row_bytes + 2 * kNumberBytes;
+    const int64_t embedding =
+        std::max(reader_bytes(queries) + gathered_rows(queries.images) * labelled_row_bytes,
+                 reader_bytes(gallery) + (queries.images + gathered_rows(gallery.images)) * labelled_row_bytes);
+    const SearchMemory search =
+        search_memory(queries.images, gallery.images > 0 ? gallery.images : queries.images, dimensions_, most_matches,
+                      backbone_ranks, space, validation_search_room_bytes(space));
+    const int64_t searching = images * labelled_row_bytes + search.host_bytes;
     search_gpu_bytes = std::max(search_gpu_bytes, search.gpu_bytes);
-    added = std::max(added, embedder_bytes + std::max(embedding, searching));
+    added = std::max(
+        {added, queries.opening_bytes + gallery.opening_bytes, embedder_bytes + std::max(embedding, searching)});
   }
   for (const PackedSetSizes& set : classification_sets_) {
     if (set.images == 0) continue;

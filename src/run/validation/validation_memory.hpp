@@ -25,7 +25,7 @@ class ValidationMemory {
     int64_t gpu_bytes = 0;
   };
 
-  /// What the pair sets hold throughout a run, and the most that opening or scoring any one set adds to that.
+  /// What the sets hold throughout a run, and the most that opening or scoring any one set adds to that.
   Need need(int backbone_ranks, int64_t micro_batch, Space space) const;
 
   struct PairSetSizes {
@@ -38,18 +38,23 @@ class ValidationMemory {
   struct PackedSetSizes {
     int64_t images = 0;
     int64_t classes = 0;
-    int64_t largest_class = 0;  ///< in images; only of a retrieval set
     int64_t block_bytes = 0;    ///< of the largest block
     int64_t image_bytes = 0;    ///< of an encoded image, on average
     int64_t most_pixels = 0;    ///< of one image
-    int64_t opening_bytes = 0;  ///< a classification set's names are matched with the training set's
+    int64_t opening_bytes = 0;  ///< its classes' names are matched with another set's
+  };
+
+  struct SearchSetSizes {
+    PackedSetSizes queries;
+    PackedSetSizes gallery;    ///< without images if the queries are searched against each other
+    int64_t most_matches = 0;  ///< of any query
   };
 
  private:
   int64_t dimensions_;
   int64_t input_bytes_;  ///< of one image as the network takes it
   std::vector<PairSetSizes> pair_sets_;
-  std::vector<PackedSetSizes> retrieval_sets_;
+  std::vector<SearchSetSizes> search_sets_;
   std::vector<PackedSetSizes> classification_sets_;
 };
 
