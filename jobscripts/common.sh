@@ -15,7 +15,7 @@ machines() { (cd "$root/modules" && printf '%s ' *.sh | sed 's/\.sh / /g; s/ $//
 
 meaning_of() {
   case $1 in
-    DATA) echo "the images (a folder, tar or zip files, RecordIO, or pipe:COMMAND), or a packed data set" ;;
+    DATA) echo "the images (a folder, tar or zip files, RecordIO, or pipe:COMMAND), or one or more packed data sets" ;;
     OUTPUT) echo "the folder to write, on a file system that all nodes share" ;;
     MACHINE) echo "the machine's file: one of $(machines), or a path" ;;
     MODEL) echo "a checkpoint, a run folder or a weights file" ;;

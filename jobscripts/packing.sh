@@ -36,16 +36,24 @@ describe_sources() {
 # is_packed [FOLDER]
 is_packed() { [ -e "${1:-$PACKED}/dataset.h5" ]; }
 
-# Sets PACKED, the packed data set that is or will be.
+# Sets `training_sets`, the packed data sets that are or will be, and PACKED, the first of them.
 locate_data() {
+  local source
   read_sources
-  if [ ${#sources[@]} = 1 ] && [ -z "$pipe_source" ] && is_packed "${sources[0]}"; then
-    PACKED=${sources[0]}
+  training_sets=()
+  for source in "${sources[@]}"; do
+    if is_packed "$source"; then training_sets+=("$source"); fi
+  done
+  if [ ${#training_sets[@]} != 0 ]; then
+    [[ ${#training_sets[@]} = "${#sources[@]}" && -z $pipe_source ]] ||
+      die "DATA has the packed data set ${training_sets[0]} beside images that are not packed. Pack those with jobscripts/pack.sh, and list the packed sets."
+    PACKED=${training_sets[0]}
     return
   fi
   read_path PACKED
   PACKED=${PACKED:-$OUTPUT/packed}
   PACKED=${PACKED%/}
+  training_sets=("$PACKED")
   if ! is_packed; then
     read_password_file
   elif [ -e "$PACKED.source" ] && [ "$(cat "$PACKED.source")" != "$(describe_sources)" ]; then

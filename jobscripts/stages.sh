@@ -11,7 +11,7 @@
 read_deck() {
   local argument
   read_path DECK
-  deck=("${DECK:-$root/inputs/webface42m.toml}" "$(path_override data.train "$PACKED")" "$(path_override output "$OUTPUT")")
+  deck=("${DECK:-$root/inputs/webface42m.toml}" "$(list_override data.train "${training_sets[@]}")" "$(path_override output "$OUTPUT")")
   train_options=()
   [[ ${HEAD_NODES:-0} =~ ^[0-9]+$ ]] || die "HEAD_NODES=$HEAD_NODES must be a number of nodes."
   if is_heterogeneous; then

@@ -1,8 +1,10 @@
+#include <algorithm>
+
 #include "app/command.hpp"
 #include "comm/collectives.hpp"
 #include "config/deck.hpp"
+#include "core/log.hpp"
 #include "core/timer.hpp"
-#include "data/dataset.hpp"
 #include "data/load/loader.hpp"
 #include "device/array.hpp"
 #include "device/device.hpp"
@@ -38,7 +40,7 @@ double bare_decoding_rate(const DatasetInfo& dataset) {
 class BenchLoader final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.add("--data", data_, "A packed data set").required().path();
+    arguments.add("--data", data_, "A packed data set. For several, write data.train=[A,B] in its place").path();
     arguments.add("--batch", batch_, "The global batch").between(1, 1 << 20);
     arguments.add("--steps", steps_, "Batches to time; they wrap over epochs").at_least(1);
     arguments.add("overrides", overrides_, "A deck's keys, as in data.window=64MiB or augment.crop=0.2");
@@ -47,15 +49,19 @@ class BenchLoader final : public Command {
   Result run(const Context& context) override {
     const Communicator& world = context.world;
     Deck deck;
-    const DatasetInfo dataset = open_dataset(data_, world);
+    world.agree([&] { deck = read_deck(); });
+    const TrainingSet dataset =
+        data_.empty() ? open_training_set(deck, world) : training_set_of(open_dataset(data_, world));
+    if (dataset.parts.size() > 1) log_info("{}", describe_parts(dataset));
     double bare_rate = 0;
     world.agree([&] {
-      overrides_.insert(overrides_.begin(), "data.train=" + data_);
-      deck = parse_deck("", "bench", overrides_);
       if (batch_ > dataset.images) {
-        throw InputError("--batch {} is more than the {} images of {}. Lower it.", batch_, dataset.images, data_);
+        throw InputError("--batch {} is more than the {} images of {}. Lower it.", batch_, dataset.images,
+                         deck.data.train_in_words());
       }
-      if (world.is_root()) bare_rate = bare_decoding_rate(dataset);
+      if (world.is_root())
+        bare_rate =
+            bare_decoding_rate(std::ranges::max_element(dataset.parts, {}, &TrainingSet::Part::weight)->dataset);
     });
     deck.train.batch = batch_;
     const Range mine = Partition(batch_, world.size())[world.rank()];
@@ -77,7 +83,7 @@ class BenchLoader final : public Command {
     const double step_s = world.all_reduce(clock.seconds(), Reduction::kMax) / static_cast<double>(steps_);
 
     const double rate = static_cast<double>(batch_) / step_s;
-    const double bytes_per_s = rate * static_cast<double>(dataset.blocks.first_byte.back()) / dataset.images;
+    const double bytes_per_s = rate * static_cast<double>(dataset.epoch_bytes()) / dataset.images;
     const int64_t peak = world.all_reduce(peak_bytes(context.device), Reduction::kMax);
     Result result{{{"seconds_per_step", step_s},
                    {"images_per_s", rate},
@@ -93,6 +99,17 @@ class BenchLoader final : public Command {
   }
 
  private:
+  Deck read_deck() const {
+    const bool names_sets =
+        std::ranges::any_of(overrides_, [](const std::string& key) { return key.starts_with("data.train="); });
+    if (data_.empty() && !names_sets) throw InputError("--data is required, or for several sets data.train=[A,B].");
+    if (!data_.empty() && names_sets) throw InputError("--data and data.train= both name the data. Give one of them.");
+    // No label is looked at, so nothing needs to be asked about the classes.
+    std::vector<std::string> keys{"data.shared_names=apart", "data.train=" + data_};
+    keys.insert(keys.end(), overrides_.begin(), overrides_.end());
+    return parse_deck("", "bench", keys);
+  }
+
   std::string data_;
   int64_t batch_ = 128;
   int64_t steps_ = 200;

@@ -68,14 +68,16 @@ std::string table_of(const nlohmann::json& plans) {
   return table + "\n" + notes;
 }
 
-std::optional<DatasetInfo> dataset_if_packed(const Deck& deck) {
-  if (is_dataset(deck.data.train)) {
-    DatasetInfo dataset = open_dataset(deck.data.train);
+std::optional<TrainingSet> dataset_if_packed(const Deck& deck) {
+  const auto unpacked = std::ranges::find_if_not(deck.data.train, is_dataset);
+  if (unpacked == deck.data.train.end()) {
+    TrainingSet dataset = open_training_set(deck, Communicator::self());
     warn_of_other_counts(deck, dataset);
     return dataset;
   }
   if (deck.data.classes == 0 && deck.has_head()) {
-    deck.refuse("data.train", "is not a packed data set. Pack it, or plan ahead with data.classes=N.");
+    deck.refuse("data.train", fmt::format("{}is not a packed data set. Pack it, or plan ahead with data.classes=N.",
+                                          deck.data.train.size() > 1 ? fmt::format("has {}, which ", *unpacked) : ""));
   }
   return {};
 }
@@ -98,7 +100,7 @@ class Plan final : public Command {
   Result run(const Context& /*context*/) override {
     const Deck deck = load_training_deck(find_deck(deck_), overrides_);
     const Space space = device_.empty() ? chosen_space() : (device_ == "gpu" ? Space::kCuda : Space::kHost);
-    const std::optional<DatasetInfo> dataset = dataset_if_packed(deck);
+    const std::optional<TrainingSet> dataset = dataset_if_packed(deck);
     const MemoryLimits limits = memory_limits(space);
     const ModelSpec model = model_spec(deck);
     std::vector<Job> jobs;
@@ -111,6 +113,8 @@ class Plan final : public Command {
     Result result = jobs.size() == 1 ? plan_one(jobs[0], limits, estimate) : plan_several(jobs, limits, estimate);
     result.text = fmt::format("{} classes{} on {}s. {}{}", jobs[0].classes, dataset ? "" : " (not packed yet)",
                               space == Space::kCuda ? "GPU" : "CPU", result.text, estimate.describe_basis());
+    if (dataset) result.json["sets"] = parts_as_json(*dataset);
+    if (dataset && dataset->parts.size() > 1) result.text = describe_parts(*dataset) + "\n" + result.text;
     return result;
   }
 

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "config/sections.hpp"
@@ -5,6 +7,40 @@
 
 namespace throng {
 namespace {
+
+/// No run is long enough to draw from a set whose weight is below this share of the largest.
+constexpr double kLeastWeight = 1e-9;
+
+void declare_training_set_keys(KeyTable& table, DataSettings& data) {
+  table
+      .path_or_paths(
+          "data.train", data.train,
+          "The training set: a folder written by `throng pack`, or [several](several-data-sets.md). They may "
+          "move between resumes.")
+      .required()
+      .operational();
+  table.numbers("data.weights", data.weights, Bounds::at_least(0),
+                "The sets' shares of the samples: [3, 1] draws three from the first for each one from the second. 0 "
+                "keeps a set's classes and draws no image. Without weights every image counts alike.");
+  table.choice("data.shared_names", data.shared_names, {"auto", "merge", "apart"},
+               "Whether classes of one name in several sets are one class. `auto` merges them, but asks if the names "
+               "look like serial numbers.");
+}
+
+void check_weights(const Deck& deck) {
+  const std::vector<double>& weights = deck.data.weights;
+  if (weights.empty()) return;
+  if (weights.size() != deck.data.train.size()) {
+    deck.refuse("data.weights", fmt::format("must have one number for each set of data.train, which has {}: {}. "
+                                            "With data.weights=[] every image counts alike.",
+                                            deck.data.train.size(), deck.data.train_in_words()));
+  }
+  const double largest = std::ranges::max(weights);
+  if (largest == 0) deck.refuse("data.weights", "draws no image at all. Give some set a weight above 0.");
+  if (std::ranges::any_of(weights, [&](double weight) { return weight > 0 && weight / largest < kLeastWeight; })) {
+    deck.refuse("data.weights", "has a weight below a billionth of the largest. Raise it, or write 0.");
+  }
+}
 
 void declare_augment_keys(KeyTable& table, AugmentSettings& augment) {
   table.number("augment.resized_crop", augment.resized_crop, Bounds::fraction(),
@@ -18,6 +54,8 @@ void declare_augment_keys(KeyTable& table, AugmentSettings& augment) {
   table.number("augment.colour", augment.colour, Bounds::fraction(),
                "The chance of changing brightness, contrast and saturation. AdaFace uses 0.2.");
   table.number("augment.flip", augment.flip, Bounds::fraction(), "The chance of mirroring an image.");
+  table.number("augment.erase", augment.erase, Bounds::fraction(),
+               "The chance of [filling a random rectangle with noise](tuning.md#random-erasing).");
 }
 
 void declare_framing_keys(KeyTable& table, Framing& framing) {
@@ -68,15 +106,13 @@ void check_hints(const Deck& deck, const std::string& key, const std::string& hi
   deck.refuse(key, "must be pairs of key=value with commas between, as in \"cb_nodes=4,cb_buffer_size=16777216\".");
 }
 
+std::string DataSettings::train_in_words() const { return fmt::format("{}", fmt::join(train, " + ")); }
+
 std::vector<std::string> DataSettings::hint_words() const { return split_hints(hints); }
 
 void declare_data_keys(KeyTable& table, Deck& deck) {
   DataSettings& data = deck.data;
-  table
-      .path("data.train", data.train,
-            "The training set: a folder written by `throng pack`. It may move between resumes.")
-      .required()
-      .operational();
+  declare_training_set_keys(table, data);
   declare_framing_keys(table, data.framing);
   table.numbers("data.mean", deck.backbone.mean, Bounds::fraction(),
                 "The network takes (pixel / 255 - mean) / std. One number, or red's, green's and blue's. By default "
@@ -95,7 +131,10 @@ void declare_data_keys(KeyTable& table, Deck& deck) {
 }
 
 void resolve_data_keys(Deck& deck) {
-  if (deck.data.train.empty()) deck.refuse("data.train", "must name a folder written by `throng pack`.");
+  if (deck.data.train.empty() || std::ranges::any_of(deck.data.train, &std::string::empty)) {
+    deck.refuse("data.train", "must name a folder written by `throng pack`.");
+  }
+  check_weights(deck);
   for (const auto& [key, values] :
        {std::pair("data.mean", deck.backbone.mean), std::pair("data.std", deck.backbone.deviation)}) {
     if (values.size() == 2 || values.size() > 3) {

@@ -12,8 +12,13 @@ namespace throng {
 
 enum class OnBadSample { kFail, kReplace };
 
+/// Whether classes of one name in several training sets are one class. kAuto merges them, unless that is in doubt.
+enum class SharedNames { kAuto, kMerge, kApart };
+
 struct DataSettings {
-  std::string train;
+  std::vector<std::string> train;
+  std::vector<double> weights;  ///< one for each of `train`, or none
+  SharedNames shared_names = SharedNames::kAuto;
   Framing framing;
   int64_t window_bytes = 256 * kMiB;
   OnBadSample on_bad = OnBadSample::kFail;
@@ -23,6 +28,8 @@ struct DataSettings {
   int64_t classes = 0;
   int64_t images = 0;
 
+  /// The folders of `train` for a message: "data/a", or "data/a + data/b".
+  std::string train_in_words() const;
   /// The MPI-IO hints as key, value, key, value. Empty if `hints` is malformed.
   std::vector<std::string> hint_words() const;
 };
@@ -35,6 +42,7 @@ struct AugmentSettings {
   double low_res = 0;
   double colour = 0;
   double flip = 0.5;
+  double erase = 0;
 };
 
 }  // namespace throng

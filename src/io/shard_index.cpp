@@ -115,4 +115,12 @@ StringTable read_class_names(const Path& folder) {
   return with_index(folder, [](const h5::File& file) { return read_strings(file, "class_name"); });
 }
 
+void visit_class_names(const Path& folder, Range labels, const VisitString& visit) {
+  with_index(folder, [&](const h5::File& file) { visit_strings(file, "class_name", labels, visit); });
+}
+
+void check_class_names(const Path& folder) {
+  with_index(folder, [](const h5::File& file) { check_strings(file, "class_name"); });
+}
+
 }  // namespace throng

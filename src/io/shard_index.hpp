@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,8 +43,15 @@ struct DatasetInfo {
 
 Path shard_path(const Path& folder, int64_t number);
 
-/// These two throw an InputError if the index is damaged, or newer than this program.
+/// Takes one string of a list, which is valid during the call.
+using VisitString = std::function<void(int64_t index, std::string_view text)>;
+
+/// These throw an InputError if the index is damaged, or newer than this program.
 DatasetInfo read_index(const Path& folder);
 StringTable read_class_names(const Path& folder);
+/// Calls `visit` with each of `labels` in turn, and holds one slab of names at a time. It may throw an InputError. The
+/// checksum covers all names at once, so it is left to check_class_names(), which holds as little.
+void visit_class_names(const Path& folder, Range labels, const VisitString& visit);
+void check_class_names(const Path& folder);
 
 }  // namespace throng

@@ -1,5 +1,7 @@
 #include "objective/stored_names.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -30,6 +32,7 @@ OwnNames::OwnNames(const TrainingSet& set, Range labels, const Communicator& ran
     visit_names(set, labels,
                 [&](int64_t /*label*/, std::string_view name) { names_.push_back(std::string(name) + '\0'); });
     names_.bytes.shrink_to_fit();
+    malloc_trim(0);  // what the names have outgrown may lie in the heap, and would count towards the run's peak
   });
   const std::vector<int64_t> bytes = ranks.all_gather<int64_t>(std::ssize(names_.bytes));
   first_byte_ = std::accumulate(bytes.begin(), bytes.begin() + ranks.rank(), int64_t{0});

@@ -30,8 +30,9 @@ RankMemory rank_memory(const Job& job, const Layout& layout, const BackboneCosts
   const int64_t largest_array = std::max(objective.largest_array_bytes, if_backbone(costs.parameters * 4));
   const bool copies = job.deck.checkpoint.write == CheckpointWriting::kBackground;
   const int64_t staging = std::min(copies ? costs.checkpoint_read_bytes : costs.checkpoint_slab_bytes, largest_array);
-  const int64_t stored = objective.state_bytes + if_backbone(ceil_div(costs.stored_bytes, layout.backbone_ranks()));
-  const int64_t loader = if_backbone(costs.loader_bytes + costs.validation_bytes);
+  const int64_t stored =
+      objective.state_bytes + objective.name_bytes + if_backbone(ceil_div(costs.stored_bytes, layout.backbone_ranks()));
+  const int64_t loader = if_backbone(costs.loader_bytes + costs.validation_bytes) + job.label_map_bytes;
 
   RankMemory memory{.parts = {{"head", objective.state_bytes},
                               {"head work", objective.work_bytes + embeddings_and_gradients},
@@ -55,10 +56,11 @@ RankMemory rank_memory(const Job& job, const Layout& layout, const BackboneCosts
     add("cuDNN allowance", if_backbone(kCudnnBytes));
     add("NCCL allowance", (layout.is_split() ? 2 : 1) * kNcclBytesPerCommunicator);
     add("fragmentation allowance", static_cast<int64_t>(kFragmentedShare * static_cast<double>(activations)));
-    memory.host_bytes =
-        kGpuProgramHostBytes + std::max(teacher.loading_bytes, loader + staging + memory.checkpoint_copy_bytes);
+    memory.host_bytes = kGpuProgramHostBytes + objective.name_bytes +
+                        std::max(teacher.loading_bytes, loader + staging + memory.checkpoint_copy_bytes);
   } else {
     add("loader", loader);
+    add("class names", objective.name_bytes);
     add("checkpoint staging", staging);
     add("checkpoint copy", memory.checkpoint_copy_bytes);
     add("program", kProgramBytes + if_backbone(kBackboneCodeBytes));

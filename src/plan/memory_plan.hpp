@@ -42,6 +42,7 @@ struct ObjectiveCost {
   int64_t state_bytes = 0;          ///< what lasts from step to step, and goes into a checkpoint
   int64_t largest_array_bytes = 0;  ///< of those
   int64_t work_bytes = 0;           ///< all else that it holds
+  int64_t name_bytes = 0;           ///< on the host: the names of its classes, which go into a checkpoint too
   int64_t sent_bytes = 0;           ///< in a step
   double scoring_flops = 0;         ///< for the loss and the embeddings' gradient, which the backward pass waits for
   double update_flops = 0;
@@ -56,6 +57,8 @@ struct Job {
   Space space = Space::kHost;
   std::function<BackboneCosts(const Deck&, const Layout&)> costs;
   std::function<ObjectiveCost(const Job&, const Layout&, int rank)> objective_cost;
+  int64_t class_name_bytes = 16;  ///< of a mean name; this much is assumed until the data is packed
+  int64_t label_map_bytes = 0;    ///< on every rank's host, if data sets share classes
 };
 
 /// 0 for no limit.

@@ -166,3 +166,12 @@ def test_a_wrong_variable_is_refused_before_any_step(
     assert complaint in log
     assert "hunter2" not in log
     assert not (tmp_path / "bin/srun.log").exists()
+
+
+def test_several_packed_sets_are_trained_on_together(job: Allocation, faces: Path, tmp_path: Path) -> None:
+    sets = [small_data(tmp_path / name, "--first-class", first) for name, first in (("old", 0), ('new, "b"', 30))]
+    job.run("webface42m", "train.max_steps=1", "data.weights=[3,1]", DATA=f"{sets[0]}:{sets[1]}")
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    assert [(part["name"], part["share"]) for part in summary["sets"]] == [("old", 0.75), ('new, "b"', 0.25)]
+    assert summary["classes"] == 71
+    assert "beside images that are not packed" in job.run("webface42m", status=2, DATA=f"{sets[0]}:{faces}")

@@ -57,8 +57,8 @@ class LoaderTest : public testing::Test {
   Seen load(const Communicator& ranks, Range steps, std::vector<std::string> keys = {}, bool threaded = true) const {
     keys.insert(keys.begin(), {"data.size=24", "train.batch=12", "train.micro_batch=2", "data.window=40KiB"});
     IoQueue io(threaded);
-    Loader loader(deck_with(keys), dataset_, ranks, io, device(), Partition(kBatch, ranks.size())[ranks.rank()],
-                  steps.begin);
+    Loader loader(deck_with(keys), training_set_of(dataset_), ranks, io, device(),
+                  Partition(kBatch, ranks.size())[ranks.rank()], steps.begin);
     Seen seen;
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       const Batch batch = loader.next();

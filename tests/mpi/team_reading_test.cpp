@@ -33,7 +33,8 @@ class TeamReading : public testing::Test {
   /// The images of the first epoch, by number, in the order in which the ranks get them.
   std::vector<int64_t> load(const Deck& deck, const Communicator& ranks) const {
     IoQueue io;
-    Loader loader(deck, dataset_, ranks, io, device(), Partition(deck.train.batch, ranks.size())[ranks.rank()], 0);
+    Loader loader(deck, training_set_of(dataset_), ranks, io, device(),
+                  Partition(deck.train.batch, ranks.size())[ranks.rank()], 0);
     std::vector<int64_t> numbers;
     for (int64_t step = 0; step < kImages / deck.train.batch; ++step) {
       const Batch batch = loader.next();

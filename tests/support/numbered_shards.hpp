@@ -16,6 +16,7 @@ struct ShardShape {
   int64_t images = 0;       ///< in each
   int64_t image_bytes = 0;  ///< at least 800: the file of a 16 x 16 picture is padded to this
   int64_t classes = 0;
+  int64_t first_name = 0;  ///< the classes are named by the numbers from this one on
 };
 
 /// Image n is a plain picture whose every pixel is n mod 251, and has the label n mod `classes`. Runs on one rank.
@@ -42,7 +43,9 @@ inline DatasetInfo write_numbered_shards(const Path& folder, ShardShape shape) {
     info.shard_digests.push_back(summary.digest);
   }
   StringTable class_names;
-  for (int64_t label = 0; label < shape.classes; ++label) class_names.push_back(std::to_string(label));
+  for (int64_t label = 0; label < shape.classes; ++label) {
+    class_names.push_back(std::to_string(shape.first_name + label));
+  }
   write_index(folder, info, {1, [&](int64_t /*index*/) { return class_names; }});
   return info;
 }

@@ -94,13 +94,13 @@ TEST(ReadSchedule, GivesASmallShardToOneRankAndSeveralToARound) {
 }
 
 TEST(LoaderBytes, CoversAReadersRoundAndDoesNotGrowWithTheRanks) {
-  const DatasetInfo dataset = large_set();
-  const auto planned = [&](int ranks, const DatasetInfo* known) {
+  const TrainingSet dataset = training_set_of(large_set());
+  const auto planned = [&](int ranks, const TrainingSet* known) {
     const Deck deck = test::deck_with({fmt::format("train.batch={}", 128 * ranks), "data.window=256MiB"});
     return loader_bytes(deck, ranks, 128, known);
   };
   const int64_t two_decoded_batches = 2 * 128 * 3 * 112 * 112;
-  for (const DatasetInfo* known : {&dataset, static_cast<const DatasetInfo*>(nullptr)}) {
+  for (const TrainingSet* known : {&dataset, static_cast<const TrainingSet*>(nullptr)}) {
     EXPECT_GT(planned(1024, known), 2 * kRoundBytes + two_decoded_batches + 8 * kMiB);
     EXPECT_LT(planned(1024, known), planned(64, known));
   }

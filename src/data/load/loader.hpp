@@ -7,12 +7,10 @@
 
 #include "comm/communicator.hpp"
 #include "data/batch.hpp"
-#include "data/dataset.hpp"
+#include "data/training_set.hpp"
 #include "io/io_queue.hpp"
 
 namespace throng {
-
-struct Deck;
 
 /// Each position in a step's global batch gets the same pixels and label on any number of ranks. The constructor,
 /// next() and the destructor are collective over `readers`, run on the main thread, and submit jobs to `io` at points
@@ -21,12 +19,12 @@ class Loader {
  public:
   /// `mine` is this rank's positions in the global batch. The ranks' ranges must be consecutive, and may be uneven.
   /// A batch has the pixels, the label and the `views`.
-  Loader(const Deck& deck, const DatasetInfo& dataset, const Communicator& readers, IoQueue& io, const Device& device,
+  Loader(const Deck& deck, const TrainingSet& set, const Communicator& readers, IoQueue& io, const Device& device,
          Range mine, int64_t steps_done, const std::vector<View>& views = {});
   ~Loader();
 
-  /// Valid until the next call, by which a copy of it must have finished. Wraps over epochs, leaving out each one's
-  /// last partial batch.
+  /// Valid until the next call, by which a copy of it must have finished. Wraps over epochs. Of a single data set, each
+  /// epoch leaves out its last partial batch.
   Batch next();
 
   /// How many bytes this rank has read from the shards.
@@ -39,8 +37,11 @@ class Loader {
   std::unique_ptr<Pipeline> pipeline_;
 };
 
-/// Estimates a Loader's host memory, given its rank's images in each batch. `dataset` is null if it is not yet packed.
-int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, const DatasetInfo* dataset,
+/// Refuses a train.batch that is more than an epoch.
+void require_whole_batch(const Deck& deck, const TrainingSet& set);
+
+/// Estimates a Loader's host memory, given its rank's images in each batch. `set` is null if it is not yet packed.
+int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, const TrainingSet* set,
                      const std::vector<View>& views = {});
 
 }  // namespace throng

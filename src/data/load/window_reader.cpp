@@ -45,16 +45,18 @@ const WindowShare::Sample& WindowShare::at(int64_t position) const {
   return *found;
 }
 
-WindowReader::WindowReader(const DatasetInfo& dataset, const DataSettings& settings, uint64_t seed,
-                           const Communicator& ranks, Range mine)
-    : dataset_(dataset),
+WindowReader::WindowReader(const StreamPlan& stream, const DataSettings& settings, const Communicator& ranks,
+                           Range mine, RunNumber run_number)
+    : dataset_(stream.part->dataset),
       ranks_(ranks.duplicate()),
-      schedule_(dataset.blocks, settings.window_bytes, ranks.size(), ranks.rank()),
+      schedule_(dataset_.blocks, stream.window_bytes, ranks.size(), ranks.rank()),
       team_(ranks.split(schedule_.team())),
       exchange_(ranks),
       access_(access_for(settings)),
       on_bad_(settings.on_bad),
-      seed_(seed),
+      seed_(stream.seed),
+      pass_samples_(stream.pass_samples),
+      run_number_(std::move(run_number)),
       batch_ends_(ranks.all_gather(mine.end)),
       collective_(settings.collective) {
   // Reserving stops the vector from doubling as it grows, and pages that are never touched cost no memory.
@@ -67,15 +69,15 @@ void WindowReader::check_shards() const {
   if (on_bad_ == OnBadSample::kFail) require_shards(dataset_, ranks_, kAdvice);
 }
 
-void WindowReader::read(const Window& window, Range wanted, WindowShare& share) {
+void WindowReader::read(std::span<const Window> passes, Range wanted, WindowShare& share) {
   share.bytes.clear();
   share.samples.clear();
-  for (const ReadRound& round : schedule_.deal(window)) {
+  for (const ReadRound& round : schedule_.deal(passes.front())) {
     for (const ShardRead& part : round) {
       if (part.shard != shard_number_) open(part.shard);
       read_blocks(part.blocks);
-      replace_damaged(window.epoch, /*already_logged=*/!shard_);
-      add_to_messages(window, part.first_index, wanted);
+      replace_damaged(passes.front().epoch, /*already_logged=*/!shard_);
+      add_to_messages(passes, part.first_index, wanted);
       beat();
     }
     exchange_messages(share);
@@ -152,18 +154,21 @@ const StoredSample& WindowReader::substitute(int64_t epoch, int64_t image) {
               kSubstituteAttempts, kRepackAdvice);
 }
 
-void WindowReader::add_to_messages(const Window& window, int64_t first_index, Range wanted) {
+void WindowReader::add_to_messages(std::span<const Window> passes, int64_t first_index, Range wanted) {
   struct Addressed {
     int rank;
     int64_t position;
     const StoredSample* sample;
   };
   std::vector<Addressed> addressed;
-  for (const StoredSample& sample : contents_.samples) {
-    const int64_t position = window.position_of(first_index++);
-    if (!wanted.contains(position)) continue;
-    const auto rank = std::ranges::upper_bound(batch_ends_, position % batch_ends_.back()) - batch_ends_.begin();
-    addressed.push_back({static_cast<int>(rank), position, &sample});
+  for (const Window& pass : passes) {
+    for (int64_t index = first_index; const StoredSample& sample : contents_.samples) {
+      const int64_t position = pass.epoch * pass_samples_ + pass.position_of(index++);
+      if (!wanted.contains(position)) continue;
+      const int64_t in_batch = run_number_(position) % batch_ends_.back();
+      const auto rank = std::ranges::upper_bound(batch_ends_, in_batch) - batch_ends_.begin();
+      addressed.push_back({static_cast<int>(rank), position, &sample});
+    }
   }
   // Each rank sends to the next rank first, so that the senders do not all start with rank 0.
   std::ranges::sort(addressed, {},

@@ -3,12 +3,14 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "comm/sparse_exchange.hpp"
 #include "config/data_keys.hpp"
 #include "data/load/read_schedule.hpp"
+#include "data/load/stream_plan.hpp"
 #include "formats/images/image.hpp"
 #include "io/shard_file.hpp"
 #include "plan/sample_order.hpp"
@@ -17,7 +19,7 @@ namespace throng {
 
 /// Precedes each encoded sample in a message between ranks.
 struct SampleHeader {
-  int64_t position;  ///< in the epoch's order of samples
+  int64_t position;  ///< its number in its stream
   int64_t label;
   int64_t source_row;
   int64_t size;  ///< of the encoded image, in bytes
@@ -43,14 +45,18 @@ struct WindowShare {
 
 class WindowReader {
  public:
+  /// Turns a sample's number in the stream into its number in the run.
+  using RunNumber = std::function<int64_t(int64_t number)>;
+
   /// Collective. `mine` is this rank's positions in a batch.
-  WindowReader(const DatasetInfo& dataset, const DataSettings& settings, uint64_t seed, const Communicator& ranks,
-               Range mine);
+  WindowReader(const StreamPlan& stream, const DataSettings& settings, const Communicator& ranks, Range mine,
+               RunNumber run_number);
 
   /// Refuses a data set that has lost a shard. This and read() are collective, and must run as jobs of the IoQueue.
   void check_shards() const;
-  /// Fills `share` with this rank's samples of `window`, as far as their positions in the epoch are `wanted`.
-  void read(const Window& window, Range wanted, WindowShare& share);
+  /// Fills `share` with this rank's samples of `passes`, as far as their numbers in the stream are `wanted`. These are
+  /// windows of the same blocks, which are read once. `wanted` ends before any sample that a pass leaves out.
+  void read(std::span<const Window> passes, Range wanted, WindowShare& share);
 
   int64_t bytes_read() const { return bytes_read_; }
   bool was_collective() const { return collective_; }
@@ -66,7 +72,7 @@ class WindowReader {
   void read_blocks(std::span<const int64_t> blocks);
   void replace_damaged(int64_t epoch, bool already_logged);
   const StoredSample& substitute(int64_t epoch, int64_t image);
-  void add_to_messages(const Window& window, int64_t first_index, Range wanted);
+  void add_to_messages(std::span<const Window> passes, int64_t first_index, Range wanted);
   void exchange_messages(WindowShare& share);
 
   const DatasetInfo& dataset_;
@@ -77,6 +83,8 @@ class WindowReader {
   h5::ParallelAccess access_;
   OnBadSample on_bad_;
   uint64_t seed_;
+  int64_t pass_samples_;
+  RunNumber run_number_;
   std::vector<int64_t> batch_ends_;   ///< [ranks] where each rank's positions in a batch end
   int64_t shard_number_ = -1;         ///< the shard that the team is reading
   std::optional<ShardReader> shard_;  ///< empty if that shard is missing or damaged

@@ -36,13 +36,26 @@ const RankMemory& largest_of(const MemoryPlan& plan, Range ranks) {
                                    &RankMemory::peak_bytes);
 }
 
-int64_t sent_image_bytes(const DatasetInfo& dataset) {
-  return dataset.blocks.first_byte.back() / dataset.images + kSampleHeaderBytes;
+int64_t sent_image_bytes(const TrainingSet& dataset) {
+  return dataset.epoch_bytes() / dataset.images + kSampleHeaderBytes;
+}
+
+/// Collective. From some names at even distances, which rank 0 reads.
+int64_t mean_name_bytes(const TrainingSet& dataset, const Communicator& ranks) {
+  const int64_t sampled = std::min<int64_t>(dataset.classes, 32);
+  int64_t bytes = 0;
+  ranks.agree_on_root([&] {
+    for (int64_t i = 0; i < sampled; ++i) {
+      const int64_t label = i * dataset.classes / sampled;
+      bytes += std::ssize(class_names(dataset, {label, label + 1}).bytes) + 1;
+    }
+  });
+  return ceil_div(ranks.all_reduce(bytes, Reduction::kSum), sampled);
 }
 
 }  // namespace
 
-Job describe_job(const Deck& deck, const ModelSpec& model, const std::optional<DatasetInfo>& dataset,
+Job describe_job(const Deck& deck, const ModelSpec& model, const std::optional<TrainingSet>& dataset,
                  std::vector<int64_t> nodes, Space space, const Communicator& ranks) {
   // Advice tries hundreds of jobs, in which the replica depends on the micro-batch and on recomputation alone.
   const auto known = std::make_shared<std::map<std::pair<int64_t, bool>, BackboneCosts>>();
@@ -75,11 +88,16 @@ Job describe_job(const Deck& deck, const ModelSpec& model, const std::optional<D
     costs.checkpoint_read_bytes = kReadSlabBytes;
     return costs;
   };
-  return {deck,           dataset ? dataset->classes : deck.data.classes,        std::move(nodes), space,
+  Job job{deck,           dataset ? dataset->classes : deck.data.classes,        std::move(nodes), space,
           backbone_costs, std::bind_front(&ObjectiveSpec::cost, model.objective)};
+  if (dataset) {
+    job.class_name_bytes = mean_name_bytes(*dataset, ranks);
+    job.label_map_bytes = dataset->label_map_bytes();
+  }
+  return job;
 }
 
-void warn_of_other_counts(const Deck& deck, const DatasetInfo& dataset) {
+void warn_of_other_counts(const Deck& deck, const TrainingSet& dataset) {
   std::vector<std::string> differences;
   for (const auto& [what, expected, packed] : {std::tuple("classes", deck.data.classes, dataset.classes),
                                                std::tuple("images", deck.data.images, dataset.images)}) {
@@ -91,7 +109,20 @@ void warn_of_other_counts(const Deck& deck, const DatasetInfo& dataset) {
   log_warning(
       "{} has {}. Is the download or the packing incomplete? The packed counts are the ones used. If they are right, "
       "set these keys to them, or to 0.",
-      deck.data.train, fmt::join(differences, ", and "));
+      deck.data.train_in_words(), fmt::join(differences, ", and "));
+}
+
+nlohmann::json parts_as_json(const TrainingSet& set) {
+  nlohmann::json parts;
+  for (const TrainingSet::Part& part : set.parts) {
+    parts.push_back({{"name", part.name},
+                     {"images", part.dataset.images},
+                     {"classes", part.dataset.classes},
+                     {"merged_classes", part.merged_classes()},
+                     {"share", set.share_of(part)},
+                     {"passes", set.passes_of(part)}});
+  }
+  return parts;
 }
 
 std::vector<int64_t> nodes_of(const Communicator& world) {
@@ -135,7 +166,8 @@ std::string describe_layout(const Layout& layout) {
   if (layout.is_split() && layout.wave() < 2) {
     text += " With one micro-batch at a time the two groups cannot overlap: ";
     text += most > 1 ? "raise layout.wave."
-                     : "raise train.batch, or halve train.micro_batch." + batch_norm_caveat(layout.micro_batch() / 2);
+                     : "raise train.batch, or halve train.micro_batch." +
+                           batch_norm_caveat(layout.micro_batch() / 2, layout.has_frozen_norms());
   }
   return text;
 }
