@@ -1,13 +1,10 @@
 """Which model a campaign trains, and whether a measured run is of that model."""
 
-import json
-import os
-import subprocess
-import sys
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
+from .program import throng
 from .runs import InputError, Json, Run, read_summary
 from .wording import model_name, network_name
 
@@ -47,26 +44,6 @@ def shape_of(deck: Json) -> list[object]:
     return [backbone["arch"].rstrip("0123456789"), backbone["widths"], backbone["depths"]]
 
 
-def throng(*arguments: str) -> Json:
-    """Asks the program that was installed beside this one, or else the one on PATH."""
-    path = os.pathsep.join([str(Path(sys.argv[0]).resolve().parent), os.environ.get("PATH", "")])
-    try:
-        done = subprocess.run(
-            ["throng", *arguments, "--json"],
-            capture_output=True,
-            stdin=subprocess.DEVNULL,
-            env=os.environ | {"PATH": path},
-        )
-    except FileNotFoundError as error:
-        raise InputError(
-            "throng, which reads the campaign's deck, is not on PATH. Source the machine's file."
-        ) from error
-    if done.returncode != 0:
-        said = done.stderr.decode(errors="replace").strip().removeprefix("error: ")
-        raise InputError(f"the campaign's deck cannot be read: {said}")
-    return dict(json.loads(done.stdout))
-
-
 def declared(deck: Json, origin: str) -> CampaignDeck:
     return CampaignDeck(deck, deck["data"]["classes"], deck["data"]["images"], origin)
 
@@ -76,14 +53,25 @@ def resolved(path: Path, overrides: list[str]) -> Json:
     return tomllib.loads(throng("keys", str(path), *overrides)["toml"])
 
 
+def packed_counts(path: Path, overrides: list[str], train: str | list[str]) -> Json:
+    """The `classes` of a deck's data, and the `images` of an epoch. Empty until all of it is packed."""
+    if not all(Path(folder, "dataset.h5").exists() for folder in (train if isinstance(train, list) else [train])):
+        return {}
+    if isinstance(train, str):
+        return throng("inspect", train)
+    # The counts do not depend on the layout, and this one can be planned for any deck.
+    plan = throng("plan", str(path), *overrides, "layout.head_ranks=0", "layout.head_nodes=0")
+    return {"classes": plan["classes"], "images": sum(part["images"] for part in plan["sets"] if part["share"])}
+
+
 def named_deck(arguments: list[str]) -> CampaignDeck:
     """`arguments` are a deck or a run folder, and overrides. Counts that the deck lacks come from its data."""
     path, overrides = Path(arguments[0]), arguments[1:]
     deck = resolved(path / "resolved.toml" if path.is_dir() else path, overrides)
     named = declared(deck, f"named by --deck {' '.join(arguments)}")
     counts = read_summary(path / "summary.json") if path.is_dir() else {}
-    if not counts and not (named.classes and named.images) and Path(deck["data"]["train"], "dataset.h5").exists():
-        counts = throng("inspect", deck["data"]["train"])
+    if not counts and not (named.classes and named.images):
+        counts = packed_counts(path / "resolved.toml" if path.is_dir() else path, overrides, deck["data"]["train"])
     named.classes, named.images = named.classes or counts.get("classes", 0), named.images or counts.get("images", 0)
     if not named.classes:
         raise InputError(f"{path} does not say how many classes the campaign has. Add data.classes=N after it.")

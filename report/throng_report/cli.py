@@ -6,13 +6,14 @@ import json
 import sys
 from pathlib import Path
 
-from . import notes, resource_figures, scaling_figures, tables, training_figures
+from . import comparison, notes, resource_figures, scaling_figures, tables, training_figures
 from .campaign import Campaign, estimate
 from .drawing import Plot
 from .page import page
 from .projection import Link, read_link
 from .runs import InputError, Run, find_left_out, find_runs
 from .series import Series, group_series, outside_series, project
+from .settings import differing_settings
 from .wording import listed
 
 PNG_DPI = 220
@@ -56,16 +57,16 @@ def find_link(options: argparse.Namespace) -> Link | None:
     return max(links, key=lambda link: link.ranks, default=None)
 
 
-def draw(runs: list[Run], all_series: list[Series]) -> dict[str, Plot]:
+def draw(runs: list[Run], all_series: list[Series], curves: list[training_figures.Curve]) -> dict[str, Plot]:
     plots: dict[str, Plot | None] = {}
     if all_series:
         plots["speed-up"] = scaling_figures.speed_up(all_series)
         plots["efficiency"] = scaling_figures.efficiency(all_series)
-    if trained := [run for run in runs if run.series is None and run.metrics]:
-        plots["loss"] = training_figures.over_steps(trained, "loss", "Loss")
-        plots["learning-rate"] = training_figures.over_steps(trained, "lr", "Learning rate")
-        plots["validation"] = training_figures.validation(trained)
-        plots["roc"] = training_figures.roc(trained)
+    if curves:
+        plots["loss"] = training_figures.over_steps(curves, "loss", "Loss")
+        plots["learning-rate"] = training_figures.over_steps(curves, "lr", "Learning rate")
+        plots["validation"] = training_figures.validation(curves)
+        plots["roc"] = training_figures.roc(curves)
     others = outside_series(runs, all_series)
     for name, plot_of in ("phases", resource_figures.time_by_phase), ("memory", resource_figures.memory):
         if all_series or others:
@@ -97,18 +98,27 @@ def report(options: argparse.Namespace) -> dict[str, object]:
 
     rows = tables.rows_of(runs, all_series)
     brief = tables.brief_tables(rows, runs, all_series)
-    plots = draw(runs, all_series)
+    trained = [run for run in runs if run.series is None and run.metrics]
+    settings = differing_settings(trained)
+    compared, changes = comparison.comparison_rows(trained, settings), comparison.change_rows(trained)
+    results = [comparison.comparison_table(compared, settings)] if compared else []
+    results += [comparison.change_table(changes)] if changes else []
+    plots = draw(runs, all_series, training_figures.curves_of(trained, settings))
     left_out = [f"Not measured ({listed(names)}): {why}" for why, names in find_left_out(options.folders).items()]
     sections = {
         "Campaign": arithmetic,
         "Left out": refusals + left_out,
-        "Notes": notes.on_method(runs, all_series, link) + notes.on_runs(runs, all_series),
+        "Notes": comparison.comparison_notes(trained, compared, settings)
+        + notes.on_method(runs, all_series, link)
+        + notes.on_runs(runs, all_series),
     }
-    texts = {"index.html": page(runs, [*plots.values()], [*brief, tables.detail_table(rows)] if rows else [], sections)}
-    if rows:
-        texts["table.csv"] = tables.as_csv(rows)
-        texts["table.md"] = "\n".join(map(tables.as_markdown, brief))
-        texts["table.tex"] = "\n".join(map(tables.as_latex, brief))
+    speeds = [*brief, tables.detail_table(rows)] if rows else []
+    texts = {"index.html": page(runs, results, sections, [*plots.values()], speeds)}
+    columns = comparison.comparison_columns(settings) if compared else []
+    if all_rows := comparison.joined(rows, trained, compared):
+        texts["table.csv"] = tables.as_csv(all_rows, [*tables.CSV_COLUMNS, *columns])
+        texts["table.md"] = "\n".join(map(tables.as_markdown, [*results, *brief]))
+        texts["table.tex"] = "\n".join(map(tables.as_latex, [*results, *brief]))
     if arithmetic:
         texts["campaign.txt"] = "\n".join(arithmetic) + "\n"
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
@@ -123,7 +133,15 @@ def report(options: argparse.Namespace) -> dict[str, object]:
     if campaign.was_asked_for:
         print(*arithmetic, sep="\n", file=sys.stderr)
     index = str(options.out / "index.html")
-    return {"page": index, "files": list(files), "rows": rows, "campaign": totals, "refused": refusals}
+    return {
+        "page": index,
+        "files": list(files),
+        "rows": rows,
+        "runs": compared,
+        "changes": changes,
+        "campaign": totals,
+        "refused": refusals,
+    }
 
 
 def write(files: dict[str, bytes], options: argparse.Namespace) -> None:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from .wording import number
+from .wording import number, shortened
 
 WIDTH_IN = 6.5
 LINE_IN = 0.145  # of a caption or a legend
@@ -65,8 +65,7 @@ def drawable(text: str) -> str:
 
 def label(name: str, most: int = 48) -> str:
     """A user's name for a legend, which would leave out one that starts with an underscore."""
-    name = drawable(name.replace("\n", " "))
-    name = name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
+    name = shortened(drawable(name.replace("\n", " ")), most)
     return f" {name}" if name.startswith("_") else name
 
 

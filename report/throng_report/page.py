@@ -10,7 +10,7 @@ from .wording import subject
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 56rem; margin: 2rem auto; padding: 0 1rem; color: #222; }
-p, li, summary, .named td:first-child { overflow-wrap: anywhere; }
+p, li, summary, .words, .named td:first-child { overflow-wrap: anywhere; }
 pre { white-space: pre-wrap; }
 figure { margin: 2rem 0; }
 figure, table { break-inside: avoid; }
@@ -21,6 +21,7 @@ caption { text-align: left; font-weight: bold; padding-bottom: 0.3rem; }
 th, td { padding: 0.2rem 0.35rem; border-bottom: 1px solid #ccc; text-align: right; }
 th { font-weight: normal; vertical-align: bottom; border-color: #222; }
 .named th:first-child, .named td:first-child { text-align: left; min-width: 10.5em; }
+.words { text-align: left; min-width: 5em; padding-left: 0.8rem; }
 @media print { table { font-size: 9px; } }
 """
 
@@ -33,9 +34,11 @@ def inline(plot: Plot) -> str:
     return f'<figure role="img" aria-label="{html.escape(plot.caption)}">{picture}</figure>'
 
 
-def page(runs: list[Run], plots: list[Plot], tables: list[Table], sections: dict[str, list[str]]) -> str:
-    """`sections` are lists under headings, and come first."""
-    parts = ["<h1>Throng report</h1>", f"<p>{html.escape(subject(runs))}</p>"]
+def page(
+    runs: list[Run], results: list[Table], sections: dict[str, list[str]], plots: list[Plot], tables: list[Table]
+) -> str:
+    """In the order of the arguments. `sections` are lists under headings."""
+    parts = ["<h1>Throng report</h1>", f"<p>{html.escape(subject(runs))}</p>", *map(as_html, results)]
     for heading, lines in sections.items():
         if lines:
             parts += [f"<h2>{heading}</h2>", "<ul>", *(f"<li>{html.escape(line)}</li>" for line in lines), "</ul>"]

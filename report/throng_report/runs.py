@@ -5,7 +5,7 @@ import math
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 Json = dict[str, Any]
 
@@ -20,6 +20,7 @@ class Run:
     folder: Path
     deck: Json
     metrics: list[Json]
+    changes: list[Json]  # those that were accepted on a resume: the `step`, and its `changes`
     summary: Json  # empty until the run's first job has ended
     series: str | None  # as jobscripts/scaling.sh marks a point
     source_deck: Json  # of a point, the deck that it was made from, before any override; otherwise `deck`
@@ -47,7 +48,7 @@ class Run:
     @property
     def on_generated_data(self) -> bool:
         """jobscripts/scaling.sh generates a point's images unless it is given DATA."""
-        return self.series is not None and Path(self.deck["data"]["train"]).name == "generated"
+        return self.series is not None and Path(str(self.deck["data"]["train"])).name == "generated"
 
     @property
     def step_s(self) -> float:
@@ -83,15 +84,15 @@ def read_toml(path: Path) -> Json:
         raise InputError(f"{path} cannot be read: {error}. Resume the run, or measure the point again.") from error
 
 
-def is_finite(value: object) -> bool:
+def is_finite(value: object) -> TypeGuard[float]:
     """A log may hold null, NaN or a word where a number was not finite."""
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def read_metrics(path: Path) -> list[Json]:
-    """A job that is running, or was killed, may have left half a line."""
+def read_log(path: Path) -> list[Json]:
+    """An object a line, each with its step. A job that is running, or was killed, may have left half a line."""
     lines = []
-    for text in path.read_text(errors="replace").splitlines() if path.exists() else []:
+    for text in path.read_text(encoding="utf-8-sig", errors="replace").split("\n") if path.exists() else []:
         try:
             line = json.loads(text)
         except ValueError:
@@ -116,7 +117,8 @@ def read_run(folder: Path, name: str) -> Run:
         name,
         folder,
         deck,
-        read_metrics(folder / "metrics.jsonl"),
+        read_log(folder / "metrics.jsonl"),
+        read_log(folder / "changes.jsonl"),
         read_summary(folder / "summary.json"),
         series.read_text(errors="replace").strip() if series.exists() else None,
         read_toml(source) if source.exists() else deck,

@@ -36,6 +36,9 @@ CSV_COLUMNS = [
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 LATEX |= {letter: "\\" + letter for letter in "&%$#_{}"} | {letter: f"{{{letter}}}" for letter in "[]*"}
+# The columns of words, each with its share of a line in LaTeX. They wrap.
+WORDS = {"run": 0.24, "metric": 0.12, "settings that differ": 0.25, "key": 0.22, "was": 0.2, "now": 0.2}
+NARROW_RUN = 0.16  # beside the metric and the settings
 LATEX_UNBROKEN = 12  # letters of a name, after which its line may break
 
 
@@ -119,13 +122,13 @@ def detail_table(rows: list[Row]) -> Table:
     return table_of("Each run's step on rank 0, and its last checkpoint", [*measured.values()], DETAIL_COLUMNS)
 
 
-def as_csv(rows: list[Row]) -> str:
+def as_csv(rows: list[Row], columns: list[str]) -> str:
     def inert(value: str | int | float) -> str | int | float:
         """A spreadsheet would compute it, also after a semicolon where that is its separator."""
         return re.sub(r"(^|;)(\s*[=+\-@])", r"\1'\2", plain(value)) if isinstance(value, str) else value
 
     text = io.StringIO()
-    csv.writer(text).writerows([CSV_COLUMNS, *([inert(row.get(name, "")) for name in CSV_COLUMNS] for row in rows)])
+    csv.writer(text).writerows([map(inert, columns), *([inert(row.get(name, "")) for name in columns] for row in rows)])
     return text.getvalue()
 
 
@@ -133,25 +136,33 @@ def as_markdown(table: Table) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$!])", r"\\\1", text)
 
-    rule = ["---" if column in ("run", "basis") else "---:" for column in table.heading]
+    rule = ["---" if column in (*WORDS, "basis") else "---:" for column in table.heading]
     lines = [table.heading, rule, *([*map(escaped, line)] for line in table.body)]
     return f"**{escaped(table.title)}**\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def as_latex(table: Table) -> str:
-    """As wide as the line, and with no package. A run's name wraps."""
+    """As wide as the line, and with no package. Words wrap."""
 
     def escaped(text: str) -> str:
         return "".join(LATEX.get(letter, letter) for letter in text)
 
     def cell(text: str) -> str:
-        pieces = [text[at : at + LATEX_UNBROKEN] for at in range(0, len(text), LATEX_UNBROKEN)]
+        pieces = re.findall(rf"\s*\S{{1,{LATEX_UNBROKEN}}}[\d.,]{{0,8}}\s*", text)  # a number stays whole
         return r"\allowbreak{}".join(map(escaped, pieces))
 
     def stacked(heading: str) -> str:
         return r"\shortstack[r]{" + r"\strut\\[-3pt]".join(map(escaped, heading.split())) + "}"
 
-    kinds = {"run": r"p{0.24\linewidth}", "basis": "l"}
+    widths = WORDS | ({"run": NARROW_RUN} if "last step" in table.heading else {})
+
+    def ragged(column: str, text: str) -> str:
+        """In a row's last cell, a bare \\raggedright would redefine the row's end."""
+        if column == table.heading[-1] and column in widths:
+            return rf"\parbox[t]{{\linewidth}}{{\raggedright {cell(text)}\strut}}"
+        return rf"\raggedright {cell(text)}" if column in widths else cell(text)
+
+    kinds = {column: rf"p{{{width}\linewidth}}" for column, width in widths.items()} | {"basis": "l"}
     columns = "".join(kinds.get(column, "r") for column in table.heading)
     lines = [
         r"\par\noindent\begin{minipage}{\linewidth}\footnotesize\raggedright\setlength{\tabcolsep}{2pt}",
@@ -161,10 +172,7 @@ def as_latex(table: Table) -> str:
         r"\hline",
         " & ".join(stacked(name) if " " in name else name for name in table.heading) + r" \\",
         r"\hline",
-        *(
-            (r"\raggedright " if "run" in table.heading else "") + " & ".join(map(cell, line)) + r" \\"
-            for line in table.body
-        ),
+        *(" & ".join(map(ragged, table.heading, line)) + r" \\" for line in table.body),
         r"\hline",
         r"\end{tabular*}\end{minipage}\par\bigskip",
     ]
@@ -172,8 +180,11 @@ def as_latex(table: Table) -> str:
 
 
 def as_html(table: Table) -> str:
+    kinds = [' class="words"' if column in WORDS and column != "run" else "" for column in table.heading]
+
     def line(tag: str, texts: list[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts) + "</tr>\n"
+        cells = (f"<{tag}{kind}>{html.escape(text)}</{tag}>" for kind, text in zip(kinds, texts, strict=True))
+        return f"<tr>{''.join(cells)}</tr>\n"
 
     kind = ' class="named"' if table.heading[0] == "run" else ""
     rows = line("th", table.heading) + "".join(line("td", texts) for texts in table.body)

@@ -33,6 +33,11 @@ def listed(words: list[str]) -> str:
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)
 
 
+def shortened(text: str, most: int) -> str:
+    """Without its middle, if it has more than `most` letters."""
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
+
+
 def network_name(deck: Json) -> str:
     backbone = deck["backbone"]
     for pattern, name in NETWORKS.items():

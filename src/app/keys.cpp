@@ -14,7 +14,7 @@ class Keys final : public Command {
   }
 
   Result run(const Context& /*context*/) override {
-    if (deck_.empty()) return {{{"markdown", deck_reference()}}, deck_reference()};
+    if (deck_.empty()) return {{{"markdown", deck_reference()}, {"defaults", resolved_toml(Deck())}}, deck_reference()};
     const std::string toml = resolved_toml(load_training_deck(find_deck(deck_), overrides_));
     return {{{"toml", toml}}, toml};
   }
