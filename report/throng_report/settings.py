@@ -68,12 +68,13 @@ def texts_of(values: list[object]) -> list[str]:
     return [*map(text, values)]
 
 
-def differs(key: str, values: list[object]) -> bool:
+def with_defaults(key: str, values: list[object]) -> list[object]:
     """A run from before a key existed counts as having its default, if that is known."""
-    if None in values:
-        default = flat(default_deck()).get(key)
-        values = [default if value is None else value for value in values]
-    known = [value for value in values if value is not None]
+    return [flat(default_deck()).get(key) if value is None else value for value in values]
+
+
+def differs(key: str, values: list[object]) -> bool:
+    known = [value for value in with_defaults(key, values) if value is not None]
     return any(value != known[0] for value in known)
 
 
@@ -93,7 +94,8 @@ def most_telling(settings: list[Setting]) -> list[Setting]:
         return settings
 
     def kinds_of_run(among: list[Setting]) -> int:
-        return len(set(zip(*(setting.texts for setting in among), strict=True)))
+        columns = (map(spelled, with_defaults(setting.key, setting.values)) for setting in among)
+        return len(set(zip(*columns, strict=True)))
 
     chosen: list[Setting] = []
     while len(chosen) < MOST_LABEL_KEYS and kinds_of_run(chosen) < kinds_of_run(settings):

@@ -61,11 +61,14 @@ def against_steps(axes: Axes, title: str, y: str) -> None:
 
 
 def mark_changes(all_axes: list[Axes], curves: list[Curve]) -> None:
-    """Call it last, so that its entry ends the legend."""
-    marks = [(line["step"], curve.colour) for curve in curves for line in curve.run.changes]
-    for axes in all_axes:
-        for step, colour in marks:
-            axes.axvline(step, color=colour, linestyle="-.", linewidth=0.8)
+    """In each panel that has the run's curve. Call it last, so that its entry ends the legend."""
+    marks = [
+        axes.axvline(line["step"], color=curve.colour, linestyle="-.", linewidth=0.8)
+        for axes in all_axes
+        for curve in curves
+        if curve.label in axes.get_legend_handles_labels()[1]
+        for line in curve.run.changes
+    ]
     if marks:
         all_axes[-1].plot([], [], "-.", color=KEY_COLOUR, linewidth=0.8, label="accepted change")
 
