@@ -156,7 +156,7 @@ def test_every_figure_names_its_model_and_holds_all_its_text(tmp_path):
         for ranks in 8, 16:
             write_point(tmp_path, series, ranks, 1.0)
     runs = find_runs([tmp_path])
-    plots = cli.draw(runs, group_series(runs))
+    plots = cli.draw(runs, group_series(runs), curves=[])
     assert list(plots) == ["speed-up", "efficiency", "phases", "memory"]
     for plot in plots.values():
         figure = plot.figure
