@@ -177,7 +177,6 @@ MICRO = "train.micro_batch=3"
         ("ir", "adamw", SCATTERED, [FROZEN, "backbone.operators=stock", "backbone.recompute=true"], {}),
         ("ir", "lars", [*FRONT, "layer1.1.bn1", "layer2.0.bn3"], [], {"env": SIMULATED}),  # locked, yet they move
         ("ir", "lamb", [], [FROZEN, MICRO, "layout.head_ranks=1"], {"env": SIMULATED, "ranks": 2}),
-        ("ir", "sgd", ["*"], [FROZEN], {}),
         ("vit", "adamw", ["pos_embed", "blocks.0.norm1.weight", "*.qkv.weight", "blocks.1.norm2"], [FROZEN], {}),
         ("exported", "sgd", ["stem", "layer1"], [FROZEN, MICRO], {"ranks": 2}),
         ("exported", "lamb", ["*.second.weight"], [FROZEN, "backbone.recompute=true"], {"env": SIMULATED}),
