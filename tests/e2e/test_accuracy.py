@@ -30,12 +30,13 @@ def test_unseen_characters_are_retrieved(tmp_path):
     assert throng("retrieve", "--queries", tmp_path / "e.h5", ranks=2)["query_to_gallery"]["R@1"] >= 0.77
 
 
-def demo(folder, *arguments):
+def demo(folder, *arguments, says=""):
     """The scores before and after. The page that it names must be there."""
     done = subprocess.run(
         [ROOT / "run", "demo", *arguments], cwd=folder, capture_output=True, text=True, timeout=PATIENCE_S
     )
     assert done.returncode == 0, done.stderr
+    assert says in done.stdout
     assert "<svg" in (folder / done.stdout.split()[-1]).read_text()
     return map(float, re.search(r"([\d.]+) before training, ([\d.]+) after", done.stdout).groups())
 
@@ -66,7 +67,7 @@ def test_the_demo_takes_a_users_folders(tmp_path):
     throng("synth", "--classes", 20, "--images", 120, "--size", 40, "--folders", "--out", tmp_path / "my faces")
     (tmp_path / "my faces/broken").mkdir()
     (tmp_path / "my faces/broken/0.jpg").write_bytes(b"no picture")
-    before, after = demo(tmp_path, "my faces")
+    before, after = demo(tmp_path, "my faces", says="too small to gain much from training from nothing")
     folder = tmp_path / "runs/demo"
     unseen = samples(folder / "unseen")
     held_out, trained_on = ({each.label for each in images} for images in (unseen, samples(folder / "train")))
@@ -74,3 +75,9 @@ def test_the_demo_takes_a_users_folders(tmp_path):
     assert before == pytest.approx(recall_at_1(folder / "untrained", unseen), abs=1e-3)
     assert after == pytest.approx(recall_at_1(folder / "run", unseen), abs=1e-3)
     assert after > before
+
+    before, after = demo(tmp_path, "my faces", folder / "untrained", says="MAP@R on unseen identities")
+    for model, score in (folder / "untrained", before), (tmp_path / "runs/demo-2/run/best.h5", after):
+        throng("embed", "--model", model, "--data", folder / "unseen", "--out", tmp_path / "e.h5", "--force")
+        found = throng("retrieve", "--queries", tmp_path / "e.h5")["query_to_gallery"]["MAP@R"]
+        assert score == pytest.approx(found, abs=1e-3)

@@ -7,9 +7,11 @@ import h5py
 import numpy as np
 import onnxruntime
 import pytest
+from exported_models import save_plain
 from harness import ROOT, refused, run, throng
 from jobs import arrays, checkpoints, header, losses, training
 from pictures import pixels, samples
+from torch import nn
 
 TRAINED_STEPS = 150
 STANDING_STILL = ["optimizer.lr=0", "backbone.freeze_norm_stats=true"]
@@ -240,3 +242,31 @@ def test_a_grown_run_resumes_without_its_source(trained, february, tmp_path):
                 shutil.rmtree(source)
             throng(*training(february, tmp_path / name, f"train.max_steps={stop}", *starting_from(source)))
     np.testing.assert_allclose(losses(tmp_path / "parts"), losses(tmp_path / "whole"), rtol=1e-5)
+
+
+def test_other_data_is_refused_if_no_step_is_left_for_it(trained, february, tmp_path):
+    output = shutil.copytree(trained, tmp_path / "run")
+    said = refused(*training(february, output, "train.epochs=2"), "--accept-changes", ranks=2)
+    assert f"gives 18 steps on the new data, and the run is at step {TRAINED_STEPS}" in said
+    assert (output / "resolved.toml").read_text() == (trained / "resolved.toml").read_text()
+
+
+def test_a_class_whose_one_image_is_damaged_starts_at_random(tmp_path):
+    data = tmp_path / "data"
+    throng("synth", "--classes", 20, "--images", 20, "--size", 16, "--out", data)
+    with h5py.File(data / "shard-00000.h5", "r+") as shard:
+        shard["bytes"][shard["offsets"][4] - 5] ^= 1
+    job = training(data, tmp_path / "run", "head.init=data", "train.max_steps=1", *STANDING_STILL)
+    assert "fails its checksum" in refused(*job, status=1)
+    said = run(*job, "data.on_bad=replace", ranks=2).stderr
+    assert "of their 19 images" in said
+    assert "1 new classes have no image" in said
+    lengths = np.linalg.norm(list(centres(tmp_path / "run", tmp_path / "c.h5").values()), axis=1)
+    np.testing.assert_allclose(lengths, 0.04, rtol=1e-5)
+
+
+def test_a_model_that_cannot_evaluate_gives_no_means(january, tmp_path):
+    network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    model = save_plain(network.train(), tmp_path / "model.pt2", size=(16, 16))
+    said = refused(*training(january, tmp_path / "run", f"backbone.init={model}", "head.init=data"), ranks=2)
+    assert "It was exported in training mode" in said

@@ -131,6 +131,7 @@ def test_every_shipped_deck_is_planned_before_its_data_exists(deck, tmp_path):
     options = ["--ranks", ranks, "--device", "gpu", "--memory", "40GB", "--host-memory", host]
     model = ROOT / "tests/golden/program.pt2"  # stands for one that the user brings
     brought = {
+        "fine_tune": [f"backbone.init={model}", "data.classes=100"],
         "own_model": [f"backbone.init={model}", "data.classes=100"],
         "omniglot_student": [f"distil.teacher={model}"],
     }

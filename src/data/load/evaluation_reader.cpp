@@ -31,17 +31,17 @@ void open_shard(std::optional<ShardReader>& reader, const DatasetInfo& dataset, 
 }  // namespace
 
 EvaluationReader::EvaluationReader(DatasetInfo dataset, const Communicator& ranks, IoQueue& io, const Device& device,
-                                   Framing framing, int64_t batch, std::function<bool(int64_t label)> is_wanted)
+                                   Framing framing, int64_t batch, ImageSelection selection)
     : dataset_(std::move(dataset)),
       mine_(Partition(dataset_.images, ranks.size())[ranks.rank()]),
       next_image_(mine_.begin),
       same_start_(ranks.split(static_cast<int>(first_shard_of(dataset_.blocks, mine_)))),
       framing_(framing),
       batch_(std::min(batch, mine_.size())),
-      is_wanted_(std::move(is_wanted)),
+      selection_(std::move(selection)),
       io_(io),
       decoder_(device, decoding_threads(device), batch_, framing.size) {
-  if (!mine_.empty() && same_start_.size() > 1) {
+  if (!mine_.empty() && same_start_.size() > 1 && !selection_.skips_damage) {
     io_.run("evaluation", [this] {
       const int64_t shard = first_shard_of(dataset_.blocks, mine_);
       open_shard(shared_shard_, dataset_, shard, same_start_, h5::ParallelAccess{.collective = false});
@@ -81,15 +81,23 @@ void EvaluationReader::read_batch() {
   encoded_.samples.clear();
   const int64_t end = std::min(mine_.end, next_image_ + std::max(batch_, kMostImagesPassed));
   for (; next_image_ < end && std::ssize(encoded_.samples) < batch_; ++next_image_) {
-    if (!block_images_.contains(next_image_)) {
-      const int64_t block = dataset_.blocks.block_of(next_image_);
-      reader_of(dataset_.blocks.shard_of(block)).read({&block, 1}, block_);
-      block_images_ = dataset_.blocks.images_of(block);
-    }
+    if (!block_images_.contains(next_image_)) read_block(dataset_.blocks.block_of(next_image_));
+    if (block_.samples.empty()) continue;
     const StoredSample& sample = block_.samples[next_image_ - block_images_.begin];
+    if (!sample.intact && selection_.skips_damage) continue;
     if (!sample.intact) throw Error("{} fails its checksum. {}", ImageNamer(dataset_)(next_image_), kRepackAdvice);
-    if (is_wanted_ && !is_wanted_(sample.label)) continue;
+    if (selection_.is_wanted && !selection_.is_wanted(sample.label)) continue;
     encoded_.add({next_image_, sample.label, sample.source_row, std::ssize(sample.bytes)}, sample.bytes);
+  }
+}
+
+void EvaluationReader::read_block(int64_t block) {
+  block_images_ = dataset_.blocks.images_of(block);
+  try {
+    reader_of(dataset_.blocks.shard_of(block)).read({&block, 1}, block_);
+  } catch (const InputError&) {
+    if (!selection_.skips_damage) throw;
+    block_.samples.clear();
   }
 }
 

@@ -12,15 +12,20 @@
 
 namespace throng {
 
+/// Which images a reader passes over without decoding them. A batch may then be short or empty before the end, so that
+/// next() never reads for long.
+struct ImageSelection {
+  std::function<bool(int64_t label)> is_wanted;  ///< all are, if it is empty
+  bool skips_damage = false;                     ///< an image that fails its checksum, and a lost shard
+};
+
 /// Rank r gets Partition(dataset.images, ranks)[r] of the images in their stored order, which is shuffled. The
 /// constructor and the destructor are collective, since ranks that start in the same shard open it together. next() is
-/// not, so ranks may take different numbers of batches. A damaged image ends the job.
+/// not, so ranks may take different numbers of batches. By default a damaged image ends the job.
 class EvaluationReader {
  public:
-  /// If `is_wanted` is given, the images of other classes are passed over without being decoded. A batch may then be
-  /// short or empty before the end, so that next() never reads for long.
   EvaluationReader(DatasetInfo dataset, const Communicator& ranks, IoQueue& io, const Device& device, Framing framing,
-                   int64_t batch, std::function<bool(int64_t label)> is_wanted = {});
+                   int64_t batch, ImageSelection selection = {});
   EvaluationReader(const EvaluationReader&) = delete;
   EvaluationReader& operator=(const EvaluationReader&) = delete;
   ~EvaluationReader();
@@ -36,6 +41,8 @@ class EvaluationReader {
  private:
   void start_batch();
   void read_batch();
+  /// Leaves block_ empty if its shard is lost, and that may be skipped.
+  void read_block(int64_t block);
   const ShardReader& reader_of(int64_t shard);
 
   DatasetInfo dataset_;
@@ -44,7 +51,7 @@ class EvaluationReader {
   Communicator same_start_;  ///< the ranks whose images start in the same shard as this rank's
   Framing framing_;
   int64_t batch_;
-  std::function<bool(int64_t label)> is_wanted_;
+  ImageSelection selection_;
   IoQueue& io_;
   std::optional<ShardReader> shared_shard_;  ///< that shard, if several ranks start in it
   std::optional<ShardReader> own_shard_;     ///< the shard that this rank has opened alone

@@ -93,10 +93,6 @@ void save_head(CheckpointWriter& writer, const HeadShape& shape, const ShardedHe
   add_small(writer, kScalars, kScalarCount, 1, std::move(scalars));
 }
 
-bool can_restore_head(const CheckpointReader& reader, const HeadShape& shape) {
-  return reader.has(kCentres) && (shape.moments == 0 || reader.has(kMomentum));
-}
-
 void restore_head(const CheckpointReader& reader, const Communicator& ranks, ShardedHead* head) {
   std::map<std::string, uint64_t> sums;
   ranks.agree([&] {

@@ -15,9 +15,6 @@ namespace throng {
 /// `shape` of any part.
 void save_head(CheckpointWriter& writer, const HeadShape& shape, const ShardedHead* head);
 
-/// False if the checkpoint's run had no head, or one without the optimiser's state that this one needs.
-bool can_restore_head(const CheckpointReader& reader, const HeadShape& shape);
-
 /// Collective over all ranks. Throws an AgreedError if the arrays are damaged or belong to another head.
 void restore_head(const CheckpointReader& reader, const Communicator& ranks, ShardedHead* head);
 

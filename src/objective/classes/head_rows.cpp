@@ -1,6 +1,7 @@
 #include "objective/classes/head_rows.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
@@ -29,12 +30,7 @@ std::vector<int32_t> in_stored_order(std::span<const int32_t> stored_rows) {
 
 }  // namespace
 
-void HeadRows::restore(const CheckpointReader& checkpoint) {
-  if (!can_restore_head(checkpoint, shape_)) {
-    return log_warning("the objective has changed, so the head starts afresh.");
-  }
-  restore_head(checkpoint, world_, head_);
-}
+void HeadRows::restore(const CheckpointReader& checkpoint) { restore_head(checkpoint, world_, head_); }
 
 std::string HeadRows::obstacle(const CheckpointReader& checkpoint) const {
   const Deck trained = stored_deck(checkpoint);
@@ -115,7 +111,39 @@ void HeadRows::add_to_mean(int64_t label, std::span<const float> embedding) {
   copy(host_buffer(sum, shape_.width), centres().momentum.slice(one_row(row)));
 }
 
+void HeadRows::fill_empty_sums(std::span<const int32_t> stored_rows) {
+  int64_t empty = 0;
+  for (int64_t row = 0; row < std::ssize(stored_rows); ++row) {
+    if (stored_rows[row] != kNewClass) continue;
+    std::vector<float> sum = weights_at(row);
+    if (std::ranges::any_of(sum, [](float value) { return value != 0; })) continue;
+    const Random signs = Random(deck_.seed, "empty classes").fork(shape_.mine.begin + row);
+    for (int64_t j = 0; j < shape_.dimensions; ++j) sum[j] = signs.bits(j) % 2 == 0 ? 1 : -1;
+    copy(host_buffer(sum, shape_.width), centres().weights.slice(one_row(row)));
+    ++empty;
+    beat();
+  }
+  empty = world_.all_reduce(empty, Reduction::kSum);
+  if (empty > 0)
+    log_warning("{} new classes have no image, or only embeddings of zero, so they start at random.", empty);
+}
+
+// Adam corrects for a variance that starts at zero only in a run's first steps. Later that would make a new row's
+// steps several times too long. The new rows are still zero here.
+double HeadRows::mean_kept_variance(std::span<const int32_t> stored_rows) const {
+  double sum = 0;
+  for (const Range rows : slabs_of({0, std::ssize(stored_rows)}, shape_.width * 4, kReadSlabBytes)) {
+    const std::vector<float> slab = to_vector<float>(centres().variance.slice(rows));
+    sum = std::accumulate(slab.begin(), slab.end(), sum);
+  }
+  const int64_t kept =
+      world_.all_reduce(std::ssize(stored_rows) - std::ranges::count(stored_rows, kNewClass), Reduction::kSum);
+  return world_.all_reduce(sum, Reduction::kSum) / static_cast<double>(std::max<int64_t>(1, kept) * shape_.width);
+}
+
 void HeadRows::finish_means(std::span<const int32_t> stored_rows, const KeptImages& kept) {
+  fill_empty_sums(stored_rows);
+  const double variance = shape_.moments == 2 ? mean_kept_variance(stored_rows) : 0;
   const NewCentres::ReadRows read = [this](Range rows) { return to_vector<float>(centres().weights.slice(rows)); };
   const NewCentres new_centres(deck_.head, shape_, stored_rows, read, kept, world_);
   for (int64_t row = 0; row < std::ssize(stored_rows); ++row) {
@@ -124,6 +152,7 @@ void HeadRows::finish_means(std::span<const int32_t> stored_rows, const KeptImag
     new_centres.shape(centre);
     copy(host_buffer(centre, shape_.width), centres().weights.slice(one_row(row)));
     fill(centres().momentum.slice(one_row(row)), 0);
+    if (shape_.moments == 2) fill(centres().variance.slice(one_row(row)), variance);
     beat();
   }
 }

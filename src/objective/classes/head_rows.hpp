@@ -27,6 +27,8 @@ class HeadRows final : public ClassRows {
  private:
   const kernels::Centres& centres() const { return head_->store().centres(); }
   void copy_kept_rows(const CheckpointReader& checkpoint, std::span<const int32_t> stored_rows, bool with_moments);
+  void fill_empty_sums(std::span<const int32_t> stored_rows);
+  double mean_kept_variance(std::span<const int32_t> stored_rows) const;
   std::vector<float> weights_at(int64_t row) const;
   std::vector<float> sum_at(int64_t row) const;
 

@@ -69,11 +69,10 @@ void NewCentres::measure_rows() {
         if (stored_rows_[row] != kNewClass) {
           ++kept_classes_;
           length_ += length;
-        } else if (!std::isfinite(length) || length == 0) {
+        } else if (!std::isfinite(length)) {
           throw Error(
-              "the mean embedding of a new class is {}, so its centre cannot start there. Try train.precision = "
-              "\"fp32\"; if that fails too, the backbone is dead or has diverged.",
-              length == 0 ? "zero" : "not finite");
+              "the mean embedding of a new class is not finite, so its centre cannot start there. Try "
+              "train.precision = \"fp32\"; if that fails too, the backbone has diverged.");
         }
       }
       beat();

@@ -24,7 +24,7 @@ class NewCentres {
   /// This rank's rows: the kept classes' vectors, and the new ones' sums. It is called a slab at a time.
   using ReadRows = std::function<std::vector<float>(Range rows)>;
 
-  /// Collective. Throws an AgreedError if a sum has no direction. All arguments must outlive this.
+  /// Collective. Throws an AgreedError if a sum is not finite. All arguments must outlive this.
   NewCentres(const HeadSettings& settings, const HeadShape& shape, std::span<const int32_t> stored_rows,
              const ReadRows& read, const KeptImages& kept, const Communicator& world);
 

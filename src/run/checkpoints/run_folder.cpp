@@ -86,6 +86,14 @@ void RunFolder::require_same_run(const CheckpointReader& checkpoint) {
         "--accept-changes to go on from it as you now ask.",
         checkpoint.path().string(), fmt::join(changes, "\n  "));
   }
+  const int64_t step = checkpoint.header().at("step");
+  const int64_t total_steps = data_.images / deck_.train.batch * deck_.train.epochs;
+  if (checkpoint.header().at("data").at("fingerprint") != data_.fingerprint && step >= total_steps) {
+    deck_.refuse("train.epochs",
+                 fmt::format("gives {} steps on the new data, and the run is at step {}, so it would learn "
+                             "nothing of it. Raise the key, or start a new run with backbone.init and head.init.",
+                             total_steps, step));
+  }
   log_warning("resuming {} with accepted changes:\n  {}", checkpoint.path().string(), fmt::join(changes, "\n  "));
 }
 

@@ -23,6 +23,15 @@ ClassImages::ClassImages(const ClassesSetup& setup, std::span<const int32_t> sto
     : setup_(setup),
       dimensions_(setup.deck.backbone.embedding),
       ends_(setup.world.all_gather(setup.trainer.objective().class_rows()->mine().end)) {
+  setup.world.agree_on_root([&] {
+    try {
+      setup.trainer.model().tower->evaluation_cost(setup.deck.train.precision, setup.device.space, /*samples=*/1);
+    } catch (const InputError& error) {
+      throw InputError(
+          "under head.init, and on a resume with other data, the backbone embeds the classes' images. But {}",
+          error.what());
+    }
+  });
   for (size_t rank = 1; rank < ends_.size(); ++rank) ends_[rank] = std::max(ends_[rank], ends_[rank - 1]);
   std::vector<Which> mine;
   for (const int32_t row : stored_rows) mine.push_back(row == kNewClass ? Which::kNew : Which::kKept);
@@ -41,7 +50,8 @@ int64_t ClassImages::embed(const TrainingSet::Part& part, Which which, const Com
     Tower* tower = setup_.trainer.tower();
     const int64_t batch = setup_.deck.train.micro_batch;
     embedder.emplace(*tower, EmbeddingOptions{.batch = batch, .flip = false}, setup_.device);
-    reader.emplace(part.dataset, *readers, setup_.io, setup_.device, tower->framing(), batch, is_wanted);
+    reader.emplace(part.dataset, *readers, setup_.io, setup_.device, tower->framing(), batch,
+                   ImageSelection{is_wanted, setup_.deck.data.on_bad == OnBadSample::kReplace});
   }
   Progress progress("Embedding the classes' images", part.dataset.images);
   int64_t total = 0;

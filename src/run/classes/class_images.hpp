@@ -26,7 +26,7 @@ struct ClassesSetup {
 /// an AgreedError if a rank must stop.
 class ClassImages {
  public:
-  /// `stored_rows` are those that ClassRows::keep() was given.
+  /// `stored_rows` are those that ClassRows::keep() was given. Refuses a tower that has no evaluation mode.
   ClassImages(const ClassesSetup& setup, std::span<const int32_t> stored_rows);
 
   /// Sends the embedding of each image of a new class to the rank that holds the class. Returns how many there were.

@@ -26,14 +26,18 @@ RunClasses::RunClasses(ClassesSetup setup)
 // The same images with the same labels are the same classes, even under new names.
 void RunClasses::restore(const CheckpointReader& checkpoint) {
   const bool is_same_data = checkpoint.header().at("data").at("fingerprint") == setup_.set.fingerprint;
+  const Deck trained = stored_deck(checkpoint);
+  const bool is_same_head = is_same_data && trained.has_head() && trained.distil.loss == deck_.distil.loss;
   matched_.reset();  // of a later checkpoint, which proved damaged
-  setup_.trainer.restore(checkpoint, is_same_data);
-  is_restored_ = true;
-  if (rows_ == nullptr || is_same_data) return;
+  setup_.trainer.restore(checkpoint, is_same_head);
+  is_restored_ = trained.has_head();
+  if (rows_ == nullptr || is_same_head) return;
+  if (!trained.has_head())
+    return log_warning("the objective has changed, so the head starts afresh, as head.init says.");
   const std::string obstacle = keep_from(checkpoint);
   if (obstacle.empty()) return;
   log_warning("no class keeps its centre from {}, since {}.", checkpoint.path().string(), obstacle);
-  keep_none(stored_deck(checkpoint).has_head() ? classes_in(checkpoint) : 0);
+  keep_none(classes_in(checkpoint));
 }
 
 std::string RunClasses::keep_from(const CheckpointReader& checkpoint) {
@@ -115,7 +119,8 @@ void RunClasses::start() {
     if (rows_->starts_at_means()) embedded += images.add_to_means(part);
   }
   report(embedded);
-  if (embedded > 0) rows_->finish_means(matched_->stored_rows, all_samples);
+  const bool has_new_classes = matched_->kept < setup_.set.classes;
+  if (has_new_classes && rows_->starts_at_means()) rows_->finish_means(matched_->stored_rows, all_samples);
   for (size_t i = 0; i < samples.size(); ++i) check_kept(setup_.set.parts[i].dataset.folder, samples[i]);
   matched_.reset();
 }

@@ -17,7 +17,7 @@ class RunClasses {
 
   /// Restores the trainer. If the checkpoint is of other data, the classes that it knows by name keep their centres.
   void restore(const CheckpointReader& checkpoint);
-  /// Call it once the tower has its weights. It serves head.init unless the run was restored, and gives the classes
+  /// Call it once the tower has its weights. It serves head.init unless a head was restored, and gives the classes
   /// that are new either way their centres.
   void start();
   void save(CheckpointWriter& writer, nlohmann::json& header) const;
