@@ -20,6 +20,7 @@ read_deck() {
   done
   deck+=(data.train="${DATA:-generated}" 'data.weights=[]' layout.head_nodes=0 layout.head_ranks=0)
   deck+=('validation.pairs=[]' 'validation.images=[]' 'validation.retrieval=[]' 'validation.classification=[]')
+  deck+=('validation.queries=[]' 'validation.gallery=[]' 'validation.cameras=[]')
   resolved_deck=$(ask_throng keys "${deck[@]}") || exit
   # The report costs a campaign only if the points ran this, the deck without the overrides, which may make a toy of it.
   source_deck=$(ask_throng keys "${deck[0]}" data.train="${DATA:-generated}" 'data.weights=[]' 2>/dev/null) || source_deck=$resolved_deck

@@ -8,6 +8,8 @@ from .wording import listed, number
 
 RESULT_COLUMNS = ["last step", "last loss", "start score", "best score", "best step", "metric"]
 AVERAGED_COLUMNS = ["best averaged score", "best averaged step"]
+SET_KEYS = ["pairs", "images", "retrieval", "queries", "gallery", "classification"]
+SCORED_BY = {f"validation.{key}" for key in (*SET_KEYS, "cameras", "junk", "distractors", "flip_retrieval")}
 
 
 def results_of(run: Run) -> Row:
@@ -92,6 +94,8 @@ def comparison_notes(runs: list[Run], rows: list[Row], settings: list[Setting]) 
     }
     if len(measures) > 1:
         notes.append("The runs' best scores are on different sets or by different metrics, so they do not compare.")
+    elif len(rows) > 1 and (keys := [each.key for each in settings if each.key in SCORED_BY]):
+        notes.append(f"The runs differ in {listed(keys)}, so their scores may not compare.")
     for row in rows:
         scores = [float(row[column]) for column in ("best score", "best averaged score") if column in row]
         if scores and row["last step"] and "start score" in row and max(scores) <= float(row["start score"]):

@@ -168,7 +168,8 @@ std::optional<ChosenCheckpoint> choose_checkpoint(const Path& path, CheckpointRe
   std::error_code ignored;
   const bool is_folder = fs::is_directory(path, ignored);
   if (!is_folder && names_best_link(path)) {
-    return choose_linked(request.best ? path.parent_path() / best_link_name(kind) : path, kind);
+    const bool wants_best_average = request.best && request.averaged;
+    return choose_linked(wants_best_average ? path.parent_path() / best_link_name(kind) : path, kind);
   }
   if (!fs::exists(path, ignored)) {
     throw InputError(

@@ -257,3 +257,34 @@ def test_accepted_changes_are_kept_once_with_their_step(given, tmp_path):
         damaged.write_bytes(b"")
     throng(*training(given.other, tmp_path, *slower, "train.max_steps=3"))
     assert changes() == [(2, first[1] | {"data.train": (was, now)})]
+
+
+def test_undoing_a_change_of_sets_brings_the_start_back(given, ruined, tmp_path):
+    """The folder is copied as `scp -r` does, which makes a file of best.h5."""
+    output = shutil.copytree(ruined.output, tmp_path / "run")
+    job = tuning(given, given.other, output, *RUINOUS)
+    start = throng(*job, "train.max_steps=6")["best"]
+    both = f"validation.retrieval=['{given.known}','{given.other}']"
+    assert throng(*job, both, "train.max_steps=10")["best"]["start_step"] == 6
+    assert (output / "best.h5").is_symlink()
+    again = throng(*job, "train.max_steps=12")["best"]
+    assert (again["step"], again["score"], again["beat_start"]) == (0, start["score"], False)
+    assert (output / "best.h5").resolve().name == "checkpoint-00000000.h5"
+
+
+def test_the_best_average_outlives_its_key(given, tmp_path):
+    output = tmp_path / "run"
+    job = tuning(given, given.known, output, "optimizer.lr=0.02")
+    best = throng(*job, "train.ema=0.5", "train.max_steps=8")["best_averaged"]
+    assert best["step"] > 0
+    export = ["export", "--out", tmp_path / "m.pt", "--model", output / "best-averaged.h5", "--best"]
+    assert throng(*export)["averaged"]
+    throng(*job, "train.max_steps=14", "--accept-changes")
+    assert (output / f"earlier-best-{best['step']:08}.h5").exists()
+
+
+def test_a_run_does_not_replace_the_start_that_it_is_given(given, ruined, tmp_path):
+    start = shutil.copy(checkpoints(ruined.output)[0], tmp_path)
+    said = refused(*tuning(given, given.known, tmp_path, f"backbone.init={start}"))
+    assert "is in this run's own folder" in said
+    assert len(checkpoints(tmp_path)) == 1

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/error.hpp"
 #include "core/log.hpp"
 #include "io/checkpoint_file.hpp"
 #include "run/validation/set_identity.hpp"
@@ -30,6 +31,21 @@ void point(const Path& link, const Path& checkpoint) {
     if (!error) fs::rename(fresh, link, error);
   }
   if (error) log_warning("{} cannot point to {}: {}.", link.string(), checkpoint.string(), error.message());
+}
+
+/// A copy of a run folder may have made a file of one of our links, which would then stay behind as the run goes on.
+/// It is removed if the checkpoint of which it is a copy is there too.
+void remove_if_copy(const Path& link) {
+  if (fs::is_symlink(link) || !fs::is_regular_file(link)) return;
+  try {
+    const nlohmann::json header = CheckpointReader(link).header();
+    const CheckpointReader original(checkpoint_path(link.parent_path(), header.at("step")));
+    if (original.header() != header) return;
+    original.verify_all();
+  } catch (const Error&) {
+    return;
+  }
+  fs::remove(link);
 }
 
 /// The first release recorded only the sets' paths, in the deck.
@@ -59,22 +75,35 @@ void BestCheckpoint::resume(const nlohmann::json& header, const ValidationSettin
     return Scoring{header[key].at("step"), header[key].at("score"),
                    header.value("measures", nlohmann::json::object()).value(key, Measures())};
   };
-  // A scoring by another yardstick still counts if it measured all that this one asks for.
-  const auto comparable = [&](std::optional<Scoring> scoring) {
-    if (scoring && !is_same) scoring->score = yardstick_.score(scoring->measures);
-    return scoring && std::isfinite(scoring->score) ? scoring : std::nullopt;
-  };
 
   bool has_lost_the_best = false;
   for (const WeightsKind kind : kWeightsKinds) {
-    const std::optional<Scoring> winner = stored(key_for("best", kind));
-    if (winner && !is_same) keep_earlier_winner(*winner, kind, before);
-    if (kind == WeightsKind::kAveraged && !yardstick_.has_average) continue;
+    remove_if_copy(folder_ / best_link_name(kind));
     Standing& standing = standing_of(kind);
-    standing.start = comparable(stored(key_for("start", kind)));
-    for (const std::optional<Scoring>& candidate : {standing.start, comparable(winner)}) {
-      if (candidate && fs::exists(checkpoint_path(folder_, candidate->step))) standing.offer(*candidate);
+    const auto earlier = [&](const char* key) {
+      std::vector<Scoring> scorings;
+      for (const nlohmann::json& one : header.value(key_for(key, kind), nlohmann::json::array())) {
+        scorings.push_back({one.at("step"), NAN, one.at("measures")});
+      }
+      return scorings;
+    };
+    standing.earlier_starts = earlier("earlier_starts");
+    standing.earlier_winners = earlier("earlier_winners");
+    const std::optional<Scoring> start = stored(key_for("start", kind));
+    const std::optional<Scoring> winner = stored(key_for("best", kind));
+    const bool is_ranked = kind == WeightsKind::kTrained || yardstick_.has_average;
+    if (is_same && is_ranked) {
+      standing.start = start;
+      for (const std::optional<Scoring>& candidate : {start, winner}) {
+        if (candidate && fs::exists(checkpoint_path(folder_, candidate->step))) standing.offer(*candidate);
+      }
+    } else if (winner) {
+      if (start) standing.earlier_starts.push_back(*start);
+      standing.earlier_winners.push_back(*winner);
+      keep_earlier_winner(*winner, kind, before);
     }
+    if (!is_ranked) continue;
+    rank_earlier(standing);
     if (winner && is_same && !fs::exists(checkpoint_path(folder_, winner->step))) {
       log_warning(
           "the checkpoint of step {}, which had the best score ({:.4f}), is gone. {} goes to the best that is left.",
@@ -87,12 +116,27 @@ void BestCheckpoint::resume(const nlohmann::json& header, const ValidationSettin
   compared_since_ = ranks_anew ? header.at("step").get<int64_t>() : header.at("best").value("since", int64_t{0});
 }
 
+void BestCheckpoint::rank_earlier(Standing& standing) const {
+  for (const std::vector<Scoring>* scorings : {&standing.earlier_starts, &standing.earlier_winners}) {
+    for (Scoring scoring : *scorings) {
+      scoring.score = yardstick_.score(scoring.measures);
+      if (!std::isfinite(scoring.score)) continue;
+      if (scorings == &standing.earlier_starts && !standing.start) standing.start = scoring;
+      if (fs::exists(checkpoint_path(folder_, scoring.step))) standing.offer(scoring);
+    }
+  }
+}
+
 void BestCheckpoint::keep_earlier_winner(const Scoring& winner, WeightsKind kind,
                                          const ValidationSettings& before) const {
   const Path checkpoint = checkpoint_path(folder_, winner.step);
   const Path link = folder_ / fmt::format("{}{:08}.h5", kEarlierBestPrefix, winner.step);
   if (fs::exists(checkpoint)) point(link, checkpoint);
-  if (kind == WeightsKind::kAveraged) return;
+  if (kind == WeightsKind::kAveraged) {
+    if (!fs::exists(link)) return;
+    return log_info("The best averaged weights so far, of step {}, are kept until you remove {}.", winner.step,
+                    link.string());
+  }
   const bool is_by_metric = before.best_by != yardstick_.best_by && !yardstick_.terms.empty();
   log_warning(
       "{} changed, so the best score so far ({:.4f}, at step {}) no longer counts.{}",
@@ -148,6 +192,11 @@ void BestCheckpoint::write(nlohmann::json& header, int64_t step) const {
     const Standing& standing = standing_of(kind);
     add(key_for("start", kind), standing.start);
     add(key_for("best", kind), standing.best);
+    for (const auto& [key, scorings] : {std::pair("earlier_starts", &standing.earlier_starts),
+                                        std::pair("earlier_winners", &standing.earlier_winners)}) {
+      for (const Scoring& one : *scorings)
+        header[key_for(key, kind)].push_back({{"step", one.step}, {"measures", one.measures}});
+    }
     if (standing.latest && standing.latest->step == step) header[key_for("score", kind)] = standing.latest->score;
   }
 }
@@ -164,7 +213,7 @@ void BestCheckpoint::link() const {
 }
 
 std::set<int64_t> BestCheckpoint::kept_steps() const {
-  std::set<int64_t> steps;
+  std::set<int64_t> steps{0};
   for (const Standing& standing : standings_) {
     if (standing.start) steps.insert(standing.start->step);
     if (standing.best) steps.insert(standing.best->step);

@@ -58,8 +58,8 @@ class BestCheckpoint {
 
   /// Points each kind's link to its best checkpoint, which must be on the disk, or removes the link if there is none.
   void link() const;
-  /// The steps whose checkpoints must not be pruned: the best; the start, which may be the best by another metric; and
-  /// the winners by earlier yardsticks while their links last.
+  /// The steps whose checkpoints must not be pruned: the best; step 0 and the start, which may be the best by another
+  /// metric; and the winners by earlier yardsticks while their links last.
   std::set<int64_t> kept_steps() const;
 
  private:
@@ -73,12 +73,16 @@ class BestCheckpoint {
     std::optional<Scoring> start;
     std::optional<Scoring> best;
     std::optional<Scoring> latest;  ///< of this job
+    // The starts and winners by earlier yardsticks. They count again if a later one asks only for what they measured.
+    std::vector<Scoring> earlier_starts;
+    std::vector<Scoring> earlier_winners;
 
     bool offer(const Scoring& scoring);
   };
 
   Standing& standing_of(WeightsKind kind) { return standings_.at(static_cast<size_t>(kind)); }
   const Standing& standing_of(WeightsKind kind) const { return standings_.at(static_cast<size_t>(kind)); }
+  void rank_earlier(Standing& standing) const;
   void keep_earlier_winner(const Scoring& winner, WeightsKind kind, const ValidationSettings& before) const;
 
   Path folder_;

@@ -30,6 +30,19 @@ void refuse_foreign_files(const Path& folder) {
   }
 }
 
+/// A folder that holds step 0 alone begins anew, which removes that checkpoint.
+void refuse_start_from_own_start(const Deck& deck) {
+  const std::vector<Path> checkpoints = list_checkpoints(deck.output);
+  if (checkpoints.empty() || checkpoint_step(checkpoints.front()) != 0) return;
+  for (const auto& [key, named] :
+       {std::pair("backbone.init", deck.backbone.init), std::pair("head.init", deck.head.init)}) {
+    std::error_code absent;
+    if (fs::equivalent(named, deck.output, absent) || fs::equivalent(named, checkpoints.front(), absent)) {
+      deck.refuse(key, "is in this run's own folder, where the run would replace it. Give another `output`.");
+    }
+  }
+}
+
 void remove_unfinished_checkpoints(const Path& folder) {
   for (const auto& entry : fs::directory_iterator(folder)) {
     const Path whole = Path(entry.path()).replace_extension();
@@ -63,6 +76,7 @@ RunFolder::RunFolder(const Deck& deck, DataIdentity data, const Communicator& wo
     require_valid_hints(deck.checkpoint.hint_words(), "checkpoint.hints");
     require_writable_folder(folder_, "the run folder");
     refuse_foreign_files(folder_);
+    refuse_start_from_own_start(deck);
     lock_.emplace(folder_);
     remove_unfinished_checkpoints(folder_);
   });
