@@ -1,5 +1,6 @@
 """Loss, learning rate, validation scores and ROC."""
 
+import math
 from dataclasses import dataclass
 
 import matplotlib
@@ -120,17 +121,24 @@ def shown_scores(runs: list[Run]) -> list[tuple[str, str]]:
     return [pair for pair in pairs if any(points_of(run, "validation", *pair) for run in runs)]
 
 
+def broken_before(steps: list[int], points: list[tuple[int, float]]) -> tuple[list[int], list[float]]:
+    """The coordinates of a line that does not lead up to any of `steps`."""
+    broken = [(step, each) for step, score in points for each in ([math.nan, score] if step in steps else [score])]
+    return [step for step, _ in broken], [score for _, score in broken]
+
+
 def draw_scores(axes: Axes, curve: Curve, name: str, metric: str) -> set[str]:
     """Returns the kinds of line that it has drawn beside the curve."""
     kinds = set()
     if points := points_of(curve.run, "validation", name, metric):
         style: Json = {"color": curve.colour, "linewidth": 1, "markersize": 3, "clip_on": False}
-        axes.plot(*zip(*points, strict=True), "o-", label=curve.label, **style)
-        if points[0][0] == 0:
+        breaks = [line["step"] for line in curve.run.metrics if line.get("ranked_anew")]
+        axes.plot(*broken_before(breaks, points), "o-", label=curve.label, **style)
+        if points[0][0] == 0 and not breaks:
             axes.axhline(points[0][1], color=curve.colour, linestyle=":", linewidth=0.8)
             kinds.add("start")
         if averaged := points_of(curve.run, "validation_averaged", name, metric):
-            axes.plot(*zip(*averaged, strict=True), "s--", markerfacecolor="white", **style)
+            axes.plot(*broken_before(breaks, averaged), "s--", markerfacecolor="white", **style)
             kinds.add("averaged")
     return kinds
 
@@ -161,6 +169,8 @@ def validation(curves: list[Curve]) -> Plot | None:
     for axes in all_axes:
         axes.set_xlim(left=0)
     caption = "Each validation set's score during training; 1 is perfect."
+    if any(line.get("ranked_anew") for curve in curves for line in curve.run.metrics):
+        caption += " A curve breaks where a resume changed the sets, their rules or the metric."
     return captioned(figure, "Validation", subject_of(curves), caption)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from pathlib import PurePath
 
 from .runs import Json, Run
 
@@ -43,6 +44,8 @@ def network_name(deck: Json) -> str:
     for pattern, name in NETWORKS.items():
         if match := re.fullmatch(pattern, backbone["arch"]):
             return match.expand(name)
+    if backbone["arch"] == "exported":
+        return f"the exported model of {PurePath(backbone['init']).name}"
     widths, depths = ("/".join(map(str, backbone[key])) for key in ("widths", "depths"))
     return f"{backbone['arch']} (widths {widths}, depths {depths})"
 

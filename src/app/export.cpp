@@ -87,7 +87,9 @@ class Export final : public Command {
   void describe_source(const ChosenCheckpoint& checkpoint, const TrainedClasses& head, Result& result) const {
     const bool averaged = checkpoint.weights == WeightsKind::kAveraged;
     result.json.update({{"checkpoint", checkpoint.path.string()}, {"averaged", averaged}});
-    if (averaged && (!centres_.empty() || head.kind() == ClassVectors::kClassifier)) {
+    if (centres_.empty() && head.kind() != ClassVectors::kClassifier) return;
+    head.warn_if_outdated();
+    if (averaged) {
       log_info(
           "Only the backbone is averaged. The head is that step's own, as it is when validation scores the average.");
     }

@@ -98,7 +98,9 @@ Key list_key(std::string name, std::vector<T>& field, std::string help, const st
             field.clear();
             for (const Scalar& item : list != nullptr ? *list : std::vector{std::get<Scalar>(value)}) {
               const std::string problem = read(item, field.emplace_back());
-              if (!problem.empty()) return fmt::format("holds {}, which {}", to_toml(item), problem);
+              if (problem.empty()) continue;
+              return fmt::format("holds {}, which {}{}", to_toml(item), problem,
+                                 list != nullptr ? "" : " A list is written [a, b].");
             }
             return {};
           },

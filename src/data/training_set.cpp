@@ -164,9 +164,11 @@ TrainingSet open_training_set(const Deck& deck, const Communicator& ranks) {
   ranks.agree([&] {
     for (const std::string& folder : folders) {
       if (std::filesystem::exists(folder)) continue;
-      deck.refuse("data.train",
-                  fmt::format("{}does not exist. Write it with `throng pack SOURCE --out FOLDER`, or correct the path.",
-                              folders.size() > 1 ? fmt::format("has {}, which ", folder) : ""));
+      deck.refuse(
+          "data.train",
+          fmt::format("{}does not exist. Write it with `throng pack SOURCE --out FOLDER`, or correct the path.{}",
+                      folders.size() > 1 ? fmt::format("has {}, which ", folder) : "",
+                      folder.find(',') != std::string::npos ? " Several sets are written [A, B]." : ""));
     }
   });
   TrainingSet set;

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/error.hpp"
+#include "core/log.hpp"
 #include "data/dataset.hpp"
 #include "io/hdf5_strings.hpp"
 #include "objective/stored_names.hpp"
@@ -19,6 +20,27 @@ void check_vectors(const Classifier& part, const Path& checkpoint) {
 
 TrainedClasses::TrainedClasses(const Path& checkpoint)
     : checkpoint_(checkpoint), deck_(stored_deck(checkpoint_)), objective_(class_vectors_spec(deck_)) {}
+
+void TrainedClasses::warn_if_outdated() const {
+  const std::string name = checkpoint_.path().string();
+  if (checkpoint_.header().at("step") == 0) {
+    log_warning(
+        "{} is the run's start, so its head has not been trained on the run's data. For one that has, name the "
+        "run folder.",
+        name);
+  }
+  const std::vector<Path> of_run = list_checkpoints(folder_of(checkpoint_.path()));
+  try {
+    if (of_run.empty() || CheckpointReader(of_run.front()).header().at("data") == checkpoint_.header().at("data"))
+      return;
+  } catch (const Error&) {
+    return;  // an earlier checkpoint may be wanted just because the newest is damaged
+  }
+  log_warning(
+      "{} is from before the run changed its data, so its {} classes are those of the old data. For the present "
+      "ones, name the run folder.",
+      name, classes());
+}
 
 Classifier TrainedClasses::classifier() const {
   Classifier whole;

@@ -13,6 +13,9 @@ class TrainedClasses {
   explicit TrainedClasses(const Path& checkpoint);
 
   ClassVectors kind() const { return objective_ ? objective_->class_vectors : ClassVectors::kNone; }
+  /// Validation chooses a checkpoint by its backbone, so its head may be untrained, or of classes that the run has
+  /// since left.
+  void warn_if_outdated() const;
   /// Only for ClassVectors::kClassifier.
   Classifier classifier() const;
 

@@ -125,8 +125,9 @@ std::string apply_conventions(const TensorFile& file, const std::string& prefix,
     return fmt::format("as you have said, and otherwise as {}.", usual.source);
   }
   if (stated) return fmt::format("as {}.", usual.source);
-  return fmt::format("as {}. If not, pass --colour-order, --mean{}.", usual.source,
-                     is_resnet(settings) ? ", --std or --last-stride" : " or --std");
+  return fmt::format(
+      "as {}. If not, pass --colour-order, --mean{}, or in a deck set the keys of that meaning, such as data.mean.",
+      usual.source, is_resnet(settings) ? ", --std or --last-stride" : " or --std");
 }
 
 }  // namespace throng

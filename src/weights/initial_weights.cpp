@@ -121,6 +121,18 @@ std::string definition_in(const Path& file, const Deck& deck) {
   return is_exported_file(file) ? read_definition(file, /*pooled=*/!deck.backbone.fc) : "";
 }
 
+/// A run that has begun does not read backbone.init again.
+void warn_if_rewritten(const Deck& deck, const Path& checkpoint) {
+  std::error_code absent;
+  const Path file = deck.backbone.init;
+  if (!std::filesystem::is_regular_file(file, absent)) return;
+  if (std::filesystem::last_write_time(file, absent) <= std::filesystem::last_write_time(checkpoint, absent)) return;
+  log_warning(
+      "{} was written after {}, from which this run goes on without reading it. If it is another model now, give a new "
+      "`output`.",
+      file.string(), checkpoint.string());
+}
+
 /// A run keeps the graph that it began with, so another backbone.init may only be that model in a new place.
 void refuse_other_graph(const Deck& deck, const Path& checkpoint) {
   const Deck begun = stored_deck(CheckpointReader(checkpoint));
@@ -167,6 +179,7 @@ Deck parse_training_deck(const std::string& text, const std::string& file, const
     return deck;
   };
   const std::optional<Path> begun = checkpoint_of_run(given.output);
+  if (begun) warn_if_rewritten(given, *begun);
   const Path source = begun ? *begun : initial_file(given);
   if (std::optional<ExportedKeys> exported = keys_of_exported(source, with_classifier_choice(given))) {
     if (begun) refuse_other_graph(given, *begun);

@@ -98,10 +98,14 @@ def test_a_class_keeps_its_centre_and_a_new_one_starts_at_its_mean(trained, febr
     done = run(*training(february, output, *STANDING_STILL, "head.level_new=false", *keys), "--json", ranks=ranks)
     assert json.loads(done.stdout)["centres"] == {"kept": 21, "added": 3, "dropped": 3}
     assert "21 kept by name" in done.stderr
-    assert "3 added at the mean embeddings of their 18 images, 3 dropped" in done.stderr
+    assert (
+        "3 added at the mean embeddings of their 18 images, 3 dropped (person 09, person 10, person 11)" in done.stderr
+    )
     assert "little better than chance" not in done.stderr
 
     before, after = centres(trained, tmp_path / "c.h5"), centres(output, tmp_path / "c.h5")
+    earliest = run("export", "--model", checkpoints(output)[0], "--centres", tmp_path / "old.h5").stderr
+    assert ("from before the run changed its data" in earliest) == resumes
     rounding = 2**-7 if "head.state=bf16" in keys else 1e-5
     kept = before.keys() & after.keys()
     for name in kept:
@@ -116,9 +120,11 @@ def test_a_class_keeps_its_centre_and_a_new_one_starts_at_its_mean(trained, febr
 def test_a_class_keeps_its_momentum(trained, february, tmp_path):
     """A validated run's checkpoint of step 0 holds the head as it starts."""
     keys = ["train.max_steps=1", *STANDING_STILL, f"validation.retrieval=['{february}']", *starting_from(trained)]
-    throng(*training(february, tmp_path / "run", *keys), ranks=2)
+    said = run(*training(february, tmp_path / "run", *keys), ranks=2).stderr
+    assert f"24 of the 24 classes of {february} have names that data.train has too" in said
     start = checkpoints(tmp_path / "run")[0]
     assert header(start)["step"] == 0
+    assert "its head has not been trained" in run("export", "--model", start, "--centres", tmp_path / "c.h5").stderr
     before = momenta(checkpoints(trained)[-1])
     assert min(np.abs(row).max() for row in before.values()) > 0
     for name, row in momenta(start).items():

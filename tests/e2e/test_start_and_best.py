@@ -267,6 +267,7 @@ def test_undoing_a_change_of_sets_brings_the_start_back(given, ruined, tmp_path)
     both = f"validation.retrieval=['{given.known}','{given.other}']"
     assert throng(*job, both, "train.max_steps=10")["best"]["start_step"] == 6
     assert (output / "best.h5").is_symlink()
+    assert [line["step"] for line in metrics(output) if line.get("ranked_anew")] == [6]
     again = throng(*job, "train.max_steps=12")["best"]
     assert (again["step"], again["score"], again["beat_start"]) == (0, start["score"], False)
     assert (output / "best.h5").resolve().name == "checkpoint-00000000.h5"
@@ -288,3 +289,12 @@ def test_a_run_does_not_replace_the_start_that_it_is_given(given, ruined, tmp_pa
     said = refused(*tuning(given, given.known, tmp_path, f"backbone.init={start}"))
     assert "is in this run's own folder" in said
     assert len(checkpoints(tmp_path)) == 1
+
+
+def test_a_start_that_was_written_again_is_warned_of(given, tmp_path):
+    model = shutil.copy(checkpoints(given.model)[-1], tmp_path / "model.h5")
+    job = training(given.known, tmp_path / "run", f"backbone.init={model}", "train.max_steps=1")
+    throng(*job)
+    assert "was written after" not in run(*job).stderr
+    model.touch()
+    assert "goes on without reading it" in run(*job).stderr

@@ -113,9 +113,10 @@ void SearchRules::mark(int64_t row, const std::string& camera_source, const std:
       const NamingScheme* scheme = scheme_called(options_.cameras);
       throw InputError(
           "{0}cameras {1} finds no camera in the name \"{2}\"{3}. Leave that image out, or give {0}cameras a "
-          "pattern that fits all names, as in 'name:_c(\\d+)'.",
+          "pattern that fits all names, as in 'name:_c(\\d+)'.{4}",
           prefix_, options_.cameras, camera_source,
-          scheme != nullptr ? fmt::format(", which is not like {}", scheme->example) : "");
+          scheme != nullptr ? fmt::format(", which is not like {}", scheme->example) : "",
+          prefix_ == "validation." ? " A list gives each set its own, as in [none, market]." : "");
     }
     marks.cameras[row] = camera_number(*camera);
   } else if (has_cameras()) {

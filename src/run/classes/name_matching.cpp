@@ -8,6 +8,8 @@
 namespace throng {
 namespace {
 
+constexpr size_t kDroppedNamesShown = 5;
+
 /// A stored name that begins with `was` is now the same name beginning with `now`.
 struct Renaming {
   std::string was;
@@ -67,6 +69,13 @@ MatchedNames match_names(const OwnNames& own, const TrainingSet& set, const Stor
   matched.kept =
       world.all_reduce<int64_t>(own.size() - std::ranges::count(matched.stored_rows, kNewClass), Reduction::kSum);
   matched.dropped = std::ranges::count(is_taken, 0);
+  world.agree_on_root([&] {
+    if (matched.dropped == 0) return;
+    stored.for_each([&](int64_t stored_row, std::string_view name) {
+      if (is_taken[stored_row] == 0 && matched.first_dropped.size() < kDroppedNamesShown)
+        matched.first_dropped.emplace_back(name);
+    });
+  });
   return matched;
 }
 

@@ -1,5 +1,7 @@
 #include "run/classes/run_classes.hpp"
 
+#include <fmt/ranges.h>
+
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "weights/chosen_checkpoint.hpp"
@@ -23,7 +25,6 @@ RunClasses::RunClasses(ClassesSetup setup)
   if (rows_ != nullptr) names_.emplace(setup_.set, rows_->mine(), world_);
 }
 
-// The same images with the same labels are the same classes, even under new names.
 void RunClasses::restore(const CheckpointReader& checkpoint) {
   const bool is_same_data = checkpoint.header().at("data").at("fingerprint") == setup_.set.fingerprint;
   const Deck trained = stored_deck(checkpoint);
@@ -128,10 +129,14 @@ void RunClasses::start() {
 void RunClasses::report(int64_t images_embedded) {
   const int64_t added = setup_.set.classes - matched_->kept;
   changes_ = {{"kept", matched_->kept}, {"added", added}, {"dropped", matched_->dropped}};
-  log_info("Classes: {} kept{}, {} added{}, {} dropped.", matched_->kept,
+  log_info("Classes: {} kept{}, {} added{}, {} dropped{}.", matched_->kept,
            source_.empty() ? "" : fmt::format(" by name from {}", source_.string()), added,
            images_embedded > 0 ? fmt::format(" at the mean embeddings of their {} images", images_embedded) : "",
-           matched_->dropped);
+           matched_->dropped,
+           matched_->first_dropped.empty()
+               ? ""
+               : fmt::format(" ({}{})", fmt::join(matched_->first_dropped, ", "),
+                             matched_->dropped > std::ssize(matched_->first_dropped) ? ", ..." : ""));
   if (!source_.empty() && matched_->kept == 0) {
     log_warning("no class has a name that {} knows. If they are the same classes, pack them under the same names.",
                 source_.string());
@@ -155,7 +160,8 @@ void RunClasses::check_kept(const Path& folder, const KeptImages& images) const 
   if (world_.all_reduce(better_classes, Reduction::kMax) <= kSuspectShareOfBetter * rivals) return;
   log_warning(
       "the kept centres fit {} little better than chance. Either its names stand for other classes than in "
-      "{}, or the backbone is not the one that they were trained with, or they were hardly trained. A new "
+      "{}, or the backbone is not the one that they were trained with, or they were hardly trained, or new classes "
+      "claim their images. A new "
       "run with head.init = \"data\" keeps none.",
       folder.string(), source_.string());
 }

@@ -58,6 +58,7 @@ void Scorekeeper::rank(WeightsKind kind, int64_t step, const nlohmann::json& sco
   scored.line[key_for("validation", kind)] = last_scores_[key_for("validation", kind)] = scores;
   scored.line[key_for("score", kind)] = rule_->yardstick().score(measures);
   scored.line[key_for("best", kind)] = best.describe(kind);
+  if (step == baseline_step_ && step > 0) scored.line["ranked_anew"] = true;
 }
 
 nlohmann::json Scorekeeper::summarise(int64_t step) const {
@@ -97,8 +98,10 @@ void Scorekeeper::warn_unless_gained(int64_t step) const {
       since > start_step ? fmt::format(" Of the steps before {}, only the earlier best was compared.", since) : "",
       start_score >= 1
           ? "No score can be higher: validate on a harder set, or choose another validation.best_by."
-          : "Try a lower optimizer.lr, backbone.freeze_norm_stats = true, a higher optimizer.head_lr_factor, or "
-            "more images. inputs/fine_tune.toml has such a recipe.");
+          : fmt::format(
+                "Try a lower optimizer.lr, {}{}more steps or more images. docs/fine-tuning.md has the signs to go by.",
+                deck_.backbone.freeze_norm_stats ? "" : "backbone.freeze_norm_stats = true, ",
+                deck_.has_head() && deck_.head.init == kRandomCentres ? "head.init = \"data\", " : ""));
 }
 
 }  // namespace throng

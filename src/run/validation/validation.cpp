@@ -32,6 +32,18 @@ bool meet(const Communicator& world, bool must_stop, bool is_done) {
   return any[1] == 0;
 }
 
+void warn_of_trained_classes(const std::string& folder, const TrainingSet& training_set) {
+  const StringTable names = read_class_names(folder);
+  const std::vector<int64_t> labels = labels_of_names(training_set, names);
+  const auto is_trained = [](int64_t label) { return label != kNoSuchClass; };
+  const auto first = std::ranges::find_if(labels, is_trained);
+  if (first == labels.end()) return;
+  log_warning(
+      "{} of the {} classes of {} have names that data.train has too, such as \"{}\". If they are the same "
+      "classes, its score is not one on unseen ones, and is too high: take them out of either set.",
+      std::ranges::count_if(labels, is_trained), names.size(), folder, names[first - labels.begin()]);
+}
+
 }  // namespace
 
 Validation::Validation(const Deck& deck, const TrainingSet& training_set, Trainer& trainer, const Communicator& world,
@@ -39,6 +51,10 @@ Validation::Validation(const Deck& deck, const TrainingSet& training_set, Traine
     : deck_(deck), trainer_(trainer), world_(world), device_(device), io_(io) {
   open_pair_sets();
   open_search_sets();
+  world.agree_on_root([&] {
+    for (const std::string& folder : deck.validation.retrieval) warn_of_trained_classes(folder, training_set);
+    for (const std::string& folder : deck.validation.queries) warn_of_trained_classes(folder, training_set);
+  });
   for (const std::string& folder : deck.validation.classification) {
     classification_sets_.push_back(open_classification_set(folder, training_set));
   }
