@@ -27,13 +27,22 @@ void visit_names(const TrainingSet& set, Range labels, const StoredNames::Visit&
 }  // namespace
 
 OwnNames::OwnNames(const TrainingSet& set, Range labels, const Communicator& ranks) {
-  ranks.agree([&] {
-    names_.offsets.reserve(labels.size() + 1);
-    visit_names(set, labels,
-                [&](int64_t /*label*/, std::string_view name) { names_.push_back(std::string(name) + '\0'); });
-    names_.bytes.shrink_to_fit();
-    malloc_trim(0);  // what the names have outgrown may lie in the heap, and would count towards the run's peak
-  });
+  names_.offsets.reserve(labels.size() + 1);
+  for (const Range some : chunks({0, set.classes}, kNamesReadTogether)) {
+    std::string slab;
+    ranks.agree_on_root([&] {
+      visit_names(set, some, [&](int64_t /*label*/, std::string_view name) { slab.append(name).push_back('\0'); });
+    });
+    slab = ranks.broadcast(std::move(slab));
+    std::string_view rest = slab;
+    for (int64_t label = some.begin; label < std::min(some.end, labels.end); ++label) {
+      const size_t bytes = rest.find('\0') + 1;
+      if (labels.contains(label)) names_.push_back(rest.substr(0, bytes));
+      rest.remove_prefix(bytes);
+    }
+  }
+  names_.bytes.shrink_to_fit();
+  malloc_trim(0);  // what the names have outgrown may lie in the heap, and would count towards the run's peak
   const std::vector<int64_t> bytes = ranks.all_gather<int64_t>(std::ssize(names_.bytes));
   first_byte_ = std::accumulate(bytes.begin(), bytes.begin() + ranks.rank(), int64_t{0});
   total_bytes_ = std::accumulate(bytes.begin(), bytes.end(), int64_t{0});

@@ -17,7 +17,8 @@ namespace throng {
 /// One rank's share of a training set's names, in the form in which they are stored.
 class OwnNames {
  public:
-  /// Collective. The ranks' `labels` rise with the rank, and together are all. It calls HDF5.
+  /// Collective. The ranks' `labels` rise with the rank, and together are all. Rank 0 alone calls HDF5, and sends
+  /// the names round a slab at a time.
   OwnNames(const TrainingSet& set, Range labels, const Communicator& ranks);
 
   int64_t size() const { return names_.size(); }

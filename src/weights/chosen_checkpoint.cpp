@@ -150,7 +150,7 @@ std::optional<ChosenCheckpoint> choose_linked(const Path& link, WeightsKind aske
                      why_link_is_missing(link, names_average ? WeightsKind::kAveraged : WeightsKind::kTrained));
   }
   if (!h5::File::is_hdf5(link)) return std::nullopt;
-  const ChosenCheckpoint chosen{target_of(link), names_average ? WeightsKind::kAveraged : asked};
+  ChosenCheckpoint chosen{target_of(link), names_average ? WeightsKind::kAveraged : asked};
   announce(chosen);
   return chosen;
 }
@@ -191,7 +191,7 @@ std::optional<ChosenCheckpoint> choose_checkpoint(const Path& path, CheckpointRe
     throw InputError("the folder {} holds no checkpoint. Name the `output` of a run that has written one, or a file.",
                      path.string());
   }
-  const ChosenCheckpoint newest{checkpoints.front(), kind};
+  ChosenCheckpoint newest{checkpoints.front(), kind};
   announce(newest);
   return newest;
 }

@@ -45,7 +45,7 @@ def heartbeats(output):
 
 
 def losses(output):
-    return [(line["step"], line["loss"]) for line in metrics(output)]
+    return [(line["step"], line["loss"]) for line in metrics(output) if line["step"] > 0]
 
 
 def checkpoints(output):

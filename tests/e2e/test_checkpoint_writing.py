@@ -96,7 +96,7 @@ def test_the_copy_is_planned_and_made_only_where_it_fits(data):
 
     blocking = plan("checkpoint.write=blocking")
     roomy = plan("--host-memory", "64GiB")
-    head_bytes = 1000000 * (2 * 16 * 4 + 4)
+    head_bytes = 1000000 * (2 * 16 * 4 + 4 + 32)  # centre, momentum, idle step, and what is allowed for a name
     assert roomy["checkpoint_copy_bytes"] == pytest.approx([head_bytes] * 2, rel=1e-3)
     assert roomy["parts"][0]["checkpoint copy"] == roomy["checkpoint_copy_bytes"][0]
     barely = ["--host-memory", f"{blocking['node_host_bytes'][0] // 1024 + 1}KiB"]

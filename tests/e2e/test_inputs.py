@@ -135,6 +135,8 @@ def test_the_framing_follows_a_model_into_every_file(photos, tall_run, tmp_path)
 def test_validation_frames_as_embed_does(photos, tall_run, tmp_path):
     throng("embed", "--model", tall_run, "--data", photos[0], "--out", tmp_path / "e.h5")
     found = throng("retrieve", "--queries", tmp_path / "e.h5")["query_to_gallery"]
+    curve = found.pop("CMC")
+    found |= {f"R@{k}": curve[k - 1] for k in (20, 30, 40, 50)}
     assert metrics(tall_run)[-1]["validation"]["packed"] == pytest.approx(found)
 
 

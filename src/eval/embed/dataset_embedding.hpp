@@ -14,8 +14,8 @@
 namespace throng {
 
 /// Shards are shuffled, so each embedding is sent to the rank whose part of Partition(dataset.images, ranks) holds its
-/// row. `take` gets a rank's part a few images at a time, and is called equally often on every rank. The embeddings have
-/// unit length, unless the model gave zeros, NaN or infinity. Collective.
+/// row. `take` gets a rank's part a few images at a time, and is called equally often on every rank. The embeddings
+/// have unit length, unless the model gave zeros, NaN or infinity. Collective.
 void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks, IoQueue& io,
                    const std::function<void(std::span<const EmbeddedImage>)>& take,
                    const BreakPoint& may_break = never_break);

@@ -86,8 +86,8 @@ void initialise(const Centres& centres, int dimensions, Random random) {
         lanes.each(dimensions, [&](int j) {
           const uint64_t sum = sum_of_quarters(numbers.bits(2 * j)) + sum_of_quarters(numbers.bits(2 * j + 1));
           const float deviation_of_sum = 53509.92F;  // 65536 sqrt(8 / 12)
-          weights[j] =
-              narrow<State>(static_cast<float>(static_cast<int32_t>(sum) - 4 * 65535) * (kInitialDeviation / deviation_of_sum));
+          weights[j] = narrow<State>(static_cast<float>(static_cast<int32_t>(sum) - 4 * 65535) *
+                                     (kInitialDeviation / deviation_of_sum));
         });
       });
 }

@@ -87,6 +87,7 @@ int64_t ClassImages::add_to_means(const TrainingSet::Part& part) {
   };
   const auto send = [&](std::span<const float> embeddings, const std::vector<int64_t>& labels) {
     std::vector<EmbeddedImage> images;
+    images.reserve(labels.size());
     for (int64_t i = 0; i < std::ssize(labels); ++i) {
       images.push_back({.row = i, .label = labels[i], .embedding = embeddings.subspan(i * dimensions_, dimensions_)});
     }
