@@ -111,7 +111,8 @@ class BenchHead final : public Command {
       products.time_once();  // between the steps, so that both meet the same machine
     }
     const double step_s = median(seconds);
-    const double rate = 6.0 * static_cast<double>(batch_ * shape.picks * dimensions_) / step_s / world.size();
+    const int64_t centres = shape.picks * shape.sub_centres;
+    const double rate = 6.0 * static_cast<double>(batch_ * centres * dimensions_) / step_s / world.size();
     const double share = rate / products.operations_per_s();
     const int64_t peak = world.all_reduce(peak_bytes(context.device), Reduction::kMax);
     Result result{{{"seconds_per_step", step_s},
@@ -119,6 +120,7 @@ class BenchHead final : public Command {
                    {"steps", steps_},
                    {"loss", head.report().loss},
                    {"sampled_classes", shape.picks},
+                   {"sub_centres", shape.sub_centres},
                    {"gflops", rate / 1e9},
                    {"product_gflops", products.operations_per_s() / 1e9},
                    {"share_of_product", share}},

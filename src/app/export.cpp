@@ -75,8 +75,10 @@ class Export final : public Command {
     if (centres_file) {
       head->write_centres(names, centres_file->staged());
       centres_file->commit();
-      result.json.update({{"centres", centres_}, {"classes", names.size()}});
-      result.text += fmt::format("Wrote {} class centres to {}\n", names.size(), centres_);
+      result.json.update({{"centres", centres_}, {"classes", names.size()}, {"sub_centres", head->sub_centres()}});
+      result.text += head->sub_centres() == 1 ? fmt::format("Wrote {} class centres to {}\n", names.size(), centres_)
+                                              : fmt::format("Wrote {} centres for each of {} classes to {}\n",
+                                                            head->sub_centres(), names.size(), centres_);
     }
     if (checkpoint) describe_source(*checkpoint, *head, result);
     if (projection_file) projection_file->commit();

@@ -38,6 +38,9 @@ void declare_head_keys(KeyTable& table, Deck& deck) {
   table.number("head.norm_mean", head.norm_mean, Bounds::at_least(0), "AdaFace: the mean norm to start from.");
   table.number("head.norm_std", head.norm_std, Bounds::at_least(0),
                "AdaFace: the norm's standard deviation to start from.");
+  table.integer("head.sub_centres", head.sub_centres, Bounds::between(1, 64),
+                "For noisy labels: [centres for each class](sub-centres.md), of which the nearest counts. Published "
+                "runs use 3.");
   table.number("head.sample_rate", head.sample_rate, {0, 1, true},
                "The share of the classes that a step uses, besides those of its batch.");
   table.choice("head.state", head.state, {"fp32", "bf16"},
@@ -72,6 +75,16 @@ void resolve_head_keys(Deck& deck) {
   }
   if (head.margin == Margin::kSoftmax && head.filter > 0) {
     deck.refuse("head.filter", "applies to cosines, which the softmax head does not have. Remove the key.");
+  }
+  if (head.sub_centres > 1 && head.margin == Margin::kSoftmax) {
+    deck.refuse("head.sub_centres",
+                "takes a class's highest cosine, and the softmax head is one linear layer without cosines. Choose a "
+                "margin in head.margin, or remove the key.");
+  }
+  if (head.sub_centres > 1 && deck.distil.loss == DistilLoss::kAdaDistill) {
+    deck.refuse("head.sub_centres",
+                "is for centres that the optimiser trains, and AdaDistill's one centre a class follows the teacher. "
+                "Remove the key.");
   }
   if (head.smoothing > 0 && head.filter > 0) {
     deck.refuse("head.smoothing",

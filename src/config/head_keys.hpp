@@ -29,6 +29,7 @@ struct HeadSettings {
   double alpha = 0.01;
   double norm_mean = 20;
   double norm_std = 100;
+  int64_t sub_centres = 1;
   double sample_rate = 1;
   HeadState state = HeadState::kFloat32;
   HeadUpdate update = HeadUpdate::kExact;

@@ -23,7 +23,9 @@ Finding within(std::string check, double error, double bound) {
 double head_error(std::vector<std::string> keys, const Device& device, Collectives& ranks) {
   keys.insert(keys.begin(), {"data.train=none", "train.batch=12", "train.precision=fp32", "backbone.embedding=200",
                              "head.sample_rate=0.3", "head.tile=192", "head.scale=16", "optimizer.weight_decay=0.05"});
-  return head_error_against_reference(parse_deck("", "selftest", keys), {.classes = 1501, .lr = 0.002}, device, ranks);
+  const Deck deck = parse_deck("", "selftest", keys);
+  const HeadTrial trial{.classes = 1501, .lr = 0.002, .has_clear_winners = deck.head.sub_centres > 1};
+  return head_error_against_reference(deck, trial, device, ranks);
 }
 
 std::vector<Finding> check_head(const Communicator& ranks, const Device& device, bool all_take_bf16) {
@@ -38,8 +40,10 @@ std::vector<Finding> check_head(const Communicator& ranks, const Device& device,
       {"AdaFace", {"head.margin=adaface", "head.norm_mean=14", "head.norm_std=1"}, 1e-4},
       {"smoothed softmax", {"head.margin=softmax", "head.smoothing=0.1"}, 1e-4},
       {"AdamW", {"optimizer.kind=adamw", "optimizer.eps=1e-4"}, 1e-4},
+      {"smoothed sub-centres", {"head.sub_centres=3", "head.smoothing=0.1"}, 1e-4},
       {"fp16", {"train.precision=fp16"}, 4e-3},
       {"bf16, with bf16 state", {"train.precision=bf16", "head.state=bf16"}, 3e-2, true},
+      {"bf16, sub-centres", {"train.precision=bf16", "head.sub_centres=3"}, 3e-2, true},
       {"bf16, recomputed tiles", {"train.precision=bf16", "head.recompute=true"}, 3e-2, true}};
   const std::unique_ptr<Collectives> alone = make_collectives(Communicator::self(), device);
   std::vector<Finding> findings;

@@ -1,12 +1,10 @@
 #include "objective/trained_classes.hpp"
 
-#include <numeric>
-
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "data/dataset.hpp"
 #include "io/hdf5_strings.hpp"
-#include "objective/stored_names.hpp"
+#include "objective/classes/head_checkpoint.hpp"
 
 namespace throng {
 namespace {
@@ -20,6 +18,25 @@ void check_vectors(const Classifier& part, const Path& checkpoint) {
 
 TrainedClasses::TrainedClasses(const Path& checkpoint)
     : checkpoint_(checkpoint), deck_(stored_deck(checkpoint_)), objective_(class_vectors_spec(deck_)) {}
+
+std::vector<float> TrainedClasses::centres(Range classes) const {
+  StoredHead stored(checkpoint_);
+  require(classes.begin >= 0 && classes.end <= stored.classes(), "the classes asked for must be the checkpoint's");
+  std::vector<float> centres;
+  centres.reserve(classes.size() * sub_centres() * dimensions());
+  for (const Range some : chunks(classes, stored.slab_rows())) {
+    const std::vector<float> weights = stored.read(some).weights;
+    for (auto centre = weights.begin(); centre != weights.end(); centre += stored.width()) {
+      centres.insert(centres.end(), centre, centre + dimensions());
+    }
+  }
+  return centres;
+}
+
+void TrainedClasses::verify_centres() const {
+  objective_->read_class_vectors(
+      checkpoint_, [&](Range /*rows*/, const Classifier& part) { check_vectors(part, checkpoint_.path()); });
+}
 
 void TrainedClasses::warn_if_outdated() const {
   const std::string name = checkpoint_.path().string();
@@ -58,7 +75,7 @@ std::vector<std::string> TrainedClasses::class_names(const std::string& moved_to
     throw InputError("{} is not the data set that {} was trained on. Name that one with --data, or leave it out.",
                      moved_to, checkpoint_.path().string());
   }
-  const std::optional<StoredNames> stored = StoredNames::find(checkpoint_, {moved_to});
+  const std::optional<StoredNames> stored = stored_names({moved_to});
   if (!stored) {
     throw InputError("the classes' names are in the training set, which is no longer at {}. Name it with --data.",
                      deck_.data.train.front());
@@ -70,23 +87,28 @@ std::vector<std::string> TrainedClasses::class_names(const std::string& moved_to
 
 void TrainedClasses::write_centres(const std::vector<std::string>& names, const Path& path) const {
   h5::File file = h5::File::create(path);
+  const int64_t count = classes() * sub_centres();
   {
-    const int64_t dimensions = deck_.backbone.embedding;
-    const h5::Dataset centres = file.create_dataset("embeddings", DType::kFloat32, {classes(), dimensions});
+    const h5::Dataset centres = file.create_dataset("embeddings", DType::kFloat32, {count, dimensions()});
     std::vector<float> biases;
     objective_->read_class_vectors(checkpoint_, [&](Range rows, const Classifier& part) {
       check_vectors(part, checkpoint_.path());
-      centres.write(rows, host_buffer(part.weights, dimensions));
+      centres.write({rows.begin * sub_centres(), rows.end * sub_centres()}, host_buffer(part.weights, dimensions()));
       biases.insert(biases.end(), part.biases.begin(), part.biases.end());
     });
     if (kind() == ClassVectors::kClassifier) {
       file.create_dataset("biases", DType::kFloat32, {classes()}).write({0, classes()}, host_buffer(biases));
     }
   }
-  std::vector<int64_t> labels(classes());
-  std::iota(labels.begin(), labels.end(), 0);
-  file.create_dataset("labels", DType::kInt64, {classes()}).write({0, classes()}, host_buffer(labels));
-  for (const char* name : {"class_names", "names"}) h5::write_strings(file, name, names);
+  std::vector<int64_t> labels(count);
+  std::vector<std::string> row_names(count);
+  for (int64_t row = 0; row < count; ++row) {
+    labels[row] = row / sub_centres();
+    row_names[row] = names[labels[row]];
+  }
+  file.create_dataset("labels", DType::kInt64, {count}).write({0, count}, host_buffer(labels));
+  h5::write_strings(file, "class_names", names);
+  h5::write_strings(file, "names", row_names);
   file.close();
 }
 

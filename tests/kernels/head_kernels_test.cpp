@@ -82,7 +82,7 @@ TEST(Centres, StartNearlyNormalAsAFunctionOfTheClass) {
   EXPECT_NEAR(std::sqrt(moments[1]), 0.01, 1e-4);
   EXPECT_NEAR(moments[2] / (moments[1] * moments[1]), 3, 0.25);
   Stored<float> last(1, 250);
-  last.centres.first_class = 399;
+  last.centres.first_row = 399;
   initialise_centres(last.centres, 250, Random(1, "centres"));
   EXPECT_EQ(last.weights.read(), std::vector(weights.end() - 250, weights.end()));
 }

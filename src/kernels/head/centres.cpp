@@ -49,7 +49,7 @@ struct StoredRows {
   Matrix<int32_t> since;
   Matrix<const float> table;
   int width;
-  int64_t first_class;
+  int64_t first_row;
   bool normalised;
 
   explicit StoredRows(const Centres& centres)
@@ -58,7 +58,7 @@ struct StoredRows {
         since(matrix<int32_t>(centres.idle_since)),
         table(matrix<const float>(centres.idle_table)),
         width(static_cast<int>(centres.weights.columns)),
-        first_class(centres.first_class),
+        first_row(centres.first_row),
         normalised(centres.normalised) {}
 
   KOKKOS_INLINE_FUNCTION Row<State> operator[](int64_t row) const {
@@ -81,7 +81,7 @@ void initialise(const Centres& centres, int dimensions, Random random) {
   const StoredRows<State> all(centres);
   for_each_row(
       "initialise_centres", centres.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
-        const Random numbers = random.fork(all.first_class + row);
+        const Random numbers = random.fork(all.first_row + row);
         State* weights = &all.weights(row, 0);
         lanes.each(dimensions, [&](int j) {
           const uint64_t sum = sum_of_quarters(numbers.bits(2 * j)) + sum_of_quarters(numbers.bits(2 * j + 1));
@@ -107,6 +107,30 @@ void gather(const Centres& centres, Buffer rows, Buffer result) {
       });
 }
 
+template <class State>
+void find_nearest(const Centres& centres, int sub_centres, Buffer class_rows, Buffer embeddings, Buffer rows) {
+  const StoredRows<State> all(centres);
+  const auto classes = matrix<const int32_t>(class_rows);
+  const auto raws = matrix<const float>(embeddings);
+  const auto outs = matrix<int32_t>(rows);
+  for_each_row(
+      "nearest_sub_centres", rows.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t sample) {
+        const int32_t first = classes(sample, 0) * sub_centres;
+        if (first < 0) return lanes.once([&] { outs(sample, 0) = -1; });
+        const float* raw = &raws(sample, 0);
+        int32_t nearest = first;
+        float highest = -FLT_MAX;
+        for (int32_t index = first; index < first + sub_centres; ++index) {
+          const Row<State> row = all[index];
+          const float dot = lanes.sum(all.width, [&](int j) { return raw[j] * row.weight(j); });
+          const float along = dot * all.inverse_length(lanes, row);
+          nearest = along > highest ? index : nearest;
+          highest = larger(along, highest);
+        }
+        lanes.once([&] { outs(sample, 0) = nearest; });
+      });
+}
+
 template <class State, class Gradient>
 void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUpdate* settings) {
   const StoredRows<State> all(centres);
@@ -128,7 +152,7 @@ void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUp
             all.normalised ? lanes.sum(all.width, [&](int j) { return widen(given[j]) * row.weight(j); }) : 0;
         const float along = dot * inverse * inverse;
         const float factor = step.gradient_factor * inverse;
-        const uint64_t key = step.rounding.bits(all.first_class + index);
+        const uint64_t key = step.rounding.bits(all.first_row + index);
         if (adam) {
           State* variance = &variances(index, 0);
           lanes.each(all.width, [&](int j) {
@@ -162,7 +186,7 @@ void catch_up(const Centres& centres, Random rounding) {
   for_each_row(
       "catch_up_centres", centres.weights.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t index) {
         const Row<State> row = all[index];
-        const auto key = static_cast<uint32_t>(rounding.bits(all.first_class + index));
+        const auto key = static_cast<uint32_t>(rounding.bits(all.first_row + index));
         lanes.each(all.width, [&](int j) {
           const float weight = row.weight(j);
           const float moment = row.moment(j);
@@ -197,6 +221,13 @@ void initialise_centres(const Centres& centres, int64_t dimensions, Random rando
 void gather_centres(const Centres& centres, Buffer rows, Buffer out) {
   with_state_type(centres.weights.type, [&](auto state) {
     with_float_type(out.type, [&](auto value) { gather<decltype(state), decltype(value)>(centres, rows, out); });
+  });
+}
+
+void nearest_sub_centres(const Centres& centres, int64_t sub_centres, Buffer class_rows, Buffer embeddings,
+                         Buffer rows) {
+  with_state_type(centres.weights.type, [&](auto state) {
+    find_nearest<decltype(state)>(centres, static_cast<int>(sub_centres), class_rows, embeddings, rows);
   });
 }
 

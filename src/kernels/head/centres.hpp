@@ -10,26 +10,31 @@
 
 namespace throng::kernels {
 
-/// One rank's classes, a row each. A row is stored as it stood when it was last updated: its present (weight, momentum)
-/// is the stored pair times the 2 x 2 matrix idle_table[idle_since[row]].
+/// One rank's centres, a row each, and those of one class together. A row is stored as it stood when it was last
+/// updated: its present (weight, momentum) is the stored pair times the 2 x 2 matrix idle_table[idle_since[row]].
 struct Centres {
-  Buffer weights;  ///< [classes, width] fp32 or bf16, as the next two
+  Buffer weights;  ///< [rows, width] fp32 or bf16, as the next two
   Buffer momentum;
-  Buffer variance;    ///< AdamW's second moment; empty for SGD
-  Buffer idle_since;  ///< [classes] int32
-  Buffer idle_table;  ///< [entries, 4] fp32: see IdleTable
-  int64_t first_class = 0;
+  Buffer variance;         ///< AdamW's second moment; empty for SGD
+  Buffer idle_since;       ///< [rows] int32
+  Buffer idle_table;       ///< [entries, 4] fp32: see IdleTable
+  int64_t first_row = 0;   ///< among those of all ranks
   bool normalised = true;  ///< whether a centre enters the products at unit length
 };
 
 constexpr float kInitialDeviation = 0.01F;
 
-/// The first `dimensions` columns get mean 0 and kInitialDeviation, as a function of the class. They are sums of eight
+/// The first `dimensions` columns get mean 0 and kInitialDeviation, as a function of the row. They are sums of eight
 /// uniform numbers: nearly normal, the same bits on every device, and fast enough for billions.
 void initialise_centres(const Centres& centres, int64_t dimensions, Random random);
 
 /// `out`, [rows, width], gets the rows' present weights as they enter the products, and zeros for -1.
 void gather_centres(const Centres& centres, Buffer rows, Buffer out);
+
+/// For each of `embeddings`, [samples, width] fp32, `rows` gets the row of the nearest among the `sub_centres` of its
+/// class: the first of equal ones. `class_rows` has each sample's class among this rank's, or -1, which gives -1.
+void nearest_sub_centres(const Centres& centres, int64_t sub_centres, Buffer class_rows, Buffer embeddings,
+                         Buffer rows);
 
 struct CentreUpdate {
   float gradient_factor = 1;

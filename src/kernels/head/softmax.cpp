@@ -256,6 +256,7 @@ void finish_softmax(const Softmax* settings, const Samples& samples, Buffer larg
   const auto sums = matrix<const float>(centre_sum);
   const auto outs = matrix<float>(gradient);
   const int dimensions = static_cast<int>(gradient.columns);
+  const bool has_own_sum = centre_sum.rows > 1;
   for_each_row(
       "finish_softmax", gradient.rows, KOKKOS_LAMBDA(const Lanes& lanes, int64_t row) {
         const Softmax softmax = *settings;
@@ -266,7 +267,7 @@ void finish_softmax(const Softmax* settings, const Samples& samples, Buffer larg
         const float* unit = &units(row, 0);
         const float* centre = &centres(row, 0);
         const float* running = &weighted(row, 0);
-        const float* sum = &sums(0, 0);
+        const float* sum = &sums(has_own_sum ? row : 0, 0);
         float* out = &outs(row, 0);
         const float along = lanes.sum(dimensions, [&](int j) {
           out[j] = running[j] * share + (coefficient + spread) * centre[j] - spread * sum[j];

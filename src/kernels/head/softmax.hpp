@@ -86,6 +86,7 @@ void local_sums(const Samples& samples, Buffer largest, Buffer summed);
 
 /// Works out the totals from all ranks' `largest` and `summed`. `gradient`, [rows, dimensions] fp32, gets this rank's
 /// share of the loss's gradient by the raw embeddings, times the step's loss scale and divided by `batch`.
+/// `centre_sum` is begin_softmax()'s, or has a row for each sample where each meets other centres.
 void finish_softmax(const Softmax* softmax, const Samples& samples, Buffer largest, Buffer summed, Buffer centre_sum,
                     const StepValues* step, int64_t batch, Buffer gradient);
 

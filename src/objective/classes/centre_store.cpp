@@ -10,10 +10,10 @@ CentreStore::CentreStore(const Deck& deck, const HeadShape& shape, const Device&
     : optimizer_(deck.optimizer),
       catches_up_(!shape.is_taught && deck.head.update == HeadUpdate::kExact && shape.picks < shape.classes),
       seed_(deck.seed),
-      weights_(device, shape.state, shape.mine.size(), shape.width),
-      momentum_(device, shape.state, shape.moments > 0 ? shape.mine.size() : 0, shape.width),
-      variance_(device, shape.state, shape.moments == 2 ? shape.mine.size() : 0, shape.width),
-      idle_since_(device, DType::kInt32, shape.mine.size()),
+      weights_(device, shape.state, shape.centre_rows().size(), shape.width),
+      momentum_(device, shape.state, shape.moments > 0 ? shape.centre_rows().size() : 0, shape.width),
+      variance_(device, shape.state, shape.moments == 2 ? shape.centre_rows().size() : 0, shape.width),
+      idle_since_(device, DType::kInt32, shape.centre_rows().size()),
       device_table_(device, DType::kFloat32, IdleTable::kMostEntries, IdleTable::kColumns),
       staged_table_(Array::staging(device, DType::kFloat32, IdleTable::kMostEntries, IdleTable::kColumns)),
       centres_{weights_,
@@ -21,7 +21,7 @@ CentreStore::CentreStore(const Deck& deck, const HeadShape& shape, const Device&
                variance_,
                idle_since_,
                device_table_,
-               shape.mine.begin,
+               shape.centre_rows().begin,
                deck.head.margin != Margin::kSoftmax},
       step_(device) {
   beat();

@@ -34,10 +34,10 @@ class CentreStore {
   OptimizerSettings optimizer_;
   bool catches_up_;  ///< whether momentum and decay also act on the classes that a step leaves out
   uint64_t seed_;
-  Array weights_;       ///< [this rank's classes, width] in HeadShape::state
+  Array weights_;       ///< [this rank's centres, width] in HeadShape::state
   Array momentum_;      ///< the same; empty for taught centres
   Array variance_;      ///< the same; empty for SGD
-  Array idle_since_;    ///< [this rank's classes] int32
+  Array idle_since_;    ///< [this rank's centres] int32
   Array device_table_;  ///< [IdleTable::kMostEntries, 4] fp32: a copy of table_
   Array staged_table_;  ///< the same, on the host
   kernels::Centres centres_;

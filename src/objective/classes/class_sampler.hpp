@@ -22,7 +22,7 @@ class ClassSampler {
 
   void sample(int64_t step, std::span<const int64_t> labels);
 
-  /// [most_slots] int32: for each slot, its row among this rank's centres, or -1 after the last one in use.
+  /// [most_slots] int32: for each slot, its row among this rank's classes, or -1 after the last one in use.
   Buffer rows() const { return rows_; }
   int64_t slots_used() const { return slots_used_; }
   /// Of all ranks together.

@@ -32,21 +32,22 @@ class ClassesSpec final : public ObjectiveSpec {
   explicit ClassesSpec(const Deck& deck) : dimensions_(deck.backbone.embedding) {
     metrics = {"embedding_norm", "target_cosine"};
     class_vectors = deck.head.margin == Margin::kSoftmax ? ClassVectors::kClassifier : ClassVectors::kCentres;
+    if (deck.head.sub_centres > 1) summary = fmt::format("Each class has {} centres.", deck.head.sub_centres);
   }
 
   ObjectiveCost cost(const Job& job, const Layout& layout, int rank) const override {
     if (!layout.has_head(rank)) return {.sent_bytes = sent_bytes(job.deck, layout, rank)};
     const HeadShape head = head_shape(job.deck, layout, job.classes, rank, job.space);
     const double product_flops =
-        2.0 * static_cast<double>(head.rows() * head.slots()) * static_cast<double>(head.width);
+        2.0 * static_cast<double>(head.rows() * head.slots()) * static_cast<double>(head.sub_centres * head.width);
     const int64_t gathered_bytes = gathered_rows(layout, rank) * (head.sent_columns() + dimensions_) * 4;
     const int update_products = head.is_taught ? 0 : (head.keeps_tiles ? 1 : 2);
     return {.state_bytes = head.state_bytes(),
-            .largest_array_bytes = head.mine.size() * head.width * size_of(head.state),
+            .largest_array_bytes = head.centre_rows().size() * head.width * size_of(head.state),
             .work_bytes = head.work_bytes() + gathered_bytes + (head.is_taught ? TaughtCentres::work_bytes(head) : 0),
             .name_bytes = head.mine.size() * (job.class_name_bytes + kBytesBesideName),
             .sent_bytes = sent_bytes(job.deck, layout, rank),
-            .scoring_flops = 2 * product_flops,
+            .scoring_flops = (head.sums_winners ? 3 : 2) * product_flops,
             .update_flops = update_products * product_flops};
   }
 
@@ -58,7 +59,7 @@ class ClassesSpec final : public ObjectiveSpec {
     const bool has_biases = class_vectors == ClassVectors::kClassifier;
     read_centres(checkpoint, dimensions_ + (has_biases ? 1 : 0), [&](Range rows, Buffer slab) {
       Classifier part;
-      for (int64_t row = 0; row < rows.size(); ++row) {
+      for (int64_t row = 0; row < slab.rows; ++row) {
         const float* centre = slab.as<float>() + row * slab.columns;
         part.weights.insert(part.weights.end(), centre, centre + dimensions_);
         if (has_biases) part.biases.push_back(centre[dimensions_]);

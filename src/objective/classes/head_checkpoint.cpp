@@ -1,5 +1,7 @@
 #include "objective/classes/head_checkpoint.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -18,6 +20,7 @@ constexpr const char* kScalars = "head/scalars";  ///< the updates so far, and A
 constexpr int64_t kScalarCount = 3;
 constexpr std::array kArraysByClass{kCentres, kMomentum, kVariance, kIdleSince};
 
+/// Each has one row for a class, with all of its centres.
 std::map<std::string, Buffer> arrays_by_class(const HeadShape& shape, const ShardedHead* head) {
   const Buffer none{nullptr, shape.state, 0, shape.width};
   const kernels::Centres centres =
@@ -25,7 +28,17 @@ std::map<std::string, Buffer> arrays_by_class(const HeadShape& shape, const Shar
   std::map<std::string, Buffer> arrays{{kCentres, centres.weights}, {kIdleSince, centres.idle_since}};
   if (shape.moments > 0) arrays[kMomentum] = centres.momentum;
   if (shape.moments == 2) arrays[kVariance] = centres.variance;
+  for (auto& entry : arrays) {
+    Buffer& array = entry.second;
+    array = array.reshaped(array.rows / shape.sub_centres, shape.sub_centres * array.columns);
+  }
   return arrays;
+}
+
+/// Of one of arrays_by_class().
+std::vector<int64_t> stored_shape(const HeadShape& shape, const Buffer& array) {
+  if (shape.sub_centres == 1) return {shape.classes, array.columns};
+  return {shape.classes, shape.sub_centres, array.columns / shape.sub_centres};
 }
 
 /// Only the head's first rank passes any `values`.
@@ -51,11 +64,11 @@ std::vector<double> read_small(const CheckpointReader& reader, const char* name)
 
 uint64_t read_part(const CheckpointReader& reader, const std::string& name, const HeadShape& shape, const Buffer& to) {
   reader.type(name);
-  if (reader.shape(name) != std::vector{shape.classes, to.columns}) {
+  if (reader.shape(name) != stored_shape(shape, to)) {
     throw InputError(
-        "\"{}\" in {} is not {} x {}, as this head needs. To change its kind, start a new run with "
+        "\"{}\" in {} is not {}, as this head needs. To change its kind, start a new run with "
         "backbone.init.",
-        name, reader.path().string(), shape.classes, to.columns);
+        name, reader.path().string(), fmt::join(stored_shape(shape, to), " x "));
   }
   return reader.read(name, shape.mine,
                      [&](Range rows, Buffer slab) { copy(slab, to.slice(rows.shifted(-shape.mine.begin))); });
@@ -80,7 +93,7 @@ void save_head(CheckpointWriter& writer, const HeadShape& shape, const ShardedHe
   for (const auto& entry : arrays_by_class(shape, head)) {
     const Buffer& array = entry.second;
     const auto fill = [array, mine](Range rows, Buffer slab) { copy(array.slice(rows.shifted(-mine.begin)), slab); };
-    writer.add({entry.first, array.type, {shape.classes, array.columns}, mine, fill});
+    writer.add({entry.first, array.type, stored_shape(shape, array), mine, fill});
   }
   std::vector<double> table;
   std::vector<double> scalars;
@@ -127,7 +140,7 @@ StoredHead::StoredHead(const CheckpointReader& reader)
 
 int64_t StoredHead::moments() const { return (reader_.has(kMomentum) ? 1 : 0) + (reader_.has(kVariance) ? 1 : 0); }
 
-int64_t StoredHead::slab_rows() const { return std::max<int64_t>(1, kReadSlabBytes / (4 * width())); }
+int64_t StoredHead::slab_rows() const { return std::max<int64_t>(1, kReadSlabBytes / (4 * sub_centres() * width())); }
 
 StoredHead::Rows StoredHead::read(Range rows) {
   const auto read_array = [&](const char* name, Buffer to) {
@@ -135,14 +148,16 @@ StoredHead::Rows StoredHead::read(Range rows) {
     sums_[name] +=
         reader_.read(name, rows, [&](Range part, Buffer slab) { copy(slab, to.slice(part.shifted(-rows.begin))); });
   };
-  const std::vector<float> zeros(rows.size() * width());
+  const int64_t centres = rows.size() * sub_centres();
+  const int64_t columns = sub_centres() * width();
+  const std::vector<float> zeros(centres * width());
   Rows values{zeros, zeros, zeros};
-  std::vector<int32_t> since(rows.size());
-  read_array(kCentres, host_buffer(values.weights, width()));
-  read_array(kMomentum, host_buffer(values.momentum, width()));
-  read_array(kVariance, host_buffer(values.variance, width()));
-  read_array(kIdleSince, host_buffer(since));
-  for (int64_t row = 0; row < rows.size(); ++row) {
+  std::vector<int32_t> since(centres);
+  read_array(kCentres, host_buffer(values.weights, columns));
+  read_array(kMomentum, host_buffer(values.momentum, columns));
+  read_array(kVariance, host_buffer(values.variance, columns));
+  read_array(kIdleSince, host_buffer(since, sub_centres()));
+  for (int64_t row = 0; row < centres; ++row) {
     // A damaged entry is caught by its checksum.
     const int64_t entry = std::clamp<int64_t>(since[row], 0, std::ssize(table_) / IdleTable::kColumns - 1);
     const double* idle = &table_[entry * IdleTable::kColumns];
@@ -165,8 +180,9 @@ void read_centres(const CheckpointReader& reader, int64_t columns, const RowVisi
   require(columns <= stored.width(), "the stored centres must have the columns asked for");
   for (const Range rows : chunks({0, stored.classes()}, stored.slab_rows())) {
     const std::vector<float> weights = stored.read(rows).weights;
-    std::vector<float> wanted(rows.size() * columns);
-    for (int64_t row = 0; row < rows.size(); ++row) {
+    const int64_t centres = rows.size() * stored.sub_centres();
+    std::vector<float> wanted(centres * columns);
+    for (int64_t row = 0; row < centres; ++row) {
       std::copy_n(&weights[row * stored.width()], columns, &wanted[row * columns]);
     }
     take(rows, host_buffer(wanted, columns));

@@ -8,8 +8,9 @@
 
 namespace throng {
 
-/// It needs no memory that grows with the classes. While a new class's embeddings are summed, its weights hold the sum
-/// and its momentum what rounding took from that, so that bf16 rows too add up thousands of images.
+/// It needs no memory that grows with the classes. While a new class's embeddings are summed, its first centre's
+/// weights hold the sum and its momentum what rounding took from that, so that bf16 rows too add up thousands of
+/// images.
 class HeadRows final : public ClassRows {
  public:
   /// `head` is null on a rank without a part of it. All arguments must outlive this.
@@ -26,6 +27,9 @@ class HeadRows final : public ClassRows {
 
  private:
   const kernels::Centres& centres() const { return head_->store().centres(); }
+  /// The rows of centres() that belong to some of this rank's classes, and the first of one class's.
+  Range centres_of(Range rows) const { return {rows.begin * shape_.sub_centres, rows.end * shape_.sub_centres}; }
+  Range first_centre(int64_t row) const { return Range{0, 1}.shifted(row * shape_.sub_centres); }
   void copy_kept_rows(const CheckpointReader& checkpoint, std::span<const int32_t> stored_rows, bool with_moments);
   void fill_empty_sums(std::span<const int32_t> stored_rows);
   double mean_kept_variance(std::span<const int32_t> stored_rows) const;

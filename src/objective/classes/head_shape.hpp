@@ -22,20 +22,25 @@ struct HeadPlace {
 struct HeadShape : HeadPlace {
   HeadShape(const Deck& deck, const HeadPlace& place);
 
-  Range mine;          ///< this part's classes
-  int64_t picks;       ///< classes drawn at random in a step, by all parts together
-  int64_t dimensions;  ///< of an embedding
-  int64_t width;       ///< of a centre: a plain softmax has its bias after the dimensions, and padding
-  int64_t tile;        ///< sampled classes in one product
-  int64_t tiles;       ///< enough for all but a lopsided batch: see ShardedHead::begin_step()
-  bool keeps_tiles;    ///< from the loss to the update; otherwise the update computes them again
-  DType compute;       ///< of the factors of the matrix products
-  DType product;       ///< of their results
-  DType state;         ///< of the stored centres and their moments
-  int64_t moments;     ///< 1 for momentum, 2 for Adam's moments, and 0 where the centres are taught
-  bool is_taught;      ///< the centres follow a teacher, and take no optimiser step: see TaughtCentres
+  Range mine;           ///< this part's classes
+  int64_t picks;        ///< classes drawn at random in a step, by all parts together
+  int64_t dimensions;   ///< of an embedding
+  int64_t width;        ///< of a centre: a plain softmax has its bias after the dimensions, and padding
+  int64_t sub_centres;  ///< centres for each class
+  int64_t tile;         ///< sampled classes in one product
+  int64_t tiles;        ///< enough for all but a lopsided batch: see ShardedHead::begin_step()
+  bool keeps_tiles;     ///< from the loss to the update; otherwise the update computes them again
+  DType compute;        ///< of the factors of the matrix products
+  DType product;        ///< of their results
+  DType state;          ///< of the stored centres and their moments
+  int64_t moments;      ///< 1 for momentum, 2 for Adam's moments, and 0 where the centres are taught
+  bool is_taught;       ///< the centres follow a teacher, and take no optimiser step: see TaughtCentres
+  bool sums_winners;    ///< label smoothing needs a sum of centres for each sample, since each has its own winners
 
   bool has_biases() const { return width > dimensions; }
+  /// This part's centres among those of all parts. Class c has the rows from c x sub_centres.
+  Range centre_rows() const { return {mine.begin * sub_centres, mine.end * sub_centres}; }
+  int64_t tile_centres() const { return tile * sub_centres; }
   /// Of a row that reaches the head: the embedding, and after it the teacher's if the centres are taught.
   int64_t sent_columns() const { return is_taught ? 2 * dimensions : dimensions; }
   /// The embeddings of a step, the empty rows included.

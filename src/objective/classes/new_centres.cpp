@@ -23,6 +23,8 @@ constexpr double kLeastCommonLength = 0.3;
 constexpr double kLowestCosine = -0.7;
 constexpr double kLowestBias = -1000;
 constexpr int kBisections = 24;
+/// The length of the noise that parts a sub-centre from its source, as a share of that one's.
+constexpr double kPartingNoise = 0.3;
 
 double dot_product(std::span<const float> left, std::span<const float> right) {
   return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
@@ -40,11 +42,30 @@ double log_of_sum(double a, double b) { return std::max(a, b) + std::log1p(std::
 
 }  // namespace
 
-NewCentres::NewCentres(const HeadSettings& settings, const HeadShape& shape, std::span<const int32_t> stored_rows,
+void add_sub_centres(std::span<float> centres, int64_t width, int64_t given, uint64_t seed, int64_t index) {
+  const Random random = Random(seed, "sub-centres").fork(index);
+  for (int64_t k = given; k < std::ssize(centres) / width; ++k) {
+    const std::span<const float> source = centres.subspan(k % given * width, width);
+    const std::span<float> centre = centres.subspan(k * width, width);
+    const double length = length_of(source);
+    for (int64_t j = 0; j < width; ++j) centre[j] = random.normal(k * width + j);
+    scale_to(kPartingNoise * length, centre);
+    for (int64_t j = 0; j < width; ++j) centre[j] += source[j];
+    scale_to(length, centre);
+  }
+}
+
+NewCentres::NewCentres(const Deck& deck, const HeadShape& shape, std::span<const int32_t> stored_rows,
                        const ReadRows& read, const KeptImages& kept, const Communicator& world)
-    : settings_(settings), shape_(shape), stored_rows_(stored_rows), read_(read), kept_(kept), world_(world) {
+    : settings_(deck.head),
+      seed_(deck.seed),
+      shape_(shape),
+      stored_rows_(stored_rows),
+      read_(read),
+      kept_(kept),
+      world_(world) {
   measure_rows();
-  if (!settings.level_new || kept.labels.empty() || kept_classes_ < 2) return;
+  if (!settings_.level_new || kept.labels.empty() || kept_classes_ < 2) return;
   take_images();
   if (shape.has_biases() || length_of(common_) >= kLeastCommonLength) find_level();
 }
@@ -56,7 +77,7 @@ void NewCentres::add(const HeadShape& shape, std::span<const float> embedding, s
 }
 
 std::vector<Range> NewCentres::slabs() const {
-  const int64_t row_bytes = 4 * (shape_.width + std::ssize(kept_.labels));  // with its logits
+  const int64_t row_bytes = 4 * shape_.sub_centres * (shape_.width + std::ssize(kept_.labels));  // with its logits
   return slabs_of({0, std::ssize(stored_rows_)}, row_bytes, kReadSlabBytes);
 }
 
@@ -65,7 +86,11 @@ void NewCentres::measure_rows() {
     for (const Range rows : slabs()) {
       const std::vector<float> slab = read_(rows);
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const double length = length_of(std::span(slab).subspan((row - rows.begin) * shape_.width, shape_.dimensions));
+        double length = 0;  // the mean of the class's centres'
+        for (int64_t at = 0; at < row_size(); at += shape_.width) {
+          length += length_of(std::span(slab).subspan((row - rows.begin) * row_size() + at, shape_.dimensions));
+        }
+        length /= static_cast<double>(shape_.sub_centres);
         if (stored_rows_[row] != kNewClass) {
           ++kept_classes_;
           length_ += length;
@@ -107,16 +132,20 @@ NewCentres::Logits NewCentres::logits_of(Rows which) const {
     if (std::ranges::none_of(stored_rows_.subspan(rows.begin, rows.size()), is_wanted)) continue;
     std::vector<float> slab = read_(rows);
     for (int64_t row = 0; row < rows.size(); ++row) {
-      const std::span<float> values = std::span(slab).subspan(row * shape_.width, shape_.width);
-      if (stored_rows_[rows.begin + row] == kNewClass) shape(values);
-      if (!shape_.has_biases()) scale_to(1, values);
+      const std::span<float> values = std::span(slab).subspan(row * row_size(), row_size());
+      if (stored_rows_[rows.begin + row] == kNewClass) shape(rows.begin + row, values);
+      for (int64_t at = 0; at < row_size() && !shape_.has_biases(); at += shape_.width) {
+        scale_to(1, values.subspan(at, shape_.width));
+      }
     }
-    std::vector<float> products(rows.size() * images);
+    std::vector<float> products(rows.size() * shape_.sub_centres * images);
     multiply(host_buffer(slab, shape_.width), transposed(host_buffer(images_, shape_.width)),
              host_buffer(products, images));
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       for (int64_t image = 0; image < images && is_wanted(stored_rows_[row]); ++image) {
-        const double product = products[(row - rows.begin) * images + image];
+        const float* of_class = &products[(row - rows.begin) * shape_.sub_centres * images + image];
+        double product = of_class[0];
+        for (int64_t k = 1; k < shape_.sub_centres; ++k) product = std::max<double>(product, of_class[k * images]);
         if (kept_.labels[image] == shape_.mine.begin + row) {
           logits.own[image] = scale * (product - margin);
         } else {
@@ -182,12 +211,13 @@ void NewCentres::turn_to_level(std::span<float> direction) const {
   }
 }
 
-void NewCentres::shape(std::span<float> row) const {
-  const std::span<float> direction = row.first(shape_.dimensions);
+void NewCentres::shape(int64_t row, std::span<float> centres) const {
+  const std::span<float> direction = centres.first(shape_.dimensions);
   scale_to(1, direction);
   if (level_ && !shape_.has_biases()) turn_to_level(direction);
   scale_to(length_, direction);
-  if (shape_.has_biases()) row[shape_.dimensions] = static_cast<float>(level_.value_or(0));
+  if (shape_.has_biases()) centres[shape_.dimensions] = static_cast<float>(level_.value_or(0));
+  add_sub_centres(centres, shape_.width, /*given=*/1, seed_, shape_.mine.begin + row);
 }
 
 }  // namespace throng

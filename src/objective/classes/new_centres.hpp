@@ -18,21 +18,26 @@
 
 namespace throng {
 
-/// All rows are on the host, [width] fp32 each.
+/// `centres`, [sub_centres, width], are those of one class, and the first `given` are set. Each of the others becomes
+/// one of those, turned at random by about 17 degrees: of equal centres the first would win every sample. The turn
+/// loses it the images near its source, and leaves it an even chance with the far ones. `index` tells classes apart.
+void add_sub_centres(std::span<float> centres, int64_t width, int64_t given, uint64_t seed, int64_t index);
+
+/// All rows are on the host. Each is a class's centres, [sub_centres, width] fp32, and a sum lies in the first.
 class NewCentres {
  public:
   /// This rank's rows: the kept classes' vectors, and the new ones' sums. It is called a slab at a time.
   using ReadRows = std::function<std::vector<float>(Range rows)>;
 
   /// Collective. Throws an AgreedError if a sum is not finite. All arguments must outlive this.
-  NewCentres(const HeadSettings& settings, const HeadShape& shape, std::span<const int32_t> stored_rows,
-             const ReadRows& read, const KeptImages& kept, const Communicator& world);
+  NewCentres(const Deck& deck, const HeadShape& shape, std::span<const int32_t> stored_rows, const ReadRows& read,
+             const KeptImages& kept, const Communicator& world);
 
   /// Adds an embedding to `sum`. A margin head compares directions, so it takes each at unit length.
   static void add(const HeadShape& shape, std::span<const float> embedding, std::span<float> sum);
 
-  /// In place, from a new class's sum to its row.
-  void shape(std::span<float> row) const;
+  /// In place, from a new class's sum to its centres. `row` counts from this rank's first class.
+  void shape(int64_t row, std::span<float> centres) const;
 
  private:
   enum class Rows { kKept, kNew };
@@ -43,6 +48,7 @@ class NewCentres {
   };
 
   std::vector<Range> slabs() const;
+  int64_t row_size() const { return shape_.sub_centres * shape_.width; }
   void measure_rows();
   void take_images();
   Logits logits_of(Rows which) const;
@@ -50,6 +56,7 @@ class NewCentres {
   void turn_to_level(std::span<float> direction) const;
 
   const HeadSettings& settings_;
+  uint64_t seed_;
   const HeadShape& shape_;
   std::span<const int32_t> stored_rows_;
   const ReadRows& read_;

@@ -38,6 +38,30 @@ double margin_slope(const HeadSettings& head, double cosine, double norm) {
   return (margined(head, cosine + 1e-7, norm) - margined(head, cosine - 1e-7, norm)) / 2e-7;
 }
 
+/// The row of a class's centre with the highest cosine to `x`, and of equal ones the first.
+int64_t winning_row(const HeadSettings& head, int64_t id, std::span<const double> x, std::span<const double> centres,
+                    int64_t width) {
+  const auto along = [&](int64_t row) {
+    const auto w = centres.subspan(row * width, width);
+    return dot(x, w) / std::sqrt(dot(w, w));
+  };
+  int64_t winner = id * head.sub_centres;
+  for (int64_t row = winner + 1; row < (id + 1) * head.sub_centres; ++row) {
+    if (along(row) > along(winner)) winner = row;
+  }
+  return winner;
+}
+
+/// Points each row of `values` halfway along one of the first `axes` axes, and across the others. The rows of a class's
+/// sub-centres get different axes, in an order that changes from class to class.
+void lean_on_axes(std::vector<float>& values, int64_t width, int64_t first_row, int64_t axes, double deviation) {
+  for (int64_t row = 0; row < std::ssize(values) / width; ++row) {
+    const int64_t index = first_row + row;
+    std::fill_n(&values[row * width], axes, 0.0F);
+    values[row * width + (index + index / axes) % axes] = static_cast<float>(deviation * std::sqrt(width));
+  }
+}
+
 /// One step of a dense optimiser; `touched` says which rows it may change.
 class DenseOptimizer {
  public:
@@ -71,12 +95,12 @@ class DenseOptimizer {
 /// Every class's raw centre as it stands now, on every rank.
 Vector all_centres(const ShardedHead& head, const Device& device, Collectives& ranks) {
   const HeadShape& shape = head.shape();
-  const Array all(device, DType::kFloat32, shape.classes, shape.width);
-  const Array rows(device, DType::kInt32, shape.mine.size());
+  const Array all(device, DType::kFloat32, shape.classes * shape.sub_centres, shape.width);
+  const Array rows(device, DType::kInt32, shape.centre_rows().size());
   kernels::Centres centres = head.store().centres();
   centres.normalised = false;
-  kernels::list_rows({0, shape.mine.size()}, rows);
-  kernels::gather_centres(centres, rows, all.slice(shape.mine));
+  kernels::list_rows({0, rows.rows}, rows);
+  kernels::gather_centres(centres, rows, all.slice(shape.centre_rows()));
   ranks.wait(ranks.all_reduce(all, Reduction::kSum));
   ranks.synchronise();
   return to_vector<double>(all);
@@ -102,12 +126,14 @@ ReferenceResult reference_head(const HeadSettings& head, std::span<const double>
   for (size_t sample = 0; sample < labels.size(); ++sample) {
     const auto x = embeddings.subspan(sample * dimensions, dimensions);
     const double x_length = plain ? 1 : std::sqrt(dot(x, x));
+    std::vector<int64_t> winners;
     Vector lengths;
     Vector cosines;
     Vector logits;
     Vector slopes;
     for (const int64_t id : sampled) {
-      const auto w = centres.subspan(id * width, width);
+      winners.push_back(winning_row(head, id, x, centres, width));
+      const auto w = centres.subspan(winners.back() * width, width);
       lengths.push_back(plain ? 1 : std::sqrt(dot(w, w)));
       const double cosine = plain ? dot(x, w) + w[dimensions] : dot(x, w) / (x_length * lengths.back());
       const bool is_target = id == labels[sample];
@@ -128,11 +154,11 @@ ReferenceResult reference_head(const HeadSettings& head, std::span<const double>
       const double radial = plain ? 0 : cosines[k];
       for (size_t j = 0; j < dimensions; ++j) {
         const double x_unit = x[j] / x_length;
-        const double w_unit = centres[sampled[k] * width + j] / lengths[k];
+        const double w_unit = centres[winners[k] * width + j] / lengths[k];
         result.embedding_gradient[sample * dimensions + j] += pull * (w_unit - radial * x_unit) / x_length;
-        result.centre_gradient[sampled[k] * width + j] += pull * (x_unit - radial * w_unit) / lengths[k];
+        result.centre_gradient[winners[k] * width + j] += pull * (x_unit - radial * w_unit) / lengths[k];
       }
-      if (plain) result.centre_gradient[sampled[k] * width + dimensions] += pull;
+      if (plain) result.centre_gradient[winners[k] * width + dimensions] += pull;
     }
   }
   return result;
@@ -157,6 +183,11 @@ double head_error_against_reference(const Deck& deck, const HeadTrial& trial, co
                         {trial.classes, ranks.rank(), ranks.size(), batch / trial.rounds, trial.rounds, device.space});
   StepInputs inputs(device);
   ShardedHead head(deck, shape, device, ranks, inputs);
+  if (trial.has_clear_winners) {
+    std::vector<float> weights = to_vector<float>(head.store().centres().weights);
+    lean_on_axes(weights, shape.width, shape.centre_rows().begin, shape.sub_centres, kernels::kInitialDeviation);
+    copy(host_buffer(weights, shape.width), head.store().centres().weights);
+  }
   Vector centres = all_centres(head, device, ranks);
   DenseOptimizer optimizer(deck.optimizer, centres.size());
   const Array gradient(device, DType::kFloat32, batch, shape.dimensions);
@@ -168,6 +199,7 @@ double head_error_against_reference(const Deck& deck, const HeadTrial& trial, co
     std::vector<float> values(gradient.size());
     for (int64_t i = 0; i < batch; ++i) labels[i] = random.below(-1 - i, trial.classes);
     for (int64_t i = 0; i < gradient.size(); ++i) values[i] = random.normal(i);
+    if (trial.has_clear_winners) lean_on_axes(values, shape.dimensions, step, shape.sub_centres, 1);
     const Array embeddings = to_device(device, values, shape.dimensions);
 
     settings.norm_mean = head.norm_statistics().mean;
@@ -191,7 +223,7 @@ double head_error_against_reference(const Deck& deck, const HeadTrial& trial, co
     head.update();
     optimizer.step(centres, wanted.centre_gradient, lr * deck.optimizer.head_lr_factor, [&](size_t i) {
       return deck.head.update == HeadUpdate::kExact ||
-             std::ranges::binary_search(sampled, static_cast<int64_t>(i) / shape.width);
+             std::ranges::binary_search(sampled, static_cast<int64_t>(i) / (shape.sub_centres * shape.width));
     });
   }
   return std::max(error, relative_error(all_centres(head, device, ranks), centres));

@@ -13,11 +13,11 @@ namespace throng {
 struct ReferenceResult {
   double loss = 0;
   std::vector<double> embedding_gradient;  ///< [batch, dimensions]
-  std::vector<double> centre_gradient;     ///< [classes, width]
+  std::vector<double> centre_gradient;     ///< [classes, sub_centres, width]
 };
 
-/// The mean loss over the classes `sampled`, and its gradients. `centres` has every class, in rows of `width`;
-/// AdaFace's statistics are those of `head`.
+/// The mean loss over the classes `sampled`, and its gradients. `centres` has every class's head.sub_centres, in
+/// rows of `width`; AdaFace's statistics are those of `head`.
 ReferenceResult reference_head(const HeadSettings& head, std::span<const double> embeddings,
                                std::span<const int64_t> labels, std::span<const double> centres, int64_t width,
                                std::span<const int64_t> sampled);
@@ -30,6 +30,9 @@ struct HeadTrial {
   int64_t rounds = 2;
   int64_t steps = 4;
   double lr = 0.05;
+  /// Makes one sub-centre of each class much the nearest to each sample. Otherwise rounding may decide between two, and
+  /// the gradients then differ by far more than it.
+  bool has_clear_winners = false;
 };
 
 /// Trains a ShardedHead on generated embeddings beside the reference with a dense optimiser, and returns the largest

@@ -7,6 +7,7 @@
 #include "core/launches.hpp"
 #include "device/product.hpp"
 #include "kernels/head/class_sampling.hpp"
+#include "kernels/head/sub_centres.hpp"
 
 namespace throng {
 namespace {
@@ -44,7 +45,7 @@ ShardedHead::ShardedHead(const Deck& deck, const HeadShape& shape, const Device&
       sampler_(shape, device, deck.seed),
       norms_{deck.head.norm_mean, deck.head.norm_std},
       softmax_(device, softmax_of(deck.head)),
-      centres_(device, shape.compute, shape.tiles_held() * shape.tile, shape.width),
+      centres_(device, shape.compute, shape.tiles_held() * shape.tile_centres(), shape.width),
       exponentials_(device, shape.compute, shape.tiles_held() * shape.rows(), shape.tile),
       maxima_(device, kFloat, shape.tiles_held() * shape.rows()),
       narrow_embeddings_(device, shape.compute, shape.rows(), shape.width),
@@ -58,25 +59,26 @@ ShardedHead::ShardedHead(const Deck& deck, const HeadShape& shape, const Device&
       softmax_sums_(device, kFloat, shape.round_rows, kernels::kSummedColumns),
       cosines_(device, shape.product, shape.product == shape.compute ? 0 : shape.product_rows(), shape.tile),
       embedding_product_(device, shape.product, shape.round_rows, shape.width),
-      centre_gradient_(device, shape.product, shape.tile, shape.width),
+      centre_gradient_(device, shape.product, shape.tile_centres(), shape.width),
       ones_(device, shape.compute, 1, shape.tile),
-      centre_sum_(device, kFloat, 1, shape.width) {
+      centre_sum_(device, kFloat, shape.sums_winners ? shape.round_rows : 1, shape.width) {
   require(ranks.rank() == shape.rank && ranks.size() == shape.ranks, "the head's shape must be this rank's");
   if (shape.is_taught) taught_.emplace(shape, device);
+  if (shape.sub_centres > 1) sub_centres_.emplace(shape, device);
   fill(ones_, 1);
   sample_rows_.reserve(shape.rows());
 }
 
 ShardedHead::Tile ShardedHead::tile(int64_t index, Range rows) const {
   const int64_t held = keeps_tiles_ ? index : 0;
-  const Range slots = block(index, shape_.tile);
   const Buffer exponentials = exponentials_.slice(rows.shifted(held * shape_.rows()));
-  return {.slots = slots,
-          .rows = sampler_.rows().slice(slots),
-          .centres = centres_.slice(block(held, shape_.tile)),
+  return {.slots = block(index, shape_.tile),
+          .rows = centre_rows().slice(block(index, shape_.tile_centres())),
+          .centres = centres_.slice(block(held, shape_.tile_centres())),
           .cosines = cosines_.rows > 0 ? cosines_.first(std::min(rows.size(), cosines_.rows)) : exponentials,
           .exponentials = exponentials,
-          .maxima = maxima_.slice(rows.shifted(held * shape_.rows()))};
+          .maxima = maxima_.slice(rows.shifted(held * shape_.rows())),
+          .winners = sub_centres_ ? sub_centres_->winners(held, rows) : Buffer{}};
 }
 
 kernels::Samples ShardedHead::samples(Range rows) const {
@@ -95,6 +97,7 @@ void ShardedHead::begin_step(std::span<const int64_t> labels) {
   }
   sampler_.sample(inputs_.on_host().step, labels);
   if (taught_) taught_->begin_step(labels);
+  if (sub_centres_) sub_centres_->list(sampler_.rows());
   tiles_ = is_lopsided() ? ceil_div(sampler_.slots_used(), shape_.tile) : shape_.tiles;
   keeps_tiles_ = shape_.keeps_tiles && !is_lopsided();
   kernels::Softmax softmax = softmax_.on_host();
@@ -104,8 +107,9 @@ void ShardedHead::begin_step(std::span<const int64_t> labels) {
   softmax.slots_used = sampler_.slots_used();
   softmax_.set(softmax);
   store_.begin_step(inputs_, softmax.scale / (boost_of(shape_) * static_cast<float>(sample_rows_.size())));
-  if (keeps_tiles_) kernels::gather_centres(store_.centres(), sampler_.rows().first(shape_.slots()), centres_);
-  if (softmax.smoothing > 0) sum_centres();
+  if (keeps_tiles_)
+    kernels::gather_centres(store_.centres(), centre_rows().first(shape_.tiles * shape_.tile_centres()), centres_);
+  if (softmax.smoothing > 0 && !shape_.sums_winners) sum_centres();
 }
 
 void ShardedHead::sum_centres() {
@@ -118,12 +122,33 @@ void ShardedHead::sum_centres() {
   }
 }
 
+void ShardedHead::sum_winners(const Tile& tile) {
+  multiply_for_training(sub_centres_->spread(ones_, tile.winners), tile.centres, embedding_product_);
+  kernels::accumulate({}, embedding_product_, centre_sum_);
+}
+
+void ShardedHead::gather_targets(Range rows, Buffer class_rows, Buffer embeddings) {
+  const kernels::Centres& centres = store_.centres();
+  const Buffer stored = sub_centres_ ? sub_centres_->choose_targets(centres, rows, class_rows, embeddings) : class_rows;
+  kernels::gather_centres(centres, stored, target_centres_.first(rows.size()));
+}
+
 void ShardedHead::gather_unless_kept(const Tile& tile) {
   if (!keeps_tiles_) kernels::gather_centres(store_.centres(), tile.rows, tile.centres);
 }
 
+void ShardedHead::form_cosines(const Tile& tile, Range rows, Buffer targets) {
+  const Buffer product = sub_centres_ ? sub_centres_->cosines(rows) : tile.cosines;
+  multiply_for_training(narrow_embeddings_.slice(rows), transposed(tile.centres), product);
+  if (sub_centres_) sub_centres_->pool(rows, tile.slots, targets, tile.cosines, tile.winners);
+}
+
+Buffer ShardedHead::by_centre(const Tile& tile) const {
+  return sub_centres_ ? sub_centres_->spread(tile.exponentials, tile.winners) : tile.exponentials;
+}
+
 void ShardedHead::exponentiate(const Tile& tile, Range rows) {
-  multiply_for_training(narrow_embeddings_.slice(rows), transposed(tile.centres), tile.cosines);
+  form_cosines(tile, rows, sampler_.target_slots().slice(rows));
   kernels::exponentiate_tile(softmax_.on_device(), settings_.filter > 0, samples(rows), tile.slots, tile.cosines,
                              tile.exponentials, tile.maxima);
 }
@@ -131,17 +156,20 @@ void ShardedHead::exponentiate(const Tile& tile, Range rows) {
 void ShardedHead::score(int64_t round, Buffer embeddings, Buffer gradient) {
   const Range rows = block(round, shape_.round_rows);
   const kernels::Samples these = samples(rows);
-  kernels::gather_centres(store_.centres(), sampler_.target_rows().slice(rows), target_centres_);
+  gather_targets(rows, sampler_.target_rows().slice(rows), embeddings);
+  if (shape_.sums_winners) fill(centre_sum_, 0);
   if (taught_) embeddings = taught_->move(rows, embeddings, sampler_.target_rows().slice(rows), target_centres_);
   kernels::begin_softmax(softmax_.on_device(), these, embeddings, centre_sum_, narrow_embeddings_.slice(rows));
   for (int64_t index = 0; index < tiles_; ++index) {
     const Tile part = tile(index, rows);
     gather_unless_kept(part);
     exponentiate(part, rows);
-    multiply_for_training(part.exponentials, part.centres, embedding_product_);
+    multiply_for_training(by_centre(part), part.centres, embedding_product_);
     kernels::accumulate(these.partials, embedding_product_, weighted_centres_);
+    if (shape_.sums_winners) sum_winners(part);
     beat();
   }
+  if (shape_.sums_winners) kernels::add_winners_logits(softmax_.on_device(), these, centre_sum_);
   kernels::local_largest_logits(these, largest_logits_);
   ranks_.wait(ranks_.all_reduce(largest_logits_, Reduction::kMax));
   kernels::local_sums(these, largest_logits_, softmax_sums_);
@@ -181,7 +209,7 @@ void ShardedHead::train_centres() {
     }
     kernels::weigh_tile(softmax_.on_device(), samples(rows), part.slots, part.maxima, boost_of(shape_),
                         part.exponentials);
-    multiply_for_training(transposed(part.exponentials), narrow_embeddings_, centre_gradient_);
+    multiply_for_training(transposed(by_centre(part)), narrow_embeddings_, centre_gradient_);
     store_.update(part.rows, centre_gradient_);
     beat();
   }
@@ -212,15 +240,18 @@ std::vector<float> ShardedHead::count_better_classes(Buffer embeddings, std::spa
   copy(embeddings, raw);
   kernels::Samples these = samples(rows);
   these.targets = targets;
-  kernels::gather_centres(store_.centres(), targets, target_centres_.first(rows.size()));
+  gather_targets(rows, targets, raw);
   kernels::begin_softmax(softmax_.on_device(), these, raw, centre_sum_, narrow_embeddings_.slice(rows));
   ranks_.wait(ranks_.all_reduce(these.partials, Reduction::kSum));  // only a class's owner has its cosine
   if (shape_.tiles > 0) {
-    const Tile part = tile(0, rows);
+    Tile part = tile(0, rows);
+    const Buffer class_rows = sampler_.rows().first(shape_.tile);
     for (const Range classes : chunks({0, shape_.mine.size()}, shape_.tile)) {
-      kernels::list_rows(classes, part.rows);
+      part.slots = classes;
+      kernels::list_rows(classes, class_rows);
+      if (sub_centres_) sub_centres_->list(class_rows);
       kernels::gather_centres(store_.centres(), part.rows, part.centres);
-      multiply_for_training(narrow_embeddings_.slice(rows), transposed(part.centres), part.cosines);
+      form_cosines(part, rows, targets);
       kernels::count_better(targets, these.partials, classes, part.cosines, counts);
       beat();
     }

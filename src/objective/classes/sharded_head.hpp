@@ -13,6 +13,7 @@
 #include "kernels/head/softmax.hpp"
 #include "objective/classes/centre_store.hpp"
 #include "objective/classes/class_sampler.hpp"
+#include "objective/classes/sub_centres.hpp"
 #include "objective/classes/taught_centres.hpp"
 
 namespace throng {
@@ -63,18 +64,26 @@ class ShardedHead {
   /// One tile of the sampled classes, for some rows of the batch.
   struct Tile {
     Range slots;          ///< its places in the list of sampled classes
-    Buffer rows;          ///< [tile] int32: each slot's row among this rank's centres
-    Buffer centres;       ///< [tile, width]; this and the rest are parts of the arrays of the same names below
+    Buffer rows;          ///< [tile_centres] int32: their centres' rows among this rank's
+    Buffer centres;       ///< [tile_centres, width]; this and the rest are parts of the arrays of the same names below
     Buffer cosines;       ///< [samples, tile]
     Buffer exponentials;  ///< [samples, tile]
     Buffer maxima;        ///< [samples]
+    Buffer winners;       ///< [samples, tile]; empty without SubCentres
   };
 
   Tile tile(int64_t index, Range rows) const;
   kernels::Samples samples(Range rows) const;
+  /// The list of the sampled classes' centres.
+  Buffer centre_rows() const { return sub_centres_ ? sub_centres_->centre_rows() : sampler_.rows(); }
+  void gather_targets(Range rows, Buffer class_rows, Buffer embeddings);
   void gather_unless_kept(const Tile& tile);
+  void form_cosines(const Tile& tile, Range rows, Buffer targets);
+  /// A tile's exponentials with a column for each centre.
+  Buffer by_centre(const Tile& tile) const;
   void exponentiate(const Tile& tile, Range rows);
   void sum_centres();
+  void sum_winners(const Tile& tile);
   void train_centres();
   void update_norm_statistics();
 
@@ -86,6 +95,7 @@ class ShardedHead {
   CentreStore store_;
   ClassSampler sampler_;
   std::optional<TaughtCentres> taught_;
+  std::optional<SubCentres> sub_centres_;
   NormStatistics norms_;
   DeviceValues<kernels::Softmax> softmax_;
   int64_t tiles_ = 0;                 ///< of this step
@@ -94,7 +104,7 @@ class ShardedHead {
 
   // The sizes are HeadShape's. "Compute" and "product" are its types of those names, and "held" is tiles_held().
   // Held from score() to update():
-  Array centres_;            ///< [held x tile, width] compute: the sampled centres, at unit length
+  Array centres_;            ///< [held x tile_centres, width] compute: the sampled centres, at unit length
   Array exponentials_;       ///< [held x rows, tile] compute: exp(logit - running maximum)
   Array maxima_;             ///< [held x rows] fp32: the running maximum that each tile was formed against
   Array narrow_embeddings_;  ///< [rows, width] compute: the embeddings at unit length
@@ -110,10 +120,10 @@ class ShardedHead {
   // Used within one tile:
   Array cosines_;            ///< [product_rows, tile] product; empty where exponentials_ serves
   Array embedding_product_;  ///< [round_rows, width] product
-  Array centre_gradient_;    ///< [tile, width] product
+  Array centre_gradient_;    ///< [tile_centres, width] product
   // For label smoothing:
   Array ones_;        ///< [1, tile] compute
-  Array centre_sum_;  ///< [1, width] fp32: the sum of this rank's sampled centres
+  Array centre_sum_;  ///< [1, width] fp32: the sum of this rank's sampled centres; or of each sample's winners
 };
 
 }  // namespace throng

@@ -28,7 +28,8 @@ RunClasses::RunClasses(ClassesSetup setup)
 void RunClasses::restore(const CheckpointReader& checkpoint) {
   const bool is_same_data = checkpoint.header().at("data").at("fingerprint") == setup_.set.fingerprint;
   const Deck trained = stored_deck(checkpoint);
-  const bool is_same_head = is_same_data && trained.has_head() && trained.distil.loss == deck_.distil.loss;
+  const bool is_same_head = is_same_data && trained.has_head() && trained.distil.loss == deck_.distil.loss &&
+                            trained.head.sub_centres == deck_.head.sub_centres;
   matched_.reset();  // of a later checkpoint, which proved damaged
   setup_.trainer.restore(checkpoint, is_same_head);
   is_restored_ = trained.has_head();
