@@ -23,6 +23,13 @@ int64_t result_bytes(Space space, int64_t queries, int64_t paired_shard_rows) {
   return (space == Space::kHost ? queries : paired_shard_rows) * kBytesPerResult;
 }
 
+/// The same of one search. Without matches there are no results but the lists, which are handed on block by block.
+int64_t result_bytes(const Search& search, Matching matching) {
+  if (matching == Matching::kNone) return 0;
+  return result_bytes(search.device.space, search.queries.rows(),
+                      matching == Matching::kPaired ? ceil_div(search.gallery.rows(), search.ranks.size()) : 0);
+}
+
 Array make_lists(const Device& device, int64_t rows, int64_t length) {
   return {device, DType::kInt64, rows, 2 * length};
 }
@@ -77,9 +84,7 @@ class Retriever {
         length_(std::max(list_length(search, options.k), depth_ == Depth::kFirstR ? most_matches_ : 0)),
         most_placed_(matches_placed({0, search.queries.rows()})),
         sweep_(search, options.sweep, (length_ + most_placed_) * kBytesPerEntry,
-               result_bytes(
-                   search.device.space, search.queries.rows(),
-                   options.matching == Matching::kPaired ? ceil_div(search.gallery.rows(), search.ranks.size()) : 0)),
+               result_bytes(search, options.matching)),
         lists_(make_lists(search.device, sweep_.plan().block_rows, length_)),
         received_(make_lists(search.device, sweep_.plan().block_rows, std::max(length_, most_placed_))),
         matches_(make_lists(search.device, sweep_.plan().block_rows, most_placed_)),
@@ -310,6 +315,17 @@ SearchMemory search_memory(int64_t queries, int64_t gallery, int64_t dimensions,
   // With a GPU, the host holds only what is in staging memory: rows, and for each query a match and the counts.
   const int64_t staged = plan.block_rows * (int64_t{sizeof(Neighbour)} + placed * size_of(DType::kInt64));
   return {.host_bytes = results + plan_staging(shape, plan, space).bytes + staged,
+          .gpu_bytes = sweep_bytes(shape, plan, space)};
+}
+
+SearchMemory top_k_search_memory(int64_t queries, int64_t gallery, int64_t dimensions, int64_t k, int ranks,
+                                 Space space, int64_t room_bytes) {
+  const int64_t entries = std::min(k, gallery) + 1;  // a Retriever always has room for one match
+  const SweepShape shape{queries, gallery, dimensions, DType::kFloat32, ranks, entries * kBytesPerEntry};
+  const SweepPlan plan = plan_sweep(shape, space, room_bytes);
+  if (space == Space::kHost) return {.host_bytes = sweep_bytes(shape, plan, space)};
+  // With a GPU, the host holds rows in staging memory, and at most half of the copies of each entry.
+  return {.host_bytes = plan_staging(shape, plan, space).bytes + plan.block_rows * shape.bytes_per_query / 2,
           .gpu_bytes = sweep_bytes(shape, plan, space)};
 }
 

@@ -64,15 +64,14 @@ struct Retrieval {
 /// `k`, or the number of rows that can be a query's neighbours if that is less.
 int64_t list_length(const Search& search, int64_t k);
 
-struct SearchMemory {
-  int64_t host_bytes = 0;
-  int64_t gpu_bytes = 0;
-};
-
 /// What retrieve() takes on a rank to place all matches among labelled fp32 rows, when a query has up to
 /// `most_matches` of them and SweepOptions::room_bytes is `room_bytes`.
 SearchMemory search_memory(int64_t queries, int64_t gallery, int64_t dimensions, int64_t most_matches, int ranks,
                            Space space, int64_t room_bytes);
+
+/// The same to list `k` neighbours of each query under Matching::kNone. It does not grow with the number of queries.
+SearchMemory top_k_search_memory(int64_t queries, int64_t gallery, int64_t dimensions, int64_t k, int ranks,
+                                 Space space, int64_t room_bytes);
 
 /// Collective.
 Retrieval retrieve(const Search& search, const RetrievalOptions& options);

@@ -1,22 +1,18 @@
 #include "search/sweep.hpp"
 
-#include <cmath>
-
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "core/log.hpp"
 #include "core/units.hpp"
 #include "device/device.hpp"
+#include "search/usable_rows.hpp"
 
 namespace throng {
 namespace {
 
 /// An allowance for the memory that BLAS, MPI and HDF5 allocate during the search.
 constexpr int64_t kLibraryBytes = 48 * kMiB;
-/// Norms between these keep every product and quotient of a score inside double's range.
-constexpr double kSmallestNorm = 1e-100;
-constexpr double kLargestNorm = 1e100;
 
 SweepShape shape_of(const Search& search, int64_t bytes_per_query) {
   const DType type = search.queries.needs_fp64() || search.gallery.needs_fp64() ? DType::kFloat64 : DType::kFloat32;
@@ -37,31 +33,19 @@ SweepPlan choose_plan(const Search& search, const SweepOptions& options, const S
   return plan;
 }
 
-[[noreturn]] void refuse_row(const Embeddings& side, int64_t row) {
-  std::vector<double> values(side.dimensions());
-  side.read({row, row + 1}, host_buffer(values, side.dimensions()));
-  const std::string where = side.locate(row);
-  for (const double value : values) {
-    if (std::isfinite(value)) continue;
-    throw InputError("{} holds {}. Embed it again, or remove the row.", where,
-                     std::isnan(value) ? "a NaN" : "an infinity");
-  }
-  if (std::ranges::count(values, 0.0) == side.dimensions()) {
-    throw InputError("{} is all zeros, and so has no cosine. Remove the row, or use --metric dot.", where);
-  }
-  throw InputError("{} has a norm outside {} to {}. Scale the embeddings.", where, kSmallestNorm, kLargestNorm);
-}
-
 }  // namespace
 
+int64_t spare_bytes(const Communicator& ranks, const Device& device, int64_t memory_bytes) {
+  const bool on_host = device.space == Space::kHost;
+  const int ranks_on_node = ranks.node().size();
+  const int64_t limit =
+      memory_bytes > 0 ? memory_bytes : memory_limit_bytes(device) / (on_host ? ranks_on_node : 1) / 4 * 3;
+  const int64_t taken = (on_host ? resident_bytes() : peak_bytes(device)) + kLibraryBytes;
+  return ranks.all_reduce(limit - taken, Reduction::kMin);
+}
+
 int64_t spare_bytes(const Search& search, const SweepOptions& options) {
-  const bool on_host = search.device.space == Space::kHost;
-  const int ranks_on_node = search.ranks.node().size();
-  const int64_t limit = options.memory_bytes > 0
-                            ? options.memory_bytes
-                            : memory_limit_bytes(search.device) / (on_host ? ranks_on_node : 1) / 4 * 3;
-  const int64_t taken = (on_host ? resident_bytes() : peak_bytes(search.device)) + kLibraryBytes;
-  return search.ranks.all_reduce(limit - taken, Reduction::kMin);
+  return spare_bytes(search.ranks, search.device, options.memory_bytes);
 }
 
 Sweep::RowStorage::RowStorage(int64_t capacity, DType type, const Search& search)
@@ -109,7 +93,7 @@ double Sweep::check_rows(const Embeddings& side, RowStorage& storage) {
       const std::vector<double> norms = to_vector<double>(storage.rows.norms);
       for (int64_t i = 0; i < rows.size(); ++i) {
         if (!(norms[i] <= kLargestNorm) || (storage.rows.cosine && norms[i] < kSmallestNorm))
-          refuse_row(side, rows.begin + i);
+          refuse_row(side, rows.begin + i, "Remove the row, or use --metric dot.");
         largest = std::max(largest, norms[i]);
       }
     }

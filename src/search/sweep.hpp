@@ -37,6 +37,8 @@ struct Search {
 /// What a search may allocate now on every rank, within options.memory_bytes or three quarters of the device. A GPU's
 /// count includes memory that LibTorch keeps for reuse, so ask before the first of several searches. Collective.
 int64_t spare_bytes(const Search& search, const SweepOptions& options);
+/// The same before there is a Search. `memory_bytes` is as in SweepOptions.
+int64_t spare_bytes(const Communicator& ranks, const Device& device, int64_t memory_bytes);
 
 /// Only finish_block() waits for a GPU, unless the shard streams or a Screen is on trial.
 class Sweep {

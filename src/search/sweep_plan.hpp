@@ -23,6 +23,12 @@ struct SweepShape {
   int64_t bytes_per_query;  ///< what the collectors hold for each query of a block
 };
 
+/// What a search takes on a rank.
+struct SearchMemory {
+  int64_t host_bytes = 0;
+  int64_t gpu_bytes = 0;
+};
+
 /// The staging memory through which rows go from a file to the device. The host fills one slot while a GPU copies from
 /// another. Unless the shard streams, a GPU's slots together hold a rank's share of a block.
 struct Staging {

@@ -17,6 +17,9 @@ constexpr float kAboveAll = 3e38F;
 constexpr float kBelowAll = -4;
 constexpr float kHidden = -8;
 
+/// Up to this many of a row's best scores are found one by one, in fewer passes than a bisection takes.
+constexpr int kMostPicked = 6;
+
 /// A dot product is this many interleaved sums, added up as a tree. Changing it changes scores in their last bit.
 constexpr int kPartialSums = 16;
 
@@ -275,11 +278,22 @@ KOKKOS_FORCEINLINE_FUNCTION void for_each_passing(const Lanes& lanes, int count,
   }
 }
 
-/// Bisects for a screened score that slightly more than `wanted` columns reach. Returns kAboveAll for a short row.
+/// A screened score that `wanted` columns reach, or slightly more. Returns kAboveAll for a short row.
 template <class Screened>
 KOKKOS_INLINE_FUNCTION float cutoff_for_best(const Lanes& lanes, const Screened* screened, int columns,
                                              int64_t wanted) {
   if (columns < 2 * wanted) return kAboveAll;
+  if (wanted <= kMostPicked) {
+    float last = lanes.max(columns, [&](int j) { return widen(screened[j]); });
+    for (int picked = 1; picked < wanted; ++picked) {
+      const float above = last;
+      last = lanes.max(columns, [&](int j) {
+        const float score = widen(screened[j]);
+        return score < above ? score : float{kBelowAll};
+      });
+    }
+    return larger(last, float{kBelowAll});
+  }
   float low = larger(-lanes.max(columns, [&](int j) { return -widen(screened[j]); }), float{kBelowAll});
   float high = lanes.max(columns, [&](int j) { return widen(screened[j]); });
   for (int halving = 0; halving < 12; ++halving) {

@@ -80,7 +80,8 @@ void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
         };
         // An empty list would accept most early columns, only to drop them again. So the likely best are offered first.
         const bool is_full = worst.key != Neighbour::kNobody;
-        const float cutoff = is_full ? kAboveAll : cutoff_for_best(lanes, screened, tile.gallery.count, size + 1);
+        const int64_t wanted = size + (tile.same_set ? 1 : 0);  // the query itself may be among them
+        const float cutoff = is_full ? kAboveAll : cutoff_for_best(lanes, screened, tile.gallery.count, wanted);
         if (cutoff < kAboveAll) offer(cutoff, kAboveAll);
         offer(kBelowAll, cutoff);
         lanes.once([&] { tile.add_doubts(rejected); });
