@@ -22,7 +22,13 @@ void EmbeddingArguments::declare(Arguments& arguments) {
 ImageEmbedder EmbeddingArguments::load(const Context& context, bool flip, const SampleImages& sample) {
   const bool may_use_tf32 = precision_ == "tf32" || precision_ == "auto";
   if (!may_use_tf32) model_arguments_.precision = precision_named(precision_);
-  model_ = model_arguments_.load(context);
+  context.world.agree([&] {
+    const std::optional<ChosenCheckpoint> checkpoint = model_arguments_.checkpoint();
+    const Model model = model_arguments_.read(checkpoint);
+    if (checkpoint) checkpoint_ = checkpoint->path;
+    stamp_ = ModelStamp::of(model, checkpoint ? checkpoint_ : Path(path()), flip);
+    model_ = load_model(model, model_arguments_.precision, context.device);
+  });
   enter_phase("evaluation");
   const int64_t batch = batch_ > 0 ? batch_ : (context.device.space == Space::kCuda ? 256 : 32);
   ImageEmbedder embedder(*model_, {.batch = batch, .flip = flip}, context.device);

@@ -1,7 +1,6 @@
 // The options that name a model, for every command that takes one.
 #pragma once
 
-#include <memory>
 #include <string>
 
 #include "app/command.hpp"
@@ -79,13 +78,6 @@ struct ModelArguments {
     ModelOptions asked = options();
     asked.averaged = chosen ? chosen->weights == WeightsKind::kAveraged : request.averaged;
     return read_model(chosen ? chosen->path : Path(path), asked);
-  }
-
-  /// Collective: a model that cannot be loaded is reported once.
-  std::unique_ptr<Tower> load(const Context& context) const {
-    std::unique_ptr<Tower> model;
-    context.world.agree([&] { model = load_model(read(checkpoint()), precision, context.device); });
-    return model;
   }
 
  private:

@@ -1,18 +1,15 @@
 #include <algorithm>
-#include <iterator>
 #include <set>
 
+#include "app/all_pairs_result.hpp"
+#include "app/rate_argument.hpp"
 #include "app/search_arguments.hpp"
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "device/device.hpp"
-#include "eval/embed/dataset_embedding.hpp"
-#include "eval/pairs/all_pairs.hpp"
-#include "eval/pairs/roc.hpp"
-#include "eval/retrieval/neighbour_file.hpp"
+#include "eval/retrieval/neighbour_output.hpp"
 #include "eval/retrieval/retrieval_metrics.hpp"
 #include "eval/retrieval/search_files.hpp"
-#include "io/output_file.hpp"
 #include "search/match_counts.hpp"
 
 namespace throng {
@@ -34,12 +31,13 @@ std::string describe(const char* direction, const nlohmann::json& metrics, int64
 }
 
 /// The first lists, for a search that has nothing else to show.
-std::string preview(const NeighbourLists& lists) {
+std::string preview(const NeighbourLists& lists, const SearchFiles& files) {
   std::string text;
   for (int64_t i = 0; i < std::min(lists.queries.size(), kListsShown); ++i) {
-    text += fmt::format("Query {}:", lists.queries.begin + i);
-    for (int64_t at = i * lists.length; at < i * lists.length + std::min(lists.length, kNeighboursShown); ++at) {
-      text += fmt::format(" {} ({:.4f})", lists.ids[at], lists.scores[at]);
+    text += fmt::format("Query {}:", files.query_names->names(Range{i, i + 1}.shifted(lists.queries.begin))[0]);
+    const auto ids = std::span(lists.ids).subspan(i * lists.length, std::min(lists.length, kNeighboursShown));
+    for (int64_t at = i * lists.length; const RowName& neighbour : files.gallery_names->look_up(ids)) {
+      text += fmt::format(" {} ({:.4f})", neighbour.name, lists.scores[at++]);
     }
     text += '\n';
   }
@@ -88,11 +86,15 @@ class Retrieve final : public Command {
     arguments.flag("--no-map", no_map_, "Leave out mAP, which is slow with large classes");
     arguments.flag("--no-map-at-r", no_map_at_r_, "Leave out MAP@R and R-precision too, which is faster still");
     arguments.flag("--all-pairs", all_pairs_, "Also give TAR at FAR over every pair, by the labels");
-    arguments.add("--out", out_, "An .h5 file for the neighbours' ids and scores").path();
+    arguments.add("--far", far_,
+                  "False accept rates, as 1e-3,1e-2, at which to give the TAR and the cosine over all pairs");
+    arguments.add("--out", out_, "F.h5 or F.csv, for the neighbours' rows, names and scores").path();
     arguments.flag("--force", force_, "Replace the output if it exists");
   }
 
   Result run(const Context& context) override {
+    const std::vector<double> fars = parse_rates(far_);
+    all_pairs_ = all_pairs_ || !fars.empty();
     SweepOptions sweep = search_.sweep();
     const SearchRules rules = search_rules();
     const SearchFiles files = open_search_files(queries_, gallery_, labels_, rules, context.world);
@@ -101,14 +103,14 @@ class Retrieve final : public Command {
                         *collectives};
     const Matching matching = matching_of(search);
     const nlohmann::json rule_counts = rules.any() ? report_rules(rules, files, search) : nlohmann::json();
-    std::optional<OutputFile> output;
-    if (!out_.empty()) output.emplace(out_, output_rules(files), context.world);
+    std::optional<NeighbourOutput> output;
+    if (!out_.empty()) output.emplace(out_, force_, files, search, search_.k);
 
     enter_phase("evaluation");
     if (context.device.space == Space::kCuda) sweep.room_bytes = spare_bytes(search, sweep);  // for both searches
-    Result result = find_neighbours(search, {.sweep = sweep, .matching = matching, .depth = depth()}, output);
+    Result result = find_neighbours(search, files, {.sweep = sweep, .matching = matching, .depth = depth()}, output);
     if (rules.any()) result.json["rules"] = rule_counts;
-    if (all_pairs_) add_all_pairs(score_all_pairs(search, sweep), result);
+    if (all_pairs_) add_all_pairs(score_all_pairs(search, sweep, fars), fars, sweep.cosine, result);
     result.json["peak_bytes"] = context.world.all_gather(peak_bytes(context.device));
     return result;
   }
@@ -129,14 +131,23 @@ class Retrieve final : public Command {
 
   Matching matching_of(const Search& search) const {
     const bool labelled = search.queries.is_labelled() && search.gallery.is_labelled();
+    const Embeddings& unlabelled = search.queries.is_labelled() ? search.gallery : search.queries;
     if (all_pairs_ && search_.paired) {
-      throw InputError("--all-pairs goes by labels, and --paired by rows. Give one of them.");
+      throw InputError("--all-pairs and --far go by labels, and --paired by rows. Give one kind.");
     }
     if (all_pairs_ && !labelled) {
-      throw InputError("--all-pairs needs labels, and {} has none. Write it with `throng embed --out F.h5`.",
-                       (search.queries.is_labelled() ? search.gallery : search.queries).name());
+      throw InputError("{} needs labels, and {} has none. Embed folders of classes with `throng embed --out F.h5`.",
+                       far_.empty() ? "--all-pairs" : "--far", unlabelled.name());
     }
-    if (!search_.paired) return labelled ? Matching::kLabels : Matching::kNone;
+    if (!search_.paired) {
+      if (labelled && !is_one_class(search.queries, search.gallery, search.ranks)) return Matching::kLabels;
+      const std::string reason = labelled
+                                     ? "All rows are of one class, in which no answer is wrong"
+                                     : fmt::format("{} has no labels, and there is no --paired", unlabelled.name());
+      log_info("{}, so there are no metrics.{}", reason,
+               out_.empty() ? " --out F.csv or F.h5 keeps the neighbours." : "");
+      return Matching::kNone;
+    }
     if (search.same_set()) throw InputError("--paired matches each query with a row of the gallery. Give --gallery.");
     if (search.queries.rows() != search.gallery.rows()) {
       throw InputError("--paired matches row i with row i, but {} has {} rows and {} has {}. Check the files.",
@@ -145,16 +156,9 @@ class Retrieve final : public Command {
     return Matching::kPaired;
   }
 
-  OutputRules output_rules(const SearchFiles& inputs) const {
-    if (!is_named_hdf5(out_)) throw InputError("--out {} would be an HDF5 file. End its name in .h5.", out_);
-    OutputRules rules{force_};
-    for (const auto& file : inputs.files) std::ranges::copy(file->files(), std::back_inserter(rules.inputs));
-    return rules;
-  }
-
-  Result find_neighbours(const Search& search, RetrievalOptions options, std::optional<OutputFile>& output) const {
+  Result find_neighbours(const Search& search, const SearchFiles& files, RetrievalOptions options,
+                         std::optional<NeighbourOutput>& output) const {
     Result result;
-    std::optional<NeighbourFile> file;
     options.note_many_matches = [this](int64_t matches) {
       if (no_map_) {
         log_info(
@@ -168,20 +172,15 @@ class Retrieve final : public Command {
       }
     };
     if (output) {
-      file.emplace(output->staged(), search, search_.k);
-      options.take = [&](const NeighbourLists& lists) { file->write(lists); };
+      options.take = [&](const NeighbourLists& lists) { output->write(lists); };
     } else if (options.matching == Matching::kNone) {
-      log_info("There are no labels and no --paired, so there are no metrics. --out F.h5 keeps the neighbours.");
       options.take = [&](const NeighbourLists& lists) {
-        result.text += lists.queries.begin == 0 ? preview(lists) : "";
+        result.text += lists.queries.begin == 0 ? preview(lists, files) : "";
       };
     }
     if (options.take) options.k = search_.k;
     const Retrieval retrieval = retrieve(search, options);
-    if (file) {
-      file->finish(retrieval);
-      output->commit();
-    }
+    if (output) output->commit(retrieval);
 
     const nlohmann::json metrics = query_metrics(retrieval, search_.k);
     result.json = {{"queries", search.queries.rows()},
@@ -197,7 +196,7 @@ class Retrieve final : public Command {
       result.json["gallery_to_query"] = rank_metrics(retrieval.gallery_ranks, search_.k);
       result.text += describe("Gallery to query", result.json["gallery_to_query"], search_.k);
     }
-    if (file) result.text += fmt::format("Wrote {} neighbours a query to {}\n", list_length(search, search_.k), out_);
+    if (output) result.text += fmt::format("Wrote {} neighbours a query to {}\n", list_length(search, search_.k), out_);
     return result;
   }
 
@@ -213,20 +212,6 @@ class Retrieve final : public Command {
                 matched == 0 ? " Check that both sides name their classes alike." : "");
   }
 
-  static void add_all_pairs(const AllPairs& pairs, Result& result) {
-    nlohmann::json& json = result.json["all_pairs"] = {
-        {"genuine", pairs.genuine}, {"impostors", pairs.impostors}, {"tiles", tiles_by_screen(pairs)}};
-    result.text += fmt::format("All pairs: {} genuine, {} impostors\n", pairs.genuine, pairs.impostors);
-    for (const double far : kReportedFars) json[tar_name(far)] = nullptr;
-    for (const auto& [far, tar, threshold] : pairs.points) {
-      json[tar_name(far)] = tar;
-      json["thresholds"][tar_name(far)] = threshold;
-      result.text +=
-          fmt::format("  {} {:.4f} from a score of {:.6g}{}\n", tar_name(far), tar, threshold,
-                      allowed_false_accepts(far, pairs.impostors) == 0 ? " (too few pairs: no false accept)" : "");
-    }
-  }
-
   std::vector<std::string> queries_;
   std::vector<std::string> gallery_;
   SearchArguments search_;
@@ -235,6 +220,7 @@ class Retrieve final : public Command {
   bool no_map_ = false;
   bool no_map_at_r_ = false;
   bool all_pairs_ = false;
+  std::vector<std::string> far_;
   std::string out_;
   bool force_ = false;
 };

@@ -1,4 +1,4 @@
-// The options that `retrieve` and `bench retrieve` share.
+// The options that `retrieve`, `search` and `bench retrieve` share.
 #pragma once
 
 #include <string>
@@ -21,6 +21,11 @@ struct SearchArguments {
     arguments.add("-k", k, "The neighbours to find for each query").between(1, kMostNeighbours);
     arguments.flag("--paired", paired, "Row i of the queries matches row i of the gallery; scores both directions");
     arguments.add("--metric", metric, "What a pair scores").one_of({"cosine", "dot"});
+    declare_sweep(arguments);
+  }
+
+  /// Those that change no result.
+  void declare_sweep(Arguments& arguments) {
     arguments.add("--memory", memory, "The most that a rank may hold, as 2GiB; a larger gallery streams from disk");
     arguments.add("--screen", screen, "The precision of the matrix product, which changes the speed and no result")
         .one_of({"auto", "bf16", "int16", "fp32"});

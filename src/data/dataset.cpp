@@ -72,22 +72,4 @@ void require_shards(const DatasetInfo& dataset, const Communicator& ranks, std::
   });
 }
 
-std::vector<std::string> source_names(const DatasetInfo& dataset) {
-  std::vector<std::string> names(dataset.images);
-  for (int64_t shard = 0; shard < dataset.blocks.shards(); ++shard) {
-    try {
-      const ShardReader reader(dataset, shard);
-      const StringTable stored = reader.names();
-      const std::vector<int64_t> rows = reader.source_rows();
-      for (int64_t i = 0; i < stored.size(); ++i) {
-        if (!Range{0, dataset.images}.contains(rows[i])) throw Error("its source rows are damaged");
-        names[rows[i]] = stored[i];
-      }
-    } catch (const Error& error) {
-      throw InputError("{} cannot be read: {}. {}", dataset.shard_path(shard).string(), error.what(), kRepackAdvice);
-    }
-  }
-  return names;
-}
-
 }  // namespace throng

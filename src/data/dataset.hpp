@@ -21,8 +21,6 @@ DatasetInfo open_dataset(const Path& folder, const Communicator& ranks);
 
 /// [classes] The name of each label.
 std::vector<std::string> class_names(const DatasetInfo& dataset);
-/// [images] The names that the images had in the source, in the source's order. Its memory grows with the data set.
-std::vector<std::string> source_names(const DatasetInfo& dataset);
 
 /// Throws an AgreedError that ends with `advice` if a shard is missing, unreadable, cut short or replaced by another.
 /// Collective: each rank checks the file sizes of its share of the shards, and opens only those that look wrong.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/activity.hpp"
 #include "core/error.hpp"
 
 namespace throng::h5 {
@@ -15,14 +16,9 @@ constexpr int64_t kStringsInWrite = 1 << 16;
 constexpr int64_t kBytesPerReference = 40;
 
 /// The one length to which all are padded, or 0 if that would take over twice the room of variable lengths.
-int64_t padded_width(const std::vector<std::string>& strings) {
-  int64_t width = 1;
-  int64_t variable_bytes = 0;
-  for (const std::string& text : strings) {
-    width = std::max(width, std::ssize(text));
-    variable_bytes += std::ssize(text) + kBytesPerReference;
-  }
-  return width * std::ssize(strings) > 2 * variable_bytes ? 0 : width;
+int64_t padded_width(const StringSizes& sizes) {
+  const int64_t width = std::max<int64_t>(sizes.longest, 1);
+  return width * sizes.count > 2 * (sizes.bytes + sizes.count * kBytesPerReference) ? 0 : width;
 }
 
 std::vector<std::string> read_selected_strings(const Dataset& dataset, int64_t count, hid_t memory, hid_t selection,
@@ -48,32 +44,69 @@ std::vector<std::string> read_selected_strings(const Dataset& dataset, int64_t c
 
 }  // namespace
 
-void write_strings(const File& file, const std::string& name, const std::vector<std::string>& strings) {
-  const std::string what = fmt::format("cannot write \"{}\" of {}", name, file.path().string());
-  const int64_t width = padded_width(strings);
-  const Handle type(H5Tcopy(H5T_C_S1), what);
-  check(H5Tset_size(type, width > 0 ? width : H5T_VARIABLE), what);
-  check(H5Tset_strpad(type, H5T_STR_NULLPAD), what);
-  check(H5Tset_cset(type, H5T_CSET_UTF8), what);
-  const hsize_t extent = strings.size();
-  const Handle space(H5Screate_simple(1, &extent, nullptr), what);
-  const Handle creation(H5Pcreate(H5P_DATASET_CREATE), what);
-  check(H5Pset_obj_track_times(creation, false), what);
-  const Handle dataset(H5Dcreate2(file.id(), name.c_str(), type, space, H5P_DEFAULT, creation, H5P_DEFAULT), what);
-  for (const Range part : chunks({0, std::ssize(strings)}, kStringsInWrite)) {
-    std::string padded(part.size() * width, '\0');
-    std::vector<const char*> pointers(part.size());
-    for (int64_t i = 0; i < part.size(); ++i) {
-      strings[part.begin + i].copy(padded.data() + i * width, width);
-      pointers[i] = strings[part.begin + i].c_str();
-    }
-    const hsize_t start = part.begin;
-    const hsize_t size = part.size();
-    check(H5Sselect_hyperslab(space, H5S_SELECT_SET, &start, nullptr, &size, nullptr), what);
-    const Handle memory(H5Screate_simple(1, &size, nullptr), what);
-    const void* values = width > 0 ? padded.data() : static_cast<const void*>(pointers.data());
-    check(H5Dwrite(dataset, type, memory, space, H5P_DEFAULT, values), what);
+StringWriter::StringWriter(const File& file, const std::string& name, const StringSizes& sizes)
+    : what_(fmt::format("cannot write \"{}\" of {}", name, file.path().string())),
+      count_(sizes.count),
+      width_(padded_width(sizes)),
+      type_(H5Tcopy(H5T_C_S1), what_) {
+  check(H5Tset_size(type_, width_ > 0 ? width_ : H5T_VARIABLE), what_);
+  check(H5Tset_strpad(type_, H5T_STR_NULLPAD), what_);
+  check(H5Tset_cset(type_, H5T_CSET_UTF8), what_);
+  const hsize_t extent = count_;
+  const Handle space(H5Screate_simple(1, &extent, nullptr), what_);
+  const Handle creation(H5Pcreate(H5P_DATASET_CREATE), what_);
+  check(H5Pset_obj_track_times(creation, false), what_);
+  dataset_ = Handle(H5Dcreate2(file.id(), name.c_str(), type_, space, H5P_DEFAULT, creation, H5P_DEFAULT), what_);
+}
+
+void StringWriter::add(std::string_view text) {
+  require(width_ == 0 || std::ssize(text) <= width_, "a string must fit the sizes that its writer was given");
+  slab_.emplace_back(text);
+  if (std::ssize(slab_) == kStringsInWrite) write_slab();
+}
+
+void StringWriter::close() {
+  if (!slab_.empty()) write_slab();
+  require(written_ == count_, "a writer must get as many strings as it was told");
+  dataset_.close(what_);
+}
+
+void StringWriter::write_slab() {
+  std::string padded(slab_.size() * width_, '\0');
+  std::vector<const char*> pointers(slab_.size());
+  for (size_t i = 0; i < slab_.size(); ++i) {
+    slab_[i].copy(padded.data() + i * width_, width_);
+    pointers[i] = slab_[i].c_str();
   }
+  const hsize_t start = written_;
+  const hsize_t size = slab_.size();
+  const Handle space(H5Dget_space(dataset_), what_);
+  check(H5Sselect_hyperslab(space, H5S_SELECT_SET, &start, nullptr, &size, nullptr), what_);
+  const Handle memory(H5Screate_simple(1, &size, nullptr), what_);
+  const void* values = width_ > 0 ? padded.data() : static_cast<const void*>(pointers.data());
+  check(H5Dwrite(dataset_, type_, memory, space, H5P_DEFAULT, values), what_);
+  written_ += std::ssize(slab_);
+  slab_.clear();
+  beat();
+}
+
+void write_strings(const File& file, const std::string& name, int64_t count,
+                   const std::function<std::vector<std::string>(Range)>& slab) {
+  StringSizes sizes;
+  for (const Range rows : chunks({0, count}, kStringsInWrite)) {
+    for (const std::string& text : slab(rows)) sizes.add(text);
+  }
+  StringWriter writer(file, name, sizes);
+  for (const Range rows : chunks({0, count}, kStringsInWrite)) {
+    for (const std::string& text : slab(rows)) writer.add(text);
+  }
+  writer.close();
+}
+
+void write_strings(const File& file, const std::string& name, const std::vector<std::string>& strings) {
+  write_strings(file, name, std::ssize(strings), [&](Range rows) {
+    return std::vector<std::string>(strings.begin() + rows.begin, strings.begin() + rows.end);
+  });
 }
 
 bool holds_strings(const Dataset& dataset) {

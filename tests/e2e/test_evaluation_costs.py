@@ -39,11 +39,22 @@ def test_embed_writes_in_blocks(folder, tmp_path):
         many = writes_of(*embed, folder / "large", "--out", tmp_path / f"large.{kind}")
         assert 60 < many - few < 100  # 68 pieces of 512 KiB to the scratch files, and two blocks
     throng(*embed, folder / "large", "--out", tmp_path / "in_memory.h5", ranks=2)
-    assert len(list(tmp_path.iterdir())) == 5
+    assert len(list(tmp_path.iterdir())) == 7  # with the names of each .npy
     with h5py.File(tmp_path / "large.h5") as spilled, h5py.File(tmp_path / "in_memory.h5") as kept:
         np.testing.assert_array_equal(np.load(tmp_path / "large.npy"), spilled["embeddings"])
         np.testing.assert_allclose(spilled["embeddings"], kept["embeddings"], atol=1e-5)
         np.testing.assert_array_equal(spilled["labels"], kept["labels"])
+
+    # Several sources take the way of unpacked images, through a spool of many slabs.
+    throng(*embed, folder / "large", folder / "small", "--out", tmp_path / "both.h5", ranks=2)
+    with h5py.File(tmp_path / "both.h5") as both:
+        for part, rows in ("large", slice(IMAGES)), ("small", slice(IMAGES, None)):
+            with h5py.File(tmp_path / f"{part}.h5") as alone:
+                np.testing.assert_allclose(both["embeddings"][rows], alone["embeddings"], atol=1e-5)
+                np.testing.assert_array_equal(both["names"][rows], alone["names"])
+                np.testing.assert_array_equal(
+                    both["class_names"][:][both["labels"][rows]], alone["class_names"][:][alone["labels"][:]]
+                )
 
 
 @functools.cache

@@ -45,6 +45,7 @@ EvaluationReader::EvaluationReader(DatasetInfo dataset, const Communicator& rank
     io_.run("evaluation", [this] {
       const int64_t shard = first_shard_of(dataset_.blocks, mine_);
       open_shard(shared_shard_, dataset_, shard, same_start_, h5::ParallelAccess{.collective = false});
+      read_names(*shared_shard_);  // all who opened it do so together
     });
   }
   start_batch();
@@ -87,6 +88,7 @@ void EvaluationReader::read_batch() {
     if (!sample.intact && selection_.skips_damage) continue;
     if (!sample.intact) throw Error("{} fails its checksum. {}", ImageNamer(dataset_)(next_image_), kRepackAdvice);
     if (selection_.is_wanted && !selection_.is_wanted(sample.label)) continue;
+    if (selection_.see_name) selection_.see_name(sample, shard_names_[next_image_ - shard_first_image_]);
     encoded_.add({next_image_, sample.label, sample.source_row, std::ssize(sample.bytes)}, sample.bytes);
   }
 }
@@ -103,8 +105,23 @@ void EvaluationReader::read_block(int64_t block) {
 
 const ShardReader& EvaluationReader::reader_of(int64_t shard) {
   if (shared_shard_ && shared_shard_->shard() == shard) return *shared_shard_;
-  if (!own_shard_ || own_shard_->shard() != shard) open_shard(own_shard_, dataset_, shard);
+  if (!own_shard_ || own_shard_->shard() != shard) {
+    open_shard(own_shard_, dataset_, shard);
+    read_names(*own_shard_);
+  }
   return *own_shard_;
+}
+
+void EvaluationReader::read_names(const ShardReader& shard) {
+  if (!selection_.see_name) return;
+  const Range images = dataset_.blocks.images_of(dataset_.blocks.blocks_of(shard.shard()));
+  shard_first_image_ = images.begin;
+  try {
+    shard_names_ = shard.names();
+  } catch (const Error& error) {
+    throw InputError("{} cannot be read: {}. {}", dataset_.shard_path(shard.shard()).string(), error.what(),
+                     kRepackAdvice);
+  }
 }
 
 }  // namespace throng

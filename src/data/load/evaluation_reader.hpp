@@ -12,11 +12,15 @@
 
 namespace throng {
 
+using SeeName = std::function<void(const StoredSample& sample, std::string_view name)>;
+
 /// Which images a reader passes over without decoding them. A batch may then be short or empty before the end, so that
 /// next() never reads for long.
 struct ImageSelection {
   std::function<bool(int64_t label)> is_wanted;  ///< all are, if it is empty
   bool skips_damage = false;                     ///< an image that fails its checksum, and a lost shard
+  /// If given, it is told the name of each image that is taken, by the time that next() has given the image.
+  SeeName see_name;
 };
 
 /// Rank r gets Partition(dataset.images, ranks)[r] of the images in their stored order, which is shuffled. The
@@ -44,6 +48,7 @@ class EvaluationReader {
   /// Leaves block_ empty if its shard is lost, and that may be skipped.
   void read_block(int64_t block);
   const ShardReader& reader_of(int64_t shard);
+  void read_names(const ShardReader& shard);
 
   DatasetInfo dataset_;
   Range mine_;  ///< this rank's images
@@ -55,6 +60,8 @@ class EvaluationReader {
   IoQueue& io_;
   std::optional<ShardReader> shared_shard_;  ///< that shard, if several ranks start in it
   std::optional<ShardReader> own_shard_;     ///< the shard that this rank has opened alone
+  StringTable shard_names_;                  ///< of the shard that was opened last, if they are wanted
+  int64_t shard_first_image_ = 0;            ///< of that shard
   BlockContents block_;                      ///< the block that was read last
   Range block_images_;                       ///< the numbers of its images
   WindowShare encoded_;                      ///< the batch that is being decoded

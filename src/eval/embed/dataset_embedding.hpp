@@ -1,4 +1,4 @@
-// Embeds a whole packed data set, for validation or into a file.
+// Embeds a whole packed data set.
 #pragma once
 
 #include <functional>
@@ -7,6 +7,7 @@
 #include "comm/communicator.hpp"
 #include "core/break_point.hpp"
 #include "data/dataset.hpp"
+#include "data/load/evaluation_reader.hpp"
 #include "eval/embed/image_embedder.hpp"
 #include "eval/embed/row_sorter.hpp"
 #include "io/io_queue.hpp"
@@ -15,10 +16,11 @@ namespace throng {
 
 /// Shards are shuffled, so each embedding is sent to the rank whose part of Partition(dataset.images, ranks) holds its
 /// row. `take` gets a rank's part a few images at a time, and is called equally often on every rank. The embeddings
-/// have unit length, unless the model gave zeros, NaN or infinity. Collective.
+/// have unit length, unless the model gave zeros, NaN or infinity. `see_name` is told the names of the images that
+/// this rank reads, before the last `take`. Collective.
 void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks, IoQueue& io,
                    const std::function<void(std::span<const EmbeddedImage>)>& take,
-                   const BreakPoint& may_break = never_break);
+                   const BreakPoint& may_break = never_break, const SeeName& see_name = {});
 
 /// This rank's first images, as SampleImages gives them. Collective.
 std::vector<uint8_t> sample_dataset(const DatasetInfo& dataset, int64_t count, Framing framing,
@@ -26,11 +28,6 @@ std::vector<uint8_t> sample_dataset(const DatasetInfo& dataset, int64_t count, F
 
 /// Opens a packed data set, and checks that all its shards are there. Collective.
 DatasetInfo open_whole_dataset(const Path& folder, const Communicator& ranks, IoQueue& io);
-
-/// Writes the embeddings in the order of the source. A .npy file gets only them; an HDF5 file gets `embeddings`,
-/// `labels`, `class_names` and `names`. Collective.
-void write_dataset_embeddings(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks,
-                              IoQueue& io, const Path& out);
 
 bool is_named_hdf5(const Path& path);
 

@@ -15,6 +15,7 @@ constexpr int kFirstShift = 48;
 constexpr int64_t kFirstBins = int64_t{4} << (kernels::kLevelBits - kFirstShift);
 constexpr int kShiftStep = 16;
 constexpr int64_t kHistogramBytes = 16 * kMiB;
+constexpr int64_t kBytesPerChosenRate = 2 * kMiB;
 
 /// The histogram bin that holds one threshold, which is the score of the best impostor pair that must be rejected.
 struct Bracket {
@@ -69,11 +70,13 @@ std::vector<int64_t> count_pairs(const Search& search, Sweep& sweep, const std::
 
 }  // namespace
 
-AllPairs score_all_pairs(const Search& search, SweepOptions options) {
+AllPairs score_all_pairs(const Search& search, SweepOptions options, std::span<const double> chosen_fars) {
   if (options.screen != ScreenKind::kExact) options.screen = ScreenKind::kFloat32;
-  Sweep sweep(search, options, 0, kHistogramBytes);
+  Sweep sweep(search, options, 0, kHistogramBytes + std::ssize(chosen_fars) * kBytesPerChosenRate);
   AllPairs result;
-  std::array<Bracket, kReportedFars.size()> brackets;
+  std::vector<double> fars(kReportedFars.begin(), kReportedFars.end());
+  fars.insert(fars.end(), chosen_fars.begin(), chosen_fars.end());
+  std::vector<Bracket> brackets(fars.size());
   for (int shift = kFirstShift; shift >= 0; shift -= kShiftStep) {
     std::vector<int64_t> starts;
     for (const Bracket& bracket : brackets) {
@@ -93,14 +96,16 @@ AllPairs score_all_pairs(const Search& search, SweepOptions options) {
       if (brackets[i].settled) continue;
       const int64_t histogram = std::ranges::find(starts, brackets[i].start) - starts.begin();
       brackets[i].narrow(std::span(counts).subspan(histogram * 2 * bins, 2 * bins), shift,
-                         allowed_false_accepts(kReportedFars[i], result.impostors));
+                         allowed_false_accepts(fars[i], result.impostors));
     }
   }
   for (size_t i = 0; i < brackets.size(); ++i) {
-    result.points.push_back({kReportedFars[i],
+    result.points.push_back({fars[i],
                              static_cast<double>(brackets[i].genuine_above) / static_cast<double>(result.genuine),
                              least_score_at(brackets[i].end, sweep.unit())});
   }
+  result.chosen.assign(result.points.begin() + kReportedFars.size(), result.points.end());
+  result.points.resize(kReportedFars.size());
   return result;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "eval/retrieval/names_file.hpp"
 #include "formats/tensors/npy.hpp"
 #include "formats/tensors/safetensors.hpp"
 #include "formats/tensors/torch_file.hpp"
@@ -174,6 +175,14 @@ class Hdf5Arrays final : public ArrayFile {
                                         fmt::format("cannot read \"{}\" of {}", name, file_.path().string()));
   }
 
+  std::string attribute(const std::string& name) const override {
+    try {
+      return file_.has_attribute(name) ? file_.text_attribute(name) : "";
+    } catch (const Error&) {
+      return {};  // another tool's, which is no text
+    }
+  }
+
  private:
   h5::File file_;
 };
@@ -184,7 +193,7 @@ std::unique_ptr<ArrayFile> open_array_file(const Path& path) {
   const MappedFile file(path, "the embeddings");
   const std::string_view bytes = file.bytes();
   if (bytes.empty()) throw InputError("{} is empty. Write the embeddings again.", path.string());
-  if (is_npy(bytes)) return std::make_unique<Tensors>(read_npy(file));
+  if (is_npy(bytes)) return with_names_file(std::make_unique<Tensors>(read_npy(file)), path);
   if (is_npz(bytes)) return std::make_unique<Tensors>(read_npz(file));
   if (h5::File::is_hdf5(path) || bytes.starts_with("\x89HDF")) return std::make_unique<Hdf5Arrays>(path);
   if (is_torch_file(bytes)) {

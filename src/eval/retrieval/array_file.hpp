@@ -41,6 +41,10 @@ class ArrayFile {
   virtual char separator() const = 0;
   /// Refuses an array whose type cannot be read. The result must not outlive the file.
   virtual std::unique_ptr<StoredArrayReader> open(const std::string& name) const = 0;
+  /// A text that describes the whole file. Empty if there is none of that name.
+  virtual std::string attribute(const std::string& /*name*/) const { return {}; }
+  /// The file beside this one from which the names and labels come, or empty.
+  virtual Path names_file() const { return {}; }
 };
 
 /// Tells the format from the content, or failing that the extension. Calls HDF5 on this thread.

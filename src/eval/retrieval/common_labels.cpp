@@ -43,6 +43,7 @@ CommonLabels::CommonLabels(std::vector<const EmbeddingFile*> files, const LabelO
   ranks.agree([&] {
     const bool by_names = compares_names(options);
     for (size_t file = 0; file < files_.size(); ++file) {
+      if (!files_[file]->is_labelled()) continue;
       if (files_[file]->has_text_labels() || (by_names && files_[file]->has_class_names())) number_class_names(file);
     }
     mine = survey_numbers(ranks);

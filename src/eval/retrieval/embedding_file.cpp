@@ -101,10 +101,30 @@ void EmbeddingFile::open(const std::string& source, const std::string& labels_na
   const ElementKind kind = values_->kind();
   if (kind == ElementKind::kText) throw InputError("{} holds text. Store the embeddings as floats.", source);
   reading_ = fmt::format("{} x {}{}", shape[0], shape[1], array_.empty() ? "" : fmt::format(" in \"{}\"", array_));
+  provenance_ = Provenance::read([this](const std::string& name) { return file_->attribute(name); });
   open_labels(source, shapes, labels_name);
   const bool needs_fp64 = kind != ElementKind::kNarrowFloat && kind != ElementKind::kNarrowInteger;
   describe({source, shape[0], shape[1], needs_fp64, labels_ != nullptr});
+  open_names();
 }
+
+void EmbeddingFile::open_names() {
+  try {
+    names_ = open_beside("names");
+    if (names_ && names_->kind() != ElementKind::kText) names_.reset();
+    if (names_) names_->texts({0, 1});
+  } catch (const Error&) {
+    names_.reset();  // names that cannot be read do not hinder a search
+  }
+  if (provenance_) std::erase(possible_labels_, "names");
+  if (!file_->names_file().empty()) reading_ += fmt::format(", with the names in {}", file_->names_file().string());
+}
+
+std::vector<std::string> EmbeddingFile::names(Range rows) const {
+  return rows.empty() ? std::vector<std::string>() : names_->texts(rows);
+}
+
+void EmbeddingFile::ignore_labels() { describe({name(), rows(), dimensions(), needs_fp64(), /*is_labelled=*/false}); }
 
 std::string EmbeddingFile::group_prefix() const { return array_.substr(0, array_.rfind(file_->separator()) + 1); }
 
@@ -156,12 +176,16 @@ void EmbeddingFile::open_labels(const std::string& source, const Shapes& shapes,
     class_names_ = file_->open(group + "class_names");
     if (class_names_->kind() != ElementKind::kText) class_names_.reset();
   }
-  reading_ +=
-      fmt::format(", labelled by the {} in \"{}\"", has_text_labels() ? "text" : "numbers", group + labels_name_);
+  reading_ += file_->names_file().empty() ? fmt::format(", labelled by the {} in \"{}\"",
+                                                        has_text_labels() ? "text" : "numbers", group + labels_name_)
+                                          : ", labelled by its classes";
 }
 
 void EmbeddingFile::read_labels(Range rows, std::span<int64_t> to) const {
-  if (!labels_) return std::fill(to.begin(), to.end(), -1);
+  is_labelled() ? read_stored_labels(rows, to) : std::fill(to.begin(), to.end(), -1);
+}
+
+void EmbeddingFile::read_stored_labels(Range rows, std::span<int64_t> to) const {
   if (has_text_labels()) return std::iota(to.begin(), to.end(), rows.begin);
   if (label_kind_ != ElementKind::kNarrowFloat && label_kind_ != ElementKind::kWideFloat) {
     return labels_->read(rows, host_buffer(to));
@@ -186,9 +210,28 @@ std::vector<std::string> EmbeddingFile::class_names() const {
   return names;
 }
 
+std::vector<std::string> EmbeddingFile::classes(Range rows) const {
+  if (!labels_ || rows.empty()) return std::vector<std::string>(rows.size());
+  if (has_text_labels()) return labels_->texts(rows);
+  if (class_names_ && known_class_names_.empty()) known_class_names_ = class_names_->texts();
+  std::vector<int64_t> labels(rows.size());
+  read_stored_labels(rows, labels);
+  std::vector<std::string> texts;
+  for (const int64_t label : labels) {
+    if (Range{0, std::ssize(known_class_names_)}.contains(label)) {
+      texts.push_back(known_class_names_[label]);
+    } else if (has_uint64_labels()) {
+      texts.push_back(std::to_string(static_cast<uint64_t>(label)));
+    } else {
+      texts.push_back(label == -1 ? "" : std::to_string(label));
+    }
+  }
+  return texts;
+}
+
 std::set<Path> EmbeddingFile::files() const {
   std::set<Path> all{path_};
-  for (const StoredArrayReader* reader : {values_.get(), labels_.get(), class_names_.get()}) {
+  for (const StoredArrayReader* reader : {values_.get(), labels_.get(), class_names_.get(), names_.get()}) {
     if (reader != nullptr) all.merge(reader->linked_files());
   }
   return all;

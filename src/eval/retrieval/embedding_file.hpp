@@ -1,10 +1,12 @@
-// Finds the embeddings and their labels among a file's arrays.
+// Finds the embeddings and their labels and names among a file's arrays.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "eval/embed/provenance.hpp"
 #include "eval/retrieval/array_file.hpp"
 #include "search/embeddings.hpp"
 
@@ -28,6 +30,19 @@ class EmbeddingFile final : public Embeddings {
   /// The name of each label, in Unicode's NFC.
   std::vector<std::string> class_names() const;
 
+  /// Each row's class as text: its label's name, or else its number. Empty for a row without a label.
+  std::vector<std::string> classes(Range rows) const;
+  /// Whether the labels are the classes in a .npy's names file.
+  bool is_labelled_by_names_file() const { return is_labelled() && !file_->names_file().empty(); }
+  /// From now on the rows match nothing, though they keep their classes().
+  void ignore_labels();
+
+  /// Whether the rows have names: in the array `names`, or in a .npy's names file.
+  bool has_names() const { return names_ != nullptr; }
+  std::vector<std::string> names(Range rows) const;
+  /// How `embed` made the file, if it says.
+  const std::optional<Provenance>& provenance() const { return provenance_; }
+
   /// The full name of the array `name` beside the embeddings, found as the labels are, if it has one value a row.
   /// Otherwise it is empty, and open_beside() gives null.
   std::string name_beside(const std::string& name) const;
@@ -47,6 +62,8 @@ class EmbeddingFile final : public Embeddings {
  private:
   void open(const std::string& source, const std::string& labels_name);
   void open_labels(const std::string& source, const ArrayFile::Shapes& shapes, const std::string& wanted);
+  void open_names();
+  void read_stored_labels(Range rows, std::span<int64_t> to) const;
   /// What the names of the arrays beside the embeddings start with: "val/" for "val/query_features".
   std::string group_prefix() const;
   /// What follows that in the names of this side's own arrays: "query_" for "query" or "query_features".
@@ -58,6 +75,9 @@ class EmbeddingFile final : public Embeddings {
   std::unique_ptr<StoredArrayReader> values_;
   std::unique_ptr<StoredArrayReader> labels_;
   std::unique_ptr<StoredArrayReader> class_names_;
+  std::unique_ptr<StoredArrayReader> names_;
+  mutable std::vector<std::string> known_class_names_;  ///< read when classes() first needs them
+  std::optional<Provenance> provenance_;
   ElementKind label_kind_ = ElementKind::kWideInteger;
   std::string labels_name_;
   std::string reading_;

@@ -105,12 +105,7 @@ void warn_of_unused_cameras(std::span<const EmbeddingFile* const> files, const S
         "inflates the scores. To leave them out give --cameras array:{}, and otherwise --cameras none.",
         file.name(), file.name_beside(array), array);
   }
-  try {
-    const std::unique_ptr<StoredArrayReader> names = file.open_beside("names");
-    if (names && names->kind() == ElementKind::kText)
-      rules.warn_of_unused_cameras(file.name(), names->texts({0, 1})[0]);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): names that cannot be read do not hinder this search
-  }
+  if (file.has_names()) rules.warn_of_unused_cameras(file.name(), file.names({0, 1})[0]);
 }
 
 }  // namespace throng

@@ -1,5 +1,7 @@
 #include "eval/retrieval/neighbour_file.hpp"
 
+#include "io/hdf5_strings.hpp"
+
 namespace throng {
 
 NeighbourFile::NeighbourFile(const Path& path, const Search& search, int64_t k) : ranks_(search.ranks) {
@@ -16,7 +18,7 @@ void NeighbourFile::write(const NeighbourLists& lists) {
   scores_->write(lists.queries, host_buffer(lists.scores));
 }
 
-void NeighbourFile::finish(const Retrieval& retrieval) {
+void NeighbourFile::finish(const Retrieval& retrieval, const RowNames& queries, const RowNames& gallery) {
   ids_.reset();
   scores_.reset();
   const auto add = [&](const char* name, const std::vector<int64_t>& values) {
@@ -27,6 +29,17 @@ void NeighbourFile::finish(const Retrieval& retrieval) {
   add("ranks", retrieval.ranks);
   add("gallery_ranks", retrieval.gallery_ranks);
   file_->close();
+  if (!queries.has_names() && !gallery.has_names()) return;
+  ranks_.barrier();
+  ranks_.agree_on_root([&] {
+    h5::File alone = h5::File::open_to_extend(file_->path());
+    const auto add_names = [&](const char* name, const RowNames& side) {
+      if (side.has_names()) h5::write_strings(alone, name, side.rows(), [&](Range rows) { return side.names(rows); });
+    };
+    add_names("query_names", queries);
+    add_names("gallery_names", gallery);
+    alone.close();
+  });
 }
 
 }  // namespace throng

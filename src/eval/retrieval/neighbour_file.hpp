@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "eval/retrieval/row_names.hpp"
 #include "io/hdf5.hpp"
 #include "search/retrieval.hpp"
 
@@ -15,8 +16,9 @@ class NeighbourFile {
 
   /// Writes these queries' rows of `ids` and `scores`, which are [queries, k] int64 and fp64.
   void write(const NeighbourLists& lists);
-  /// Adds `ranks` and `gallery_ranks`, if the search computed them, and closes the file.
-  void finish(const Retrieval& retrieval);
+  /// Adds `ranks` and `gallery_ranks`, if the search computed them, and `query_names` and `gallery_names`, if that side
+  /// has names. Closes the file.
+  void finish(const Retrieval& retrieval, const RowNames& queries, const RowNames& gallery);
 
  private:
   const Communicator& ranks_;

@@ -10,6 +10,7 @@ namespace throng {
 namespace {
 
 constexpr size_t kMostFilesDescribed = 8;
+constexpr int64_t kLabelsInRead = 1 << 16;
 
 class JoinedFiles final : public Embeddings {
  public:
@@ -85,6 +86,32 @@ void warn_of_other_labels(const EmbeddingFile& file, const EmbeddingFile& first,
   }
 }
 
+void warn_of_other_models(const std::vector<const EmbeddingFile*>& files) {
+  const EmbeddingFile* first = nullptr;
+  for (const EmbeddingFile* file : files) {
+    if (!file->provenance()) continue;
+    if (first == nullptr) first = file;
+    const std::string difference = describe_difference(first->provenance()->model, file->provenance()->model);
+    if (difference.empty()) continue;
+    return log_warning("{} and {} were made {}. Unless that is meant, embed both alike.", first->name(), file->name(),
+                       difference);
+  }
+}
+
+/// A .npy that joins a gallery of labelled files holds distractors, whatever folders its images lay in.
+void keep_distractors(std::span<const std::unique_ptr<EmbeddingFile>> gallery) {
+  const auto has_own_labels = [](const auto& file) {
+    return file->is_labelled() && !file->is_labelled_by_names_file();
+  };
+  if (std::ranges::none_of(gallery, has_own_labels)) return;
+  for (const auto& file : gallery) {
+    if (!file->is_labelled_by_names_file()) continue;
+    file->ignore_labels();
+    log_info("The rows of {} are distractors beside the gallery's labelled files. To use its classes, embed it as .h5.",
+             file->name());
+  }
+}
+
 void check_and_describe(const std::vector<const EmbeddingFile*>& files, const LabelOptions& options) {
   const EmbeddingFile& first = *files.front();
   for (size_t number = 0; number < files.size(); ++number) {
@@ -115,6 +142,8 @@ SearchFiles open_search_files(const std::vector<std::string>& queries, const std
       }
     }
     check_and_describe(files, options);
+    warn_of_other_models(files);
+    keep_distractors(std::span(opened.files).subspan(queries.size()));
     if (ranks.is_root()) warn_of_unused_cameras(files, rules);
   });
   opened.labels = std::make_unique<CommonLabels>(files, options, ranks);
@@ -127,7 +156,29 @@ SearchFiles open_search_files(const std::vector<std::string>& queries, const std
   };
   opened.queries = join({0, std::ssize(queries)});
   if (!gallery.empty()) opened.gallery = join({std::ssize(queries), std::ssize(files)});
+  const auto first_of_gallery = files.begin() + std::ssize(queries);
+  opened.query_names.emplace(std::vector(files.begin(), first_of_gallery));
+  opened.gallery_names.emplace(gallery.empty() ? files : std::vector(first_of_gallery, files.end()));
   return opened;
+}
+
+bool is_one_class(const Embeddings& queries, const Embeddings& gallery, const Communicator& ranks) {
+  bool has_other = false;
+  ranks.agree([&] {
+    std::vector<int64_t> labels(1);
+    queries.read_labels({0, 1}, labels);
+    const int64_t first = labels[0];
+    has_other = first < 0;
+    for (const Embeddings* side : {&queries, &gallery}) {
+      for (const Range rows : chunks(Partition(side->rows(), ranks.size())[ranks.rank()], kLabelsInRead)) {
+        if (has_other) return;
+        labels.resize(rows.size());
+        side->read_labels(rows, labels);
+        has_other = std::ranges::count(labels, first) < rows.size();
+      }
+    }
+  });
+  return ranks.all_reduce(int64_t{has_other}, Reduction::kMax) == 0;
 }
 
 }  // namespace throng

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "eval/retrieval/common_labels.hpp"
+#include "eval/retrieval/row_names.hpp"
 #include "eval/retrieval/search_rules.hpp"
 
 namespace throng {
@@ -16,10 +18,15 @@ struct SearchFiles {
   std::unique_ptr<Embeddings> queries;
   std::unique_ptr<Embeddings> gallery;  ///< null when the queries are searched against each other
   std::vector<const RowMarks*> marks;   ///< those that each of the two holds; none without rules
+  std::optional<RowNames> query_names;
+  std::optional<RowNames> gallery_names;  ///< without a gallery, the queries' too
 };
 
 /// Each side is the concatenation of its files' rows. Logs what it takes from each file. Collective.
 SearchFiles open_search_files(const std::vector<std::string>& queries, const std::vector<std::string>& gallery,
                               const LabelOptions& options, const SearchRules& rules, const Communicator& ranks);
+
+/// Whether every row of both sides has one and the same label, so that no answer can be wrong. Collective.
+bool is_one_class(const Embeddings& queries, const Embeddings& gallery, const Communicator& ranks);
 
 }  // namespace throng
