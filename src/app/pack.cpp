@@ -25,7 +25,44 @@ nlohmann::json json_of(const pack::Spread& spread, const std::vector<pack::Examp
   return json;
 }
 
-std::string text_of(const pack::Report& report) {
+nlohmann::json json_of(const pack::Counts& counts, const pack::Options& options) {
+  nlohmann::json json{{"dropped_classes", counts.too_rare.classes},
+                      {"dropped_images", counts.too_rare.images},
+                      {"cut_classes", counts.cut.classes},
+                      {"cut_images", counts.cut.images},
+                      {"shared_classes", counts.shared_classes}};
+  if (!options.labels.empty()) json["unclustered_images"] = counts.unclustered_images;
+  if (options.edits.empty()) return json;
+  const pack::EditCounts& edits = counts.edits;
+  json["edits"] = {{"dropped_images", edits.dropped_images},
+                   {"relabelled_images", edits.relabelled_images},
+                   {"merged_classes", edits.merged_classes},
+                   {"dropped_classes", edits.dropped_classes},
+                   {"new_classes", edits.new_classes}};
+  return json;
+}
+
+std::string text_of(const pack::Counts& counts, const pack::Options& options) {
+  std::string text;
+  if (const pack::EditCounts& edits = counts.edits; !options.edits.empty()) {
+    text += fmt::format(
+        "by --edits: {} images dropped and {} relabelled; {} classes merged into others, {} dropped and {} new\n",
+        edits.dropped_images, edits.relabelled_images, edits.merged_classes, edits.dropped_classes, edits.new_classes);
+  }
+  if (counts.unclustered_images > 0) {
+    text += fmt::format("dropped by --labels: {} images whose label is -1\n", counts.unclustered_images);
+  }
+  if (counts.too_rare.classes > 0) {
+    text += fmt::format("dropped by --min-images: {} classes with {} images\n", counts.too_rare.classes,
+                        counts.too_rare.images);
+  }
+  if (counts.cut.images > 0) {
+    text += fmt::format("cut away: {} images, and {} whole classes\n", counts.cut.images, counts.cut.classes);
+  }
+  return text;
+}
+
+std::string text_of(const pack::Report& report, const pack::Options& options) {
   std::string text;
   for (const DatasetInfo& dataset : report.datasets) {
     text += fmt::format("{}: {} images of {} classes, {}\n", dataset.folder.string(), dataset.images, dataset.classes,
@@ -35,11 +72,7 @@ std::string text_of(const pack::Report& report) {
     text += fmt::format("skipped as bad: {}, listed in {}\n", report.counts.skipped,
                         (report.datasets[0].folder / pack::kSkippedName).string());
   }
-  if (report.counts.dropped_classes > 0) {
-    text += fmt::format("dropped by --min-images: {} classes with {} images\n", report.counts.dropped_classes,
-                        report.counts.dropped_images);
-  }
-  return text + pack::describe(report.spread, report.examples);
+  return text + text_of(report.counts, options) + pack::describe(report.spread, report.examples);
 }
 
 class Pack final : public Command {
@@ -48,7 +81,7 @@ class Pack final : public Command {
     arguments
         .add("sources", options_.sources,
              "Identity folders, loose or in tar or zip files; RecordIO; WebDataset shards, with {0..9}, :: or "
-             "pipe:COMMAND; Parquet; lists or CSV of path and label")
+             "pipe:COMMAND; Parquet; lists or CSV of path and label; packed data sets")
         .required();
     arguments.add("--out", options_.out, "The folder to write; all ranks must see it").path();
     arguments.flag("--dry-run", dry_run_, "Show the classes that would be found, in seconds, and write nothing");
@@ -58,6 +91,20 @@ class Pack final : public Command {
     arguments.add("--on-bad", on_bad_, "Whether bad samples fail the pack or are left out").one_of({"fail", "skip"});
     arguments.add("--classes", classes_, "Whether one name in several sources is one class").one_of({"merge", "apart"});
     arguments.add("--min-images", options_.classes.min_images, "Drop the classes that have fewer").at_least(0);
+    arguments
+        .add("--max-images", options_.classes.max_images, "Keep this many of a larger class, at random; 0 keeps all")
+        .at_least(0);
+    arguments.add("--max-classes", options_.classes.max_classes, "Keep this many classes, at random; 0 keeps all")
+        .at_least(0);
+    arguments.add("--keep-classes", options_.keep_classes, "Keep the classes that this file lists, one on each line")
+        .path();
+    arguments
+        .add("--edits", options_.edits,
+             "Apply these tables of drops, relabels and merges, such as audit's findings.csv")
+        .path();
+    arguments.flag("--new-classes", options_.new_classes, "Let edits send images to classes that no source has");
+    arguments.add("--labels", options_.labels, "Make the classes the clusters in this output of `throng cluster`")
+        .path();
     arguments.add("--root", options_.lists.root, "Where a list's paths start, if not at the list").path();
     arguments.add("--label-column", options_.lists.label_column, "A list's label column, by name or from 1");
     arguments.add("--columns", options_.lists.columns, "What a list's columns hold, as in path,label,-");
@@ -71,7 +118,7 @@ class Pack final : public Command {
     arguments.add("--holdout", options_.classes.holdout, "The share of classes that go to --holdout-out")
         .between(0, 0.99);
     arguments.add("--holdout-out", options_.holdout_out, "The folder for the held-out classes").path();
-    arguments.add("--seed", seed_, "Of the shuffle, and of the choice of held-out classes").at_least(0);
+    arguments.add("--seed", seed_, "Of the shuffle, and of all that is kept or held out at random").at_least(0);
     arguments.add("--shard-size", shard_size_, "The size to aim at; each rank holds one shard in memory");
     arguments.flag("--force", options_.force, "Replace a data set at --out");
   }
@@ -99,26 +146,27 @@ class Pack final : public Command {
               ExitStatus::kStopped};
     }
     json.update(json_of(report.datasets[0]));
-    json.update({{"skipped", report.counts.skipped},
-                 {"dropped_classes", report.counts.dropped_classes},
-                 {"dropped_images", report.counts.dropped_images}});
+    json["skipped"] = report.counts.skipped;
+    json.update(json_of(report.counts, options_));
     if (report.datasets.size() > 1) json["holdout"] = json_of(report.datasets[1]);
     json.update(json_of(report.spread, report.examples));
     pack::warn_of_shape(report.spread, report.examples);
-    return {json, text_of(report)};
+    return {json, text_of(report, options_)};
   }
 
  private:
   Result preview(const Context& context) const {
     release_stop_signals();  // there is no work to save
-    const auto [spread, examples, bad_samples, is_whole] = pack::preview(options_, context.world);
+    const auto [spread, examples, counts, is_whole] = pack::preview(options_, context.world);
+    const int64_t bad_samples = counts.skipped;
     nlohmann::json json = json_of(spread, examples);
     json.update({{"images", spread.images}, {"classes", spread.classes}, {"bad", bad_samples}, {"whole", is_whole}});
+    json.update(json_of(counts, options_));
     pack::warn_of_shape(spread, examples);
-    return {json, fmt::format("{} {} images of {} classes{}. No image was decoded, and nothing was written.\n{}",
+    return {json, fmt::format("{} {} images of {} classes{}. No image was decoded, and nothing was written.\n{}{}",
                               is_whole ? "The sources have" : "The start of the sources has", spread.images,
                               spread.classes, bad_samples > 0 ? fmt::format(", and {} bad samples", bad_samples) : "",
-                              pack::describe(spread, examples))};
+                              text_of(counts, options_), pack::describe(spread, examples))};
   }
 
   bool dry_run_ = false;

@@ -2,65 +2,48 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
-#include <string_view>
-#include <unordered_map>
 #include <vector>
 
-#include "data/pack/overview.hpp"
-#include "data/pack/shuffle.hpp"
+#include "data/pack/class_names.hpp"
+#include "data/pack/manifest.hpp"
+#include "data/pack/pack.hpp"
 
 namespace throng::pack {
 
-struct ClassOptions {
-  bool apart = false;  ///< whether one name in two sources is two classes
-  int64_t min_images = 1;
-  double holdout = 0;  ///< the fraction of the classes that go to the held-out data set, which is output 1
-  uint64_t seed = 0;
-};
-
-/// The string by which the spool knows a label of one source: number `argument` of the command line's `arguments`.
-std::string class_key(const ClassOptions& options, int arguments, int argument, std::string_view label,
-                      bool label_is_folder);
-
-struct Classes {
-  /// [outputs] This rank's part of each output's class names. Labels count through the parts in rank order.
-  std::vector<StringTable> own_names;
-  std::vector<int64_t> counts;  ///< [outputs] the number of classes; this and what follows are totals of all ranks
-  int64_t dropped_classes = 0;
-  int64_t dropped_images = 0;
-  int64_t merged = 0;  ///< classes that several sources share
-  Spread spread;       ///< of the classes that are kept
-};
-
-/// A class key's hash picks the rank that owns it. That rank counts the key's images, and later tells others their
-/// destination. The keys are numbered by sorting them across the ranks.
-class ClassTable {
+/// How the labels of a job's sources become classes.
+class ClassNaming {
  public:
-  /// Calls its argument with each of this rank's manifests, equally often on all ranks.
-  using Manifests = std::function<void(const std::function<void(const Manifest&)>&)>;
+  /// `sources` must outlive it.
+  ClassNaming(const Options& options, const std::vector<Source>& sources);
 
-  /// Collective. Classes are numbered in the order of their names: whole numbers by value, then text by its bytes.
-  /// Parent folders that all classes have in common are left out of the names.
-  ClassTable(const Manifests& manifests, const ClassOptions& options, int arguments, const Communicator& ranks);
+  /// The string by which a Manifest knows the label of a sample of source number `source`.
+  std::string key_of(int64_t source, const RawSample& sample) const;
 
-  const Classes& classes() const { return classes_; }
-  /// Collective.
-  std::vector<Destination> destinations(const StringTable& class_keys) const;
+  /// Whether names start with their argument's number, as in "2:alice".
+  bool is_apart() const { return is_apart_; }
+  /// Whether some names come from a packed set, and so have lost their wrapping folders already.
+  bool has_stored_names() const { return has_stored_names_; }
+  /// Whether all come from one packed set, whose order they keep.
+  bool keeps_stored_order() const { return has_stored_names_ && sources_.size() == 1; }
 
  private:
-  struct Entry {
-    int64_t images = 0;
-    Destination destination;
-  };
-
-  void count(const Manifest& manifest);
-  int64_t owner(std::string_view key) const;
-
-  const Communicator& ranks_;
-  std::unordered_map<std::string, Entry> entries_;  ///< by class key, for the keys that this rank owns
-  Classes classes_;
+  const std::vector<Source>& sources_;
+  bool is_apart_;
+  bool tells_arguments_apart_;
+  bool has_stored_names_;
 };
+
+struct FoundClasses {
+  ClassNames names;
+  int64_t shared = 0;  ///< how many classes several sources share
+  /// The name of one of those that may be a serial number, which sources have in common by chance; or empty.
+  std::string doubtful_name;
+};
+
+/// Collective. Sets each image's label. Classes are numbered in the order of their names: whole numbers by value, then
+/// text by its bytes. Parent folders that all classes have in common are left out of the names.
+FoundClasses number_classes(const Manifests& manifests, const ClassNaming& naming, Assignments& assignments,
+                            const Communicator& ranks);
 
 }  // namespace throng::pack

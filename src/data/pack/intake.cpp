@@ -40,14 +40,21 @@ std::string reported_name(const Source& source, const std::string& name) {
 
 std::string stored_name(const std::vector<Source>& sources, int64_t index, const std::string& name) {
   const Source& source = sources[index];
-  if (sources.size() == 1 || source.kind == SourceKind::kRecordIo) return name;
+  if (sources.size() == 1 || source.kind == SourceKind::kRecordIo || source.kind == SourceKind::kPacked) {
+    return name;
+  }
   if (source.kind == SourceKind::kCommand) return fmt::format("pipe-{}/{}", index + 1, name);
   return fmt::format("{}/{}", source_stem(source.location), name);
 }
 
 Intake::Intake(const Options& options, const std::vector<Source>& sources, RunWriter& spool, const Path& scratch,
                const Communicator& ranks, int threads)
-    : options_(options), sources_(sources), spool_(spool), pictures_(threads), workers_(threads, "packing") {
+    : options_(options),
+      sources_(sources),
+      naming_(options, sources),
+      spool_(spool),
+      pictures_(threads),
+      workers_(threads, "packing") {
   if (!options.landmarks.empty()) landmarks_.emplace(options.landmarks, options.landmark_columns, scratch, ranks);
 }
 
@@ -84,6 +91,14 @@ void Intake::start_next_batch() {
 }
 
 void Intake::decode(Item& item, Image& picture) {
+  const std::optional<StoredPlace>& stored = item.sample.stored;
+  const uint64_t seed = options_.classes.seed;
+  if (stored && !landmarks_ && options_.max_side == 0) {
+    // It was decoded when it was first packed, and its checksum shows that it is still the same. It is shuffled too.
+    item.pixels = stored->most_pixels;
+    item.key = seed == 0 ? stored->key : shuffle_key(item.sample, seed);
+    return;
+  }
   try {
     decode_image(as_bytes(item.sample.bytes), picture, kSharedPixels / workers_.size());
     transform(item, picture);
@@ -91,7 +106,7 @@ void Intake::decode(Item& item, Image& picture) {
     const std::scoped_lock lock(large_picture_);
     transform(item, decode_image(as_bytes(item.sample.bytes)));
   }
-  item.key = shuffle_key(item.sample, options_.classes.seed);
+  item.key = shuffle_key(item.sample, seed);
 }
 
 void Intake::transform(Item& item, const Image& picture) const {
@@ -129,10 +144,9 @@ void Intake::store(const Item& item) {
   }
   // After a bad sample that may not be skipped the pack will fail, and reads on only to list and count the samples.
   if (has_bad_sample_ && !options_.skip_bad) return spool_.add(item.position, item.key, {}, {}, {}, 0);
-  const int arguments = static_cast<int>(options_.sources.size());
-  spool_.add(item.position, item.key,
-             class_key(options_.classes, arguments, source.argument, sample.label, sample.label_is_folder),
-             stored_name(sources_, item.position.source, sample.name), as_bytes(sample.bytes), item.pixels);
+  spool_.add(item.position, item.key, naming_.key_of(item.position.source, sample),
+             stored_name(sources_, item.position.source, sample.name), as_bytes(sample.bytes), item.pixels,
+             sample.stored ? sample.stored->source_row : kNoStoredRow);
 }
 
 }  // namespace throng::pack

@@ -7,13 +7,14 @@
 #include <vector>
 
 #include "core/workers.hpp"
-#include "data/pack/pack.hpp"
+#include "data/pack/class_table.hpp"
 #include "data/pack/sources/landmark_table.hpp"
+#include "data/pack/spool.hpp"
 
 namespace throng::pack {
 
 /// The name in the data set of an image of source number `index`. A command may hold a password, so only its number is
-/// used.
+/// used. A packed set's images keep their names.
 std::string stored_name(const std::vector<Source>& sources, int64_t index, const std::string& name);
 
 class Intake {
@@ -45,6 +46,7 @@ class Intake {
 
   const Options& options_;
   const std::vector<Source>& sources_;
+  ClassNaming naming_;
   RunWriter& spool_;
   bool has_bad_sample_ = false;
   std::optional<LandmarkTable> landmarks_;

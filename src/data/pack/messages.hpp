@@ -55,6 +55,19 @@ class MessageExchange {
   /// Collective. Sends what was added, and returns the messages for this rank in the order of their senders.
   StringTable deliver();
 
+  /// The same two for messages that are each one plain value.
+  template <class T>
+  void add_value(int64_t rank, const T& value) {
+    add(rank, {reinterpret_cast<const char*>(&value), sizeof(T)});
+  }
+  template <class T>
+  std::vector<T> deliver_values() {
+    const StringTable messages = deliver();
+    std::vector<T> values(messages.size());
+    messages.bytes.copy(reinterpret_cast<char*>(values.data()), values.size() * sizeof(T));
+    return values;
+  }
+
   /// Collective. Takes an answer to each delivered message, and returns the answer to each added one.
   template <class T>
   std::vector<T> reply(const std::vector<T>& answers) const {

@@ -8,7 +8,9 @@
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/log.hpp"
+#include "data/dataset.hpp"
 #include "data/pack/bad_samples.hpp"
+#include "data/pack/checks.hpp"
 #include "data/pack/messages.hpp"
 #include "data/pack/reading.hpp"
 #include "data/pack/sources/password.hpp"
@@ -16,52 +18,6 @@
 
 namespace throng::pack {
 namespace {
-
-namespace fs = std::filesystem;
-
-void check_options(const Options& options) {
-  const bool is_labelled_otherwise = LabelRule(options.label_from).kind() != LabelRule::Kind::kAuto;
-  if (!options.lists.label_column.empty() && (is_labelled_otherwise || !options.lists.columns.empty())) {
-    throw InputError("--label-column and {} both say where the labels are. Give one of them.",
-                     is_labelled_otherwise ? "--label-from" : "--columns");
-  }
-  if (!options.landmark_columns.empty() && options.landmarks.empty()) {
-    throw InputError("--landmark-columns describes the file of --landmarks. Give that too.");
-  }
-  if ((options.classes.holdout > 0) != !options.holdout_out.empty()) {
-    throw InputError("--holdout and --holdout-out go together. Give a share above 0, and a folder for those classes.");
-  }
-  if (!options.holdout_out.empty() && !options.out.empty() &&
-      (real_path(options.holdout_out).starts_with(real_path(options.out)) ||
-       real_path(options.out).starts_with(real_path(options.holdout_out)))) {
-    throw InputError("--out and --holdout-out overlap. Name two separate folders.");
-  }
-  if (std::error_code ignored; !options.lists.root.empty() && !fs::is_directory(options.lists.root, ignored)) {
-    throw InputError("--root {} is not a folder. Name the one that the list's paths start from.", options.lists.root);
-  }
-}
-
-/// Rank 0 looks at the sources, so that thousands of ranks do not all list one folder.
-std::vector<Source> agree_on_sources(const Options& options, const Communicator& ranks) {
-  std::string bytes;
-  ranks.agree_on_root([&] {
-    for (const Source& source : find_sources(options.sources)) {
-      append_little_endian(bytes, source.kind);
-      append_list(bytes, source.location);
-      append_little_endian(bytes, source.argument);
-      append_list(bytes, source.parts);
-      append_list(bytes, source.shown);
-      append_little_endian(bytes, source.size);
-    }
-  });
-  bytes = ranks.broadcast(std::move(bytes));
-  std::vector<Source> sources;
-  for (ByteReader in(bytes, "the sources"); !in.rest().empty();) {
-    sources.push_back({in.read<SourceKind>(), take_list<std::string>(in), in.read<int>(), take_list<std::string>(in),
-                       take_list<std::string>(in), in.read<int64_t>()});
-  }
-  return sources;
-}
 
 /// Every zip is tried now, so that a password that is wrong for the last one is not found hours later.
 std::string agree_on_password(const Options& options, const std::vector<Source>& sources, const Communicator& ranks) {
@@ -75,11 +31,22 @@ std::string agree_on_password(const Options& options, const std::vector<Source>&
   return password;
 }
 
-void note_merged(const Classes& classes) {
-  if (classes.merged == 0) return;
-  log_info(
-      "{} classes have one name in several sources, and are merged. If they are not the same, pass --classes apart.",
-      classes.merged);
+/// A shard that is lost would otherwise show only after all the others have been read.
+void require_packed_sources(const Options& options, const std::vector<Source>& sources, const Communicator& ranks) {
+  for (const Source& source : sources) {
+    if (source.kind != SourceKind::kPacked || options.skip_bad) continue;
+    require_shards(open_dataset(source.location, ranks), ranks,
+                   "Copy the data again, or pass --on-bad skip to pack the rest.");
+  }
+}
+
+/// The RunHeader::weight of the images that are written, roughly, so that a set which is cut down gets fewer shards and
+/// not smaller ones. Rare classes stay in it: a set's fingerprint depends on where its shards are cut.
+int64_t weight_to_write(const std::vector<Run>& runs, const Selection& selection) {
+  const int64_t images = sum_of(runs, &RunHeader::images);
+  const int64_t weight = sum_of(runs, &RunHeader::weight);
+  const int64_t left_out = images - selection.spread.images - selection.counts.too_rare.images;
+  return weight - weight / images * left_out;
 }
 
 /// Collective. Each rank writes its part of the class names to `folder`, so that rank 0 can read one part at a time.
@@ -100,7 +67,8 @@ StringParts share_names(const StringTable& own_names, const Path& folder, const 
 /// The phases of a pack. Each resumes from what earlier attempts have saved, and returns false if it was stopped.
 class Phases {
  public:
-  Phases(const Job& job, const Outputs& outputs, SavedWork& work) : job_(job), outputs_(outputs), work_(work) {}
+  Phases(const Job& job, Selector& selector, const Outputs& outputs, SavedWork& work)
+      : job_(job), selector_(selector), outputs_(outputs), work_(work) {}
 
   Report run() {
     if (!read() || (!work_.written() && !write())) return report_;
@@ -150,28 +118,22 @@ class Phases {
     std::optional<SpoolShare> spool(std::in_place, work_.scratch(), work_.runs(), job_.ranks);
     is_checking_input_ = true;
     report_bad_samples(*spool, options, job_.sources, outputs_[0]->staging() / kSkippedName, job_.ranks);
-    const auto manifests = [&](const auto& visit) {
-      spool->for_each_manifest([&](int64_t /*place*/, const Manifest& manifest) { visit(manifest); });
-    };
-    const ClassTable table(manifests, options.classes, static_cast<int>(options.sources.size()), job_.ranks);
+    Selection selection = selector_.select(spool->manifests(), sum_of(work_.runs(), &RunHeader::bad_samples));
     is_checking_input_ = false;
-    note_merged(table.classes());
-    if (!write_shards(*spool, table)) return false;
+    if (!write_shards(*spool, std::move(selection.assignments), weight_to_write(work_.runs(), selection))) return false;
     spool.reset();  // which closes its files before they are removed
-    write_indexes(table.classes());
+    write_indexes(selection);
     return true;
   }
 
-  bool write_shards(SpoolShare& spool, const ClassTable& table) {
+  bool write_shards(SpoolShare& spool, Assignments assignments, int64_t weight) {
     enter_phase("writing shards");
-    const int64_t shards = Shuffle::count_shards(work_.runs(), job_.options.shard_bytes);
+    const int64_t shards = Shuffle::count_shards(weight, job_.options.shard_bytes);
     if (writer_->shards_written() == shards) return true;
-    Shuffle shuffle(
-        spool, [&](const StringTable& keys) { return table.destinations(keys); }, shards, writer_->shards_written(),
-        job_.ranks);
+    Shuffle shuffle(spool, std::move(assignments), shards, writer_->shards_written(), job_.ranks);
     for (Progress progress("writing shards", shards, writer_->shards_written()); writer_->shards_written() < shards;) {
       if (must_stop()) return false;
-      writer_->write_round(shuffle, shards, sum_of(work_.runs(), &RunHeader::weight));
+      writer_->write_round(shuffle, shards, weight);
       const int64_t written = report_.at_end.shards = writer_->shards_written();
       job_.ranks.agree_on_root(
           [&] { work_.note_progress(fmt::format("{} of {} shards are written", written, shards)); });
@@ -180,22 +142,23 @@ class Phases {
     return true;
   }
 
-  void write_indexes(const Classes& classes) {
+  void write_indexes(const Selection& selection) {
     int64_t most_pixels = 0;
     for (const Run& run : work_.runs()) most_pixels = std::max(most_pixels, run.header.most_pixels);
     std::vector<std::string> fingerprints;
     for (int output = 0; output < std::ssize(outputs_); ++output) {
       const Path folder = attempt_folder(outputs_[output]->scratch(), work_.attempt());
-      const StringParts names = share_names(classes.own_names[output], folder, job_.ranks);
-      fingerprints.push_back(writer_->write_index(output, classes.counts[output], names, most_pixels));
+      const ClassNames& classes = selection.class_names[output];
+      const StringParts names = share_names(classes.own(), folder, job_.ranks);
+      fingerprints.push_back(writer_->write_index(output, classes.count(), names, most_pixels));
     }
-    const Counts counts{sum_of(work_.runs(), &RunHeader::bad_samples), classes.dropped_classes, classes.dropped_images};
-    work_.record_written({counts, classes.spread, report_.at_end, fingerprints});
+    work_.record_written({selection.counts, selection.spread, report_.at_end, fingerprints});
   }
 
   bool must_stop() { return job_.ranks.all_reduce<int64_t>(stop_->is_raised() ? 1 : 0, Reduction::kMax) > 0; }
 
   const Job& job_;
+  Selector& selector_;
   const Outputs& outputs_;
   SavedWork& work_;
   std::optional<StopFlag> stop_;
@@ -206,25 +169,55 @@ class Phases {
 
 }  // namespace
 
+std::vector<Source> agree_on_sources(const Options& options, const Communicator& ranks) {
+  std::string bytes;
+  ranks.agree_on_root([&] {
+    check_options(options);
+    const std::vector<Source> found = find_sources(options.sources);
+    check_sources(options, found);
+    for (const Source& source : found) {
+      append_little_endian(bytes, source.kind);
+      append_list(bytes, source.location);
+      append_little_endian(bytes, source.argument);
+      append_list(bytes, source.parts);
+      append_list(bytes, source.shown);
+      append_little_endian(bytes, source.size);
+    }
+  });
+  bytes = ranks.broadcast(std::move(bytes));
+  std::vector<Source> sources;
+  for (ByteReader in(bytes, "the sources"); !in.rest().empty();) {
+    sources.push_back({in.read<SourceKind>(), take_list<std::string>(in), in.read<int>(), take_list<std::string>(in),
+                       take_list<std::string>(in), in.read<int64_t>()});
+  }
+  return sources;
+}
+
 Preview preview(const Options& options, const Communicator& ranks) {
-  ranks.agree_on_root([&] { check_options(options); });
   const std::vector<Source> sources = agree_on_sources(options, ranks);
   const std::string password = agree_on_password(options, sources, ranks);
+  require_packed_sources(options, sources, ranks);
   UnusedLabelFiles unused;
+  const auto preview_on = [&](const Communicator& readers) {
+    Selector selector(options, sources, readers);
+    return preview_sources({options, sources, password, options.label_rule(), unused, readers, 1}, selector);
+  };
+  if (options.refers_to_names()) return preview_on(ranks);
   Preview found;
-  ranks.agree_on_root(
-      [&] { found = preview_sources({options, sources, password, LabelRule(options.label_from), unused, ranks, 1}); });
+  ranks.agree_on_root([&] { found = preview_on(Communicator::self()); });
   return found;
 }
 
 Report run(const Options& options, const Communicator& ranks, int threads) {
-  ranks.agree_on_root([&] { check_options(options); });
   const std::vector<Source> sources = agree_on_sources(options, ranks);
   const std::string password = agree_on_password(options, sources, ranks);
+  require_packed_sources(options, sources, ranks);
   UnusedLabelFiles unused;
-  const Job job{options, sources, password, LabelRule(options.label_from), unused, ranks, threads};
+  const Job job{options, sources, password, options.label_rule(), unused, ranks, threads};
   ranks.agree_on_root([&] { introduce_sources(job); });
   unused.has_warned = ranks.all_reduce(unused.has_warned ? 1 : 0, Reduction::kMax) > 0;
+  Selector selector(options, sources, ranks);
+  check_names(job, selector);
 
   OutputFolder out(options.out, options.force, ranks);
   std::optional<OutputFolder> held_out;
@@ -233,8 +226,8 @@ Report run(const Options& options, const Communicator& ranks, int threads) {
   std::optional<Phases> phases;
   try {
     if (!options.holdout_out.empty()) outputs.push_back(&held_out.emplace(options.holdout_out, options.force, ranks));
-    work.emplace(options, sources, outputs, ranks);
-    Report report = phases.emplace(job, outputs, *work).run();
+    work.emplace(options, selector.digest(), sources, outputs, ranks);
+    Report report = phases.emplace(job, selector, outputs, *work).run();
     if (!report.datasets.empty()) ranks.agree_on_root([&] { close_outputs(outputs); });
     return report;
   } catch (const AgreedError& error) {

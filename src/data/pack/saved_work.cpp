@@ -18,7 +18,10 @@
 
 namespace throng::pack {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counts, skipped, dropped_classes, dropped_images)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Removed, classes, images)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EditCounts, dropped_images, relabelled_images, merged_classes, dropped_classes,
+                                   new_classes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counts, skipped, shared_classes, unclustered_images, edits, too_rare, cut)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Spread, classes, images, least, median, most, single_image_classes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Saved, images, shards)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Written, counts, spread, saved, fingerprints, stamp_sums)
@@ -30,7 +33,7 @@ using nlohmann::json;
 
 constexpr std::string_view kStateName = "pack.json";
 /// Raise it whenever a scratch file's layout or meaning changes.
-constexpr int kScratchVersion = 2;
+constexpr int kScratchVersion = 3;
 
 std::string program_digest() { return fmt::format("{}/{}", program_version(), kScratchVersion); }
 
@@ -43,7 +46,8 @@ uint64_t digest(uint64_t seed, const Values&... values) {
 /// Hashes every option that affects the data sets. The password does not, and so leaves no trace here.
 uint64_t digest_of(const Options& options) {
   const ClassOptions& classes = options.classes;
-  return digest(0, options.skip_bad, classes.apart, classes.min_images, classes.holdout, classes.seed,
+  return digest(0, options.skip_bad, classes.apart, classes.min_images, classes.max_images, classes.max_classes,
+                options.new_classes, options.labels.empty(), classes.holdout, classes.seed,
                 real_path(options.holdout_out), real_path(options.lists.root), options.lists.label_column,
                 options.lists.columns, options.label_from, options.landmark_columns, options.max_side, options.quality,
                 options.shard_bytes, options.landmarks.empty() ? 0 : file_stamp(options.landmarks));
@@ -58,6 +62,12 @@ uint64_t digest_of(const std::vector<Source>& sources) {
     if (source.kind == SourceKind::kCommand) continue;
     const Path path = source.location;
     all = digest(all, real_path(path), source_stem(path));
+    if (source.kind == SourceKind::kPacked) {
+      const DatasetInfo dataset = read_index(path);
+      all = digest(all, file_stamp(path / kIndexName));
+      for (const int64_t number : dataset.shard_numbers) all = digest(all, file_stamp(shard_path(path, number)));
+      continue;
+    }
     if (source.kind != SourceKind::kFolder) all = digest(all, path.filename().string(), file_stamp(path));
     if (source.kind == SourceKind::kRecordIo) all = digest(all, file_stamp(Path(path).replace_extension(".idx")));
   }
@@ -71,12 +81,13 @@ void remove_state(const OutputFolder& out) {
 
 }  // namespace
 
-SavedWork::SavedWork(const Options& options, const std::vector<Source>& sources, Outputs outputs,
+SavedWork::SavedWork(const Options& options, uint64_t files_digest, const std::vector<Source>& sources, Outputs outputs,
                      const Communicator& ranks)
     : outputs_(std::move(outputs)), ranks_(ranks), sources_(std::ssize(sources)) {
   std::string state;
   ranks.agree_on_root([&] {
     options_digest_ = fmt::format("{:016x}", digest_of(options));
+    files_digest_ = fmt::format("{:016x}", files_digest);
     sources_digest_ = fmt::format("{:016x}", digest(digest_of(sources), options.sources.size()));
     if (fs::exists(scratch() / kStateName)) state = read_file(scratch() / kStateName, "the unfinished pack's state");
   });
@@ -97,6 +108,7 @@ std::string SavedWork::try_to_resume(const std::string& state_text) {
   if (state.at("written").is_object()) written_ = state.at("written").get<Written>();
   std::string obstacle;
   ranks_.agree_on_root([&] {
+    if (state.at("files") != files_digest_) obstacle = "had other edits, labels or classes to keep";
     if (state.at("options") != options_digest_) obstacle = "had other options";
     if (state.at("sources") != sources_digest_) obstacle = "had other sources, or they have changed";
     for (size_t output = 0; obstacle.empty() && written_ && output < outputs_.size(); ++output) {
@@ -171,9 +183,13 @@ void SavedWork::begin_attempt() {
 }
 
 void SavedWork::write_state(bool reading) const {
-  const json state{{"program", program_digest()}, {"options", options_digest_},
-                   {"sources", sources_digest_},  {"reading_attempt", reading ? attempt_ : 0},
-                   {"runs", runs_.size()},        {"written", written_ ? json(*written_) : json()}};
+  const json state{{"program", program_digest()},
+                   {"options", options_digest_},
+                   {"files", files_digest_},
+                   {"sources", sources_digest_},
+                   {"reading_attempt", reading ? attempt_ : 0},
+                   {"runs", runs_.size()},
+                   {"written", written_ ? json(*written_) : json()}};
   write_file(scratch() / kStateName, state.dump() + "\n");
 }
 

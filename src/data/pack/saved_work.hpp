@@ -30,7 +30,9 @@ struct Written {
 class SavedWork {
  public:
   /// Resumes the saved work if it belongs to these options and sources, and otherwise calls start_afresh().
-  SavedWork(const Options& options, const std::vector<Source>& sources, Outputs outputs, const Communicator& ranks);
+  /// `files_digest` is Selector::digest().
+  SavedWork(const Options& options, uint64_t files_digest, const std::vector<Source>& sources, Outputs outputs,
+            const Communicator& ranks);
 
   /// Discards all saved work, and says why unless `reason` is empty.
   void start_afresh(const std::string& reason);
@@ -58,7 +60,8 @@ class SavedWork {
   Outputs outputs_;
   const Communicator& ranks_;
   int64_t sources_;
-  std::string options_digest_;  ///< only rank 0 has the two digests
+  std::string options_digest_;  ///< only rank 0 has the digests
+  std::string files_digest_;
   std::string sources_digest_;
   int64_t attempt_ = 0;
   std::vector<Run> runs_;

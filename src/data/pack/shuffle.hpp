@@ -15,18 +15,6 @@
 
 namespace throng::pack {
 
-/// A pack writes the main data set, and perhaps a held-out one.
-constexpr int kMaxOutputs = 2;
-
-/// Where the images of a class go.
-struct Destination {
-  int32_t output = -1;  ///< 0 for the main data set, 1 for the held-out one, and -1 if the class is dropped
-  int32_t label = 0;
-};
-
-/// Collective. Gives the destination of each of this rank's class keys.
-using FindDestinations = std::function<std::vector<Destination>(const StringTable& class_keys)>;
-
 /// This rank's share of a spool that is complete.
 class SpoolShare {
  public:
@@ -38,6 +26,10 @@ class SpoolShare {
   /// Collective. Visits this rank's runs, each with its index in all_runs(). So that `visit` may communicate, it is
   /// called equally often on all ranks: a rank that has no run left passes -1 and an empty manifest.
   void for_each_manifest(const std::function<void(int64_t place, const Manifest&)>& visit);
+  /// The same by turns. The result must not outlive this.
+  Manifests manifests();
+  /// The places in all_runs() of this rank's turns.
+  Range own_runs() const { return mine_; }
 
  private:
   const Communicator& ranks_;
@@ -49,13 +41,13 @@ class SpoolShare {
 /// The merge. A rank holds 16 bytes for each image of its share, a buffer for each of its runs, and one shard.
 class Shuffle {
  public:
-  /// Collective. Labels the images, and numbers each output's rows in the order of the sources. The first round will
-  /// begin at `first_shard`.
-  Shuffle(SpoolShare& spool, const FindDestinations& find_destinations, int64_t shards, int64_t first_shard,
-          const Communicator& ranks);
+  /// Collective. `assignments` are by the turns of spool.manifests(). The first round will begin at `first_shard`.
+  Shuffle(SpoolShare& spool, Assignments assignments, int64_t shards, int64_t first_shard, const Communicator& ranks);
 
-  /// How many shards of about `shard_bytes` the runs make.
-  static int64_t count_shards(const std::vector<Run>& runs, int64_t shard_bytes);
+  /// How many shards of about `shard_bytes` images of this RunHeader::weight make.
+  static int64_t count_shards(int64_t weight, int64_t shard_bytes);
+  /// A key that puts an image at `place` among the `images` of shard number `shard` of `shards`.
+  static uint64_t key_at(int64_t shard, int64_t shards, int64_t place, int64_t images);
 
   /// Collective. Brings each rank the images of shard `first_shard` + its rank. Rounds follow each other without a gap.
   void run_round(int64_t first_shard);
@@ -63,17 +55,12 @@ class Shuffle {
   std::vector<SampleToStore> samples(int output) const;
 
  private:
-  struct Assignment {
-    Destination destination;
-    int64_t row = 0;  ///< the image's place in the order of the sources, among those of its output
-  };
   struct OpenRun {
     SpoolReader::Records records;
     std::vector<Assignment> assignments;  ///< [images of the run] indexed by Record::arrival
   };
   struct ImageHeader;
 
-  void number_rows(const std::vector<Manifest::Stretch>& stretches);
   int64_t next_shard() const;
   void take_next(std::string& outgoing);
 

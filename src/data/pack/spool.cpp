@@ -96,21 +96,9 @@ RunWriter::RunWriter(const Path& scratch, Writer writer, int64_t run_bytes)
   records_.reserve(run_bytes + kWriteBytes);
 }
 
-Manifest::Stretch& RunWriter::stretch_of(Position position) {
-  std::vector<Manifest::Stretch>& all = manifest_.stretches;
-  if (all.empty() || all.back().first.source != position.source || all.back().first.piece != position.piece) {
-    all.push_back({position});
-  }
-  return all.back();
-}
-
 void RunWriter::add(Position position, uint64_t key, const std::string& class_key, std::string_view name, Bytes bytes,
-                    int64_t pixels) {
-  ++stretch_of(position).images;
-  const auto [known, is_new] = class_numbers_.try_emplace(class_key, static_cast<int32_t>(class_numbers_.size()));
-  if (is_new) manifest_.class_keys.push_back(class_key);
-  manifest_.classes.push_back(known->second);
-
+                    int64_t pixels, int64_t stored_row) {
+  manifest_.add(position, class_key, name, stored_row);
   const int64_t offset = std::ssize(records_);
   RecordHeader record{key, static_cast<uint32_t>(header_.images++), static_cast<uint32_t>(name.size()),
                       static_cast<uint32_t>(bytes.size()), 0};
@@ -123,7 +111,7 @@ void RunWriter::add(Position position, uint64_t key, const std::string& class_ke
 }
 
 void RunWriter::add_bad(Position position, std::string_view line) {
-  stretch_of(position).bad_line_bytes += std::ssize(line);
+  manifest_.add_bad(position, std::ssize(line));
   bad_lines_ += line;
   ++header_.bad_samples;
 }
@@ -133,15 +121,15 @@ bool RunWriter::is_full(int64_t more_bytes) const {
          run_bytes_;
 }
 
-void RunWriter::sort_records() {
+std::vector<Manifest::Mark> RunWriter::sort_records() {
   std::ranges::sort(waiting_, {}, &Waiting::key);
+  std::vector<Manifest::Mark> marks;
   int64_t offset = 0;
   for (const Waiting& one : waiting_) {
-    if (manifest_.marks.empty() || offset - manifest_.marks.back().offset >= kBytesBetweenMarks) {
-      manifest_.marks.push_back({one.key, offset});
-    }
+    if (marks.empty() || offset - marks.back().offset >= kBytesBetweenMarks) marks.push_back({one.key, offset});
     offset += one.bytes.size();
   }
+  return marks;
 }
 
 void RunWriter::write_records() {
@@ -159,12 +147,14 @@ void RunWriter::seal(std::string_view note) {
     file_.emplace(path_, PlainFile::Mode::kCreate);
     sync_to_disk(path_.parent_path());
   }
-  sort_records();
+  const Manifest contents = manifest_.take();
   std::string manifest;
-  append_list(manifest, manifest_.stretches);
-  append_strings(manifest, manifest_.class_keys);
-  append_list(manifest, manifest_.classes);
-  append_list(manifest, manifest_.marks);
+  append_list(manifest, contents.stretches);
+  append_strings(manifest, contents.class_keys);
+  append_list(manifest, contents.classes);
+  append_strings(manifest, contents.names);
+  append_list(manifest, contents.stored_rows);
+  append_list(manifest, sort_records());
   header_.record_bytes = std::ssize(records_);
   header_.bad_line_bytes = std::ssize(bad_lines_);
   header_.manifest_bytes = std::ssize(manifest);
@@ -182,8 +172,6 @@ void RunWriter::seal(std::string_view note) {
   runs_.push_back(run);
 
   header_ = {};
-  manifest_ = {};
-  class_numbers_.clear();
   records_.clear();
   waiting_.clear();
   bad_lines_.clear();
@@ -234,8 +222,9 @@ Manifest SpoolReader::manifest(const Run& run) {
       file(run).read(run.offset + header.record_bytes + header.bad_line_bytes, header.manifest_bytes);
   if (checksum_of(bytes) != header.manifest_checksum) refuse_damage();
   ByteReader in(bytes, "a run's manifest");
-  return {take_list<std::vector<Manifest::Stretch>>(in), take_strings(in), take_list<std::vector<int32_t>>(in),
-          take_list<std::vector<Manifest::Mark>>(in)};
+  return {take_list<std::vector<Manifest::Stretch>>(in), take_strings(in),
+          take_list<std::vector<int32_t>>(in),           take_strings(in),
+          take_list<std::vector<int64_t>>(in),           take_list<std::vector<Manifest::Mark>>(in)};
 }
 
 std::string SpoolReader::bad_lines(const Run& run, Range bytes) {

@@ -12,22 +12,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
+#include "data/pack/manifest.hpp"
 #include "formats/bytes/plain_file.hpp"
-#include "io/shard_index.hpp"
 
 namespace throng::pack {
-
-/// Where a sample lies in the sources. Positions sort as the sources do.
-struct Position {
-  int64_t source = 0;
-  int64_t piece = 0;
-  int64_t sample = 0;  ///< within the piece, counting the bad ones too
-
-  auto operator<=>(const Position&) const = default;
-};
 
 /// Identifies a scratch file by the attempt (one start of the program) and the rank that wrote it.
 struct Writer {
@@ -59,26 +49,6 @@ struct Run {
 /// The sum of one field of the runs' headers.
 int64_t sum_of(const std::vector<Run>& runs, int64_t RunHeader::* field);
 
-/// A run's table of contents. "By arrival" means in the order in which images were added, and not sorted by key.
-struct Manifest {
-  /// Consecutive samples of one piece of a source.
-  struct Stretch {
-    Position first;
-    int64_t images = 0;
-    int64_t bad_line_bytes = 0;
-  };
-  /// The key and offset of a record every so often, so that a reader can begin in the middle of the run.
-  struct Mark {
-    uint64_t key = 0;
-    int64_t offset = 0;
-  };
-
-  std::vector<Stretch> stretches;  ///< by arrival
-  StringTable class_keys;          ///< each class_key() that occurs in the run, once
-  std::vector<int32_t> classes;    ///< [images] by arrival: indices into class_keys
-  std::vector<Mark> marks;
-};
-
 /// An image in a run. The views last until the reader moves on.
 struct Record {
   uint64_t key = 0;
@@ -101,7 +71,7 @@ class RunWriter {
   RunWriter(const Path& scratch, Writer writer, int64_t run_bytes);
 
   void add(Position position, uint64_t key, const std::string& class_key, std::string_view name, Bytes bytes,
-           int64_t pixels);
+           int64_t pixels, int64_t stored_row = kNoStoredRow);
   /// `line` describes a bad sample, and ends with a newline.
   void add_bad(Position position, std::string_view line);
   /// Whether it is time to seal(), given that `more_bytes` are still to be added.
@@ -117,8 +87,7 @@ class RunWriter {
     Range bytes;  ///< where the record lies in records_
   };
 
-  Manifest::Stretch& stretch_of(Position position);
-  void sort_records();
+  std::vector<Manifest::Mark> sort_records();
   void write_records();
 
   Path path_;
@@ -129,8 +98,7 @@ class RunWriter {
 
   // The run that is being collected.
   RunHeader header_;
-  Manifest manifest_;
-  std::unordered_map<std::string, int32_t> class_numbers_;
+  ManifestBuilder manifest_;
   std::string records_;
   std::vector<Waiting> waiting_;
   std::string bad_lines_;

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <span>
-#include <unordered_map>
+#include <unordered_set>
+#include <utility>
 
+#include "core/activity.hpp"
 #include "core/log.hpp"
 #include "core/timer.hpp"
 #include "data/pack/intake.hpp"
+#include "data/pack/messages.hpp"
 #include "data/pack/sources/landmark_rows.hpp"
 
 namespace throng::pack {
@@ -17,14 +20,15 @@ constexpr int64_t kPartsCompared = 8;
 constexpr int64_t kSamplesIntroduced = 64;
 constexpr double kPreview_s = 10;
 constexpr int64_t kBadSamplesShown = 5;
+constexpr int64_t kImagesInManifest = 1 << 16;
 
 struct Enough {};
 
-/// Gives `sink` the source's samples without their images. Returns false if `is_enough` ended that early.
-/// `reading` gets how the source was understood.
-bool read_names(const Job& job, const Source& source, std::string& reading, const std::function<bool()>& is_enough,
-                const Sink& sink) {
-  const auto takes = [&](int64_t /*piece*/) { return is_enough() ? throw Enough() : true; };
+/// Gives `sink` the samples in some `buckets` of the source, without their images. Returns false if `is_enough` ended
+/// that early. `reading` gets how the source was understood.
+bool read_names(const Job& job, const Source& source, Range buckets, std::string& reading,
+                const std::function<bool()>& is_enough, const Sink& sink) {
+  const auto takes = [&](int64_t piece) { return is_enough() ? throw Enough() : buckets.contains(bucket_of(piece)); };
   const auto say = [&](const std::string& how) { reading += (reading.empty() ? "" : "; ") + how; };
   try {
     read_source(source,
@@ -45,7 +49,7 @@ std::string reading_of(const Job& job, const Source& source) {
   std::string reading;
   int64_t samples = 0;
   const auto count = [&](RawSample&& /*sample*/) { ++samples; };
-  read_names(job, source, reading, [&] { return samples >= kSamplesIntroduced; }, count);
+  read_names(job, source, {0, kBuckets}, reading, [&] { return samples >= kSamplesIntroduced; }, count);
   return reading;
 }
 
@@ -74,52 +78,102 @@ void introduce_landmarks(const Options& options) {
   if (!options.landmarks.empty()) log_line(LandmarkRows(options.landmarks, options.landmark_columns).reading());
 }
 
-/// The labels that a preview has seen, in the form in which the spool would list them.
-class SeenLabels {
+/// This rank's share of the sources' names and labels, in the form in which the spool would list them.
+class Listing {
  public:
-  explicit SeenLabels(const Job& job) : job_(job) {}
-
-  void add(int64_t source, const RawSample& sample) {
-    const Options& options = job_.options;
-    const std::string key = class_key(options.classes, static_cast<int>(options.sources.size()),
-                                      job_.sources[source].argument, sample.label, sample.label_is_folder);
-    const auto [entry, is_new] = numbers_.emplace(key, numbers_.size());
-    if (is_new) {
-      manifest_.class_keys.push_back(key);
-      first_names_.push_back(stored_name(job_.sources, source, sample.name));
-    }
-    manifest_.classes.push_back(entry->second);
+  /// Collective. It stops after kPreview_s, unless the options refer to names. Only a preview shows bad samples.
+  Listing(const Job& job, bool is_preview) : job_(job), naming_(job.options, job.sources), is_preview_(is_preview) {
+    const Communicator& ranks = job.ranks;
+    ranks.agree([&] {
+      for (const Task& task : deal_tasks(job.sources, {}, ranks.rank(), ranks.size())) {
+        if (is_whole_) read(task);
+      }
+    });
+    manifests_.push_back(builder_.take());
+    manifests_.resize(ranks.all_reduce(std::ssize(manifests_), Reduction::kMax));
+    images_ = ranks.all_reduce(images_, Reduction::kSum);
+    bad_samples_ = ranks.all_reduce(bad_samples_, Reduction::kSum);
   }
 
-  bool empty() const { return numbers_.empty(); }
+  int64_t images() const { return images_; }
+  int64_t bad_samples() const { return bad_samples_; }
+  bool is_whole() const { return is_whole_; }
 
-  void summarise(Preview& preview) const {
-    const Communicator alone = Communicator::self();
-    const ClassTable table([this](const auto& visit) { visit(manifest_); }, job_.options.classes,
-                           static_cast<int>(job_.options.sources.size()), alone);
-    const std::vector<Destination> destinations = table.destinations(manifest_.class_keys);
-    std::vector<Example> kept;
-    for (int64_t key = 0; key < first_names_.size(); ++key) {
-      const auto [output, label] = destinations[key];
-      if (output >= 0) {
-        kept.push_back({std::string(first_names_[key]), std::string(table.classes().own_names[output][label])});
+  Manifests manifests() const {
+    return [this](const auto& visit) {
+      for (int64_t turn = 0; turn < std::ssize(manifests_); ++turn, beat()) visit(turn, manifests_[turn]);
+    };
+  }
+
+  /// Collective. The first images of the first, the middle and the last class that some rank has met and that is kept.
+  std::vector<Example> examples(const Selection& selection) const {
+    const Communicator& ranks = job_.ranks;
+    std::vector<std::pair<Assignment, std::string_view>> firsts;
+    std::unordered_set<int64_t> seen;
+    manifests()([&](int64_t turn, const Manifest& manifest) {
+      for (int64_t i = 0; i < manifest.names.size(); ++i) {
+        const Assignment& image = selection.assignments[turn][i];
+        if (image.is_kept() && seen.insert(int64_t{image.label} * kMaxOutputs + image.output).second) {
+          firsts.emplace_back(image, manifest.names[i]);
+        }
       }
+    });
+    const int teller = ranks.all_reduce(firsts.empty() ? ranks.size() : ranks.rank(), Reduction::kMin);
+    if (firsts.empty()) firsts.emplace_back();
+    std::vector<Example> candidates;
+    for (const auto& [own_image, name] : {firsts.front(), firsts[firsts.size() / 2], firsts.back()}) {
+      const std::string told = ranks.broadcast(with_header(own_image, name), teller);
+      const auto image = front_value<Assignment>(told);
+      candidates.push_back({told.substr(sizeof image), selection.class_names[image.output].name(image.label)});
     }
-    preview.spread = table.classes().spread;
-    preview.examples = choose_examples({kept.front(), kept[kept.size() / 2], kept.back()});
+    return choose_examples(candidates);
   }
 
  private:
+  void read(const Task& task) {
+    const Source& source = job_.sources[task.source];
+    Position position{task.source, -1, 0};
+    const auto take = [&](RawSample&& sample) {
+      if (sample.piece != position.piece) position = {task.source, sample.piece, 0};
+      add(position, sample);
+      ++position.sample;
+      beat();
+    };
+    const auto is_enough = [this] { return !job_.options.refers_to_names() && clock_.seconds() > kPreview_s; };
+    std::string reading;
+    is_whole_ = read_names(job_, source, task.buckets, reading, is_enough, take);
+    if (task.source == 0 && source.kind == SourceKind::kCommand) log_reading(source, reading);
+  }
+
+  void add(Position position, const RawSample& sample) {
+    if (!sample.problem.empty()) {
+      if (++bad_samples_ > kBadSamplesShown || !is_preview_) return;
+      return log_info("bad: {}, {}: {}", job_.sources[position.source].shown, sample.name, sample.problem);
+    }
+    builder_.add(position, naming_.key_of(position.source, sample),
+                 stored_name(job_.sources, position.source, sample.name),
+                 sample.stored ? sample.stored->source_row : kNoStoredRow);
+    ++images_;
+    if (builder_.images() == kImagesInManifest) manifests_.push_back(builder_.take());
+  }
+
   const Job& job_;
-  Manifest manifest_;
-  std::unordered_map<std::string, int32_t> numbers_;  ///< by class key
-  StringTable first_names_;                           ///< [class keys] the name of the first image of each
+  ClassNaming naming_;
+  bool is_preview_;
+  Stopwatch clock_;
+  ManifestBuilder builder_;
+  std::vector<Manifest> manifests_;
+  int64_t images_ = 0;
+  int64_t bad_samples_ = 0;
+  bool is_whole_ = true;
 };
 
 }  // namespace
 
 void introduce_sources(const Job& job) {
-  for (int argument = 0; argument < kArgumentsIntroduced; ++argument) {
+  const std::string& labels = job.options.labels;
+  if (!labels.empty()) log_info("An image's class is the cluster of its row in {}.", labels);
+  for (int argument = 0; argument < kArgumentsIntroduced && labels.empty(); ++argument) {
     const std::span<const Source> parts = std::ranges::equal_range(job.sources, argument, {}, &Source::argument);
     if (!parts.empty() && std::ranges::count(parts, SourceKind::kCommand, &Source::kind) == 0) {
       introduce_argument(job, parts);
@@ -129,28 +183,31 @@ void introduce_sources(const Job& job) {
   introduce_landmarks(job.options);
 }
 
-Preview preview_sources(const Job& job) {
-  introduce_sources(job);
-  const Stopwatch clock;
-  Preview preview{.is_whole = true};
-  SeenLabels labels(job);
-  for (int64_t number = 0; number < std::ssize(job.sources) && preview.is_whole; ++number) {
-    const Source& source = job.sources[number];
-    const auto take = [&](RawSample&& sample) {
-      if (sample.problem.empty()) return labels.add(number, sample);
-      if (++preview.bad_samples <= kBadSamplesShown) {
-        log_info("bad: {}, {}: {}", source.shown, sample.name, sample.problem);
-      }
-    };
-    std::string reading;
-    preview.is_whole = read_names(job, source, reading, [&] { return clock.seconds() > kPreview_s; }, take);
-    if (number == 0 && source.kind == SourceKind::kCommand) log_reading(source, reading);
-  }
-  if (labels.empty())
+Preview preview_sources(const Job& job, Selector& selector) {
+  job.ranks.agree_on_root([&] { introduce_sources(job); });
+  const Listing listing(job, /*is_preview=*/true);
+  job.ranks.agree_on_root([&] {
+    if (listing.images() > 0) return;
     throw InputError("no image with a label was found{}. Check the sources and --label-from.",
-                     preview.is_whole ? "" : " in the time of a dry run");
-  labels.summarise(preview);
-  return preview;
+                     listing.is_whole() ? "" : " in the time of a dry run");
+  });
+  const Selection selection = selector.select(listing.manifests(), listing.bad_samples());
+  return {selection.spread, listing.examples(selection), selection.counts, listing.is_whole()};
+}
+
+void check_names(const Job& job, Selector& selector) {
+  const Options& options = job.options;
+  const auto count = [&](SourceKind kind) { return std::ranges::count(job.sources, kind, &Source::kind); };
+  // A raw source's rows are those of its good images, and only decoding shows which they are.
+  const bool rows_may_shift = options.skip_bad && count(SourceKind::kPacked) < std::ssize(job.sources);
+  if (!options.refers_to_names() || count(SourceKind::kCommand) > 0 || (!options.labels.empty() && rows_may_shift))
+    return;
+  enter_phase("checking the names");
+  const Listing listing(job, /*is_preview=*/false);
+  // Otherwise the pack will fail for its bad samples, and they are the better reason to give.
+  if (listing.images() > 0 && (listing.bad_samples() == 0 || options.skip_bad)) {
+    selector.select(listing.manifests(), listing.bad_samples());
+  }
 }
 
 }  // namespace throng::pack

@@ -1,14 +1,20 @@
-// Looks at the sources' names and labels on one rank, without decoding an image or writing anything.
+// Looks at the sources' names and labels without decoding an image or writing anything.
 #pragma once
 
 #include "data/pack/reading.hpp"
+#include "data/pack/selection.hpp"
 
 namespace throng::pack {
 
-/// Reads the start of the first few sources, and logs how they and the landmarks are understood. A command is not run.
+/// For one rank. Reads the start of the first few sources, and logs how they and the landmarks are understood. A
+/// command is not run.
 void introduce_sources(const Job& job);
 
-/// What `pack --dry-run` shows. It reads for some seconds at most.
-Preview preview_sources(const Job& job);
+/// Collective. What `pack --dry-run` shows. It reads for some seconds at most, unless the options refer to names.
+Preview preview_sources(const Job& job, Selector& selector);
+
+/// Collective. Refuses what the selector would refuse of users' files, before the images are read. It does nothing
+/// where the names cannot be known by then, as in a command's output.
+void check_names(const Job& job, Selector& selector);
 
 }  // namespace throng::pack

@@ -9,6 +9,7 @@
 #include "core/workers.hpp"
 #include "data/pack/dataset_writer.hpp"
 #include "data/pack/pack.hpp"
+#include "data/pack/row_order.hpp"
 
 namespace throng {
 namespace {
@@ -79,10 +80,16 @@ std::vector<pack::Run> draw_into_spool(const SynthOptions& options, const Path& 
   return gather_rows(ranks, spool.runs());
 }
 
-std::vector<pack::Destination> destinations_of(const StringTable& class_keys) {
-  std::vector<pack::Destination> destinations(class_keys.size());
-  for (int64_t i = 0; i < class_keys.size(); ++i) destinations[i] = {0, std::stoi(std::string(class_keys[i]))};
-  return destinations;
+/// Collective.
+pack::Assignments assign(pack::SpoolShare& spool, const Communicator& ranks) {
+  pack::Assignments assignments;
+  pack::number_rows(spool.manifests(), {0}, assignments, ranks);
+  spool.manifests()([&](int64_t turn, const pack::Manifest& manifest) {
+    for (size_t i = 0; i < manifest.classes.size(); ++i) {
+      assignments[turn][i].label = std::stoi(std::string(manifest.class_keys[manifest.classes[i]]));
+    }
+  });
+  return assignments;
 }
 
 StringParts class_names(const SynthOptions& options) {
@@ -103,10 +110,11 @@ DatasetInfo synthesise_dataset(const SynthOptions& options, const Communicator& 
   write_afresh(out, ranks, [&] {
     pack::DatasetWriter writer({&out}, kAttempt, ranks);
     pack::SpoolShare spool(out.scratch(), draw_into_spool(options, out.scratch(), ranks, threads), ranks);
-    const int64_t shards = pack::Shuffle::count_shards(spool.all_runs(), pack::kDefaultShardBytes);
-    pack::Shuffle shuffle(spool, destinations_of, shards, 0, ranks);
+    const int64_t weight = pack::sum_of(spool.all_runs(), &pack::RunHeader::weight);
+    const int64_t shards = pack::Shuffle::count_shards(weight, pack::kDefaultShardBytes);
+    pack::Shuffle shuffle(spool, assign(spool, ranks), shards, 0, ranks);
     for (Progress progress("writing shards", shards); writer.shards_written() < shards;) {
-      writer.write_round(shuffle, shards, pack::sum_of(spool.all_runs(), &pack::RunHeader::weight));
+      writer.write_round(shuffle, shards, weight);
       progress.update(writer.shards_written());
     }
     writer.write_index(0, options.classes, class_names(options), options.size * options.size);

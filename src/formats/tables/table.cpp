@@ -197,7 +197,30 @@ bool TableReader::next() {
   return true;
 }
 
+void TableReader::split_only_at(char separator) {
+  separator_ = separator;
+  is_exact_ = true;
+  fields_.clear();
+  split(row_);
+}
+
+void TableReader::split_exactly(std::string_view row) {
+  split_at_spaces_ = false;
+  gaps_.clear();
+  while (!row.empty()) {
+    std::string_view rest = row.substr(std::min(row.find_first_not_of(' '), row.size()));
+    std::optional<std::string> quoted = rest.starts_with('"') ? take_quoted(rest, {&separator_, 1}) : std::nullopt;
+    if (!quoted) rest = row.substr(std::min(row.find(separator_), row.size()));
+    fields_.push_back(quoted ? std::move(*quoted) : std::string(row.substr(0, row.size() - rest.size())));
+    gaps_.push_back(rest.substr(0, 1));
+    row = rest.substr(gaps_.back().size());
+  }
+  while (!fields_.empty() && trim(fields_.back()).empty()) fields_.pop_back();
+}
+
 void TableReader::split(std::string_view row) {
+  row_ = row;
+  if (is_exact_) return split_exactly(row);
   split_at_spaces_ = separator_ == ' ' || trim(row).find(separator_) == kNone;
   const std::string_view separators = split_at_spaces_ ? " \t" : std::string_view(&separator_, 1);
   const std::string_view padding = separator_ == '\t' && !split_at_spaces_ ? " " : " \t";

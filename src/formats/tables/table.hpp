@@ -27,6 +27,10 @@ class TableReader {
   /// equally many bytes, and all use the separator of the file's leading rows.
   void keep_share(int64_t share, int64_t shares);
 
+  /// For a table whose cells are names, which may hold anything. In the current row and from now on, only `separator`
+  /// separates, only double quotes quote, and no field is trimmed. The current row may then turn out to have no field.
+  void split_only_at(char separator);
+
   /// Moves to the next row that is not blank. False at the end.
   bool next();
   /// Trimmed and unquoted, without the empty fields that end a row. Never empty.
@@ -50,6 +54,7 @@ class TableReader {
   bool refill();
   size_t row_end();
   void split(std::string_view row);
+  void split_exactly(std::string_view row);
 
   Path path_;
   std::string what_;
@@ -63,7 +68,9 @@ class TableReader {
   size_t cursor_ = 0;
   int64_t line_ = 0;  ///< within the kept bytes
   char separator_ = ' ';
+  bool is_exact_ = false;  ///< see split_only_at()
   bool split_at_spaces_ = true;
+  std::string_view row_;
   std::vector<std::string> fields_;
   std::vector<std::string_view> gaps_;  ///< what follows each field
 };

@@ -78,6 +78,9 @@ SourceKind kind_of_file(const Path& path) {
   const std::string head = PlainFile(path).read(0, kArchiveSignatureBytes);
   if (looks_like_record_io(as_bytes(head))) return SourceKind::kRecordIo;
   if (head.starts_with("PAR1")) return SourceKind::kParquet;
+  if (path.extension() == ".h5" && is_dataset(folder_of(path))) {
+    throw InputError("{} may be one file of a packed data set. Give its folder.", name);
+  }
   const bool is_archive = looks_like_archive(as_bytes(head));
   // A list or an archive may have any name, but a spreadsheet or an .npz is a zip too.
   const bool is_text =
@@ -122,7 +125,11 @@ void add_path(const Path& path, int argument, std::vector<Source>& sources) {
                      name.find("://") == std::string::npos ? "Check the path." : "Write 'pipe:curl -fsSL ADDRESS'.");
   }
   if (!fs::is_directory(path, error)) return sources.push_back({kind_of_file(path), name, argument});
-  if (is_dataset(path)) throw InputError("{} is a packed data set already. Name it as data.train in a deck.", name);
+  // The shards of a set that has lost its index are refused with that reason, when it is opened.
+  if (is_dataset(path) || fs::exists(shard_path(path, 0), error)) {
+    return sources.push_back(
+        {.kind = SourceKind::kPacked, .location = name, .argument = argument, .size = open_dataset(path).images});
+  }
   const std::vector<Path> containers = containers_in(path);
   if (containers.empty()) return sources.push_back({SourceKind::kFolder, name, argument, folder_parts(path)});
   refuse_mixed_splits(path, containers);
@@ -169,6 +176,8 @@ void call_reader(const Source& source, const ReadRequest& request, const Sink& s
       return read_list(source, request, sink);
     case SourceKind::kParquet:
       return read_parquet(source, request, sink);
+    case SourceKind::kPacked:
+      return read_packed(source, request, sink);
   }
 }
 

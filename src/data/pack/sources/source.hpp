@@ -10,6 +10,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,7 +19,7 @@
 
 namespace throng::pack {
 
-enum class SourceKind { kFolder, kArchive, kCommand, kRecordIo, kList, kParquet };
+enum class SourceKind { kFolder, kArchive, kCommand, kRecordIo, kList, kParquet, kPacked };
 
 struct Source {
   SourceKind kind = SourceKind::kFolder;
@@ -26,7 +27,7 @@ struct Source {
   int argument = 0;      ///< which word of the command line it came from
   std::string parts;     ///< for a folder, the paths under it that ranks divide among them, each ended by a zero byte
   std::string shown;     ///< for messages: the path, or for a command its number and program, as in "pipe-3 (curl)"
-  int64_t size = 0;      ///< balances the ranks: a file's bytes, or a small folder's count of files; 0 if unknown
+  int64_t size = 0;      ///< balances the ranks: a file's bytes, a small folder's files or a packed set's images, or 0
 };
 
 /// Expands `::` and braces, and tells each source's kind from its content. A folder without images stands for the
@@ -59,16 +60,25 @@ struct ReadRequest {
   std::function<void(const std::string&)> say;
 };
 
+/// What a packed set knows of one of its images.
+struct StoredPlace {
+  int64_t source_row = 0;
+  int64_t label = 0;
+  uint64_t key = 0;         ///< for the spool; it gives the image the place that it has in the shards
+  int64_t most_pixels = 0;  ///< of the set's largest image
+};
+
 struct RawSample {
   int64_t piece = 0;
   std::string name;  ///< within its source; empty for a problem of the whole source
   std::string label;
-  bool label_is_folder = false;  ///< if so, parent folders that all labels share are later removed
-  std::string bytes;             ///< the encoded image
-  std::string problem;           ///< why the sample is bad, without its name; empty for a good one
-  uint64_t salt = 0;             ///< tells samples apart that may have the same name and bytes
-  uint64_t file_stamp = 0;       ///< the file_stamp() of the image, if it is a file of its own
-  double progress = 0;           ///< how far through the source it lies, from 0 to 1
+  bool label_is_folder = false;       ///< if so, parent folders that all labels share are later removed
+  std::string bytes;                  ///< the encoded image
+  std::string problem;                ///< why the sample is bad, without its name; empty for a good one
+  uint64_t salt = 0;                  ///< tells samples apart that may have the same name and bytes
+  uint64_t file_stamp = 0;            ///< the file_stamp() of the image, if it is a file of its own
+  double progress = 0;                ///< how far through the source it lies, from 0 to 1
+  std::optional<StoredPlace> stored;  ///< of a good image of a packed set
 };
 
 using Sink = std::function<void(RawSample&&)>;
@@ -81,6 +91,7 @@ void read_archive(const Source& source, const ReadRequest& request, const Sink& 
 void read_record_io(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_list(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_parquet(const Source& source, const ReadRequest& request, const Sink& sink);
+void read_packed(const Source& source, const ReadRequest& request, const Sink& sink);
 
 /// Visits the paths of all files under `folder`, relative to it and in order.
 void for_each_file(const Path& folder, const std::function<void(const std::string& name)>& visit);
