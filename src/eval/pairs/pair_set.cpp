@@ -86,7 +86,7 @@ std::vector<uint8_t> PairSet::sample(int64_t count, Framing framing) const {
   return pixels;
 }
 
-nlohmann::json PairSet::score(ImageEmbedder& embedder, const BreakPoint& may_break) const {
+std::vector<double> PairSet::distances(ImageEmbedder& embedder, const BreakPoint& may_break) const {
   const int64_t dimensions = embedder.dimensions();
   std::vector<float> mine(mine_.size() * dimensions);
   {
@@ -104,7 +104,7 @@ nlohmann::json PairSet::score(ImageEmbedder& embedder, const BreakPoint& may_bre
     queue.flush();
   }
   const std::vector<float> all = gather_rows(ranks_, mine, dimensions);
-  if (!std::ranges::all_of(all, [](float value) { return std::isfinite(value); })) return nullptr;
+  if (!std::ranges::all_of(all, [](float value) { return std::isfinite(value); })) return {};
 
   const auto embedding = [&](int64_t image) { return std::span(all).subspan(image * dimensions, dimensions); };
   std::vector<double> distances;
@@ -112,7 +112,12 @@ nlohmann::json PairSet::score(ImageEmbedder& embedder, const BreakPoint& may_bre
   for (const auto& [first, second] : list_.pairs) {
     distances.push_back(squared_distance(embedding(first), embedding(second)));
   }
-  return verification_metrics(distances, list_.same);
+  return distances;
+}
+
+nlohmann::json PairSet::score(ImageEmbedder& embedder, const BreakPoint& may_break) const {
+  const std::vector<double> found = distances(embedder, may_break);
+  return found.empty() ? nlohmann::json() : verification_metrics(found, list_.same);
 }
 
 std::vector<std::string> PairSet::score_names() const {

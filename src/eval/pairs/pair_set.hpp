@@ -20,12 +20,20 @@ class PairSet {
   PairSet(const Path& pairs, const Path& images, std::string_view images_setting, const Communicator& ranks,
           const std::string& columns = {});
 
-  /// Returns verification_metrics(), or null if the model gave a value that is not finite. Collective.
+  /// [pairs] Each pair's squared_distance(), or none if the model gave a value that is not finite. Collective.
+  std::vector<double> distances(ImageEmbedder& embedder, const BreakPoint& may_break = never_break) const;
+  /// Returns verification_metrics() of those, or null if there are none. Collective.
   nlohmann::json score(ImageEmbedder& embedder, const BreakPoint& may_break = never_break) const;
   /// The keys of score() that are better when higher: `accuracy` first, and what else the list has enough pairs for.
   std::vector<std::string> score_names() const;
   /// Some of this rank's images, as SampleImages gives them.
   std::vector<uint8_t> sample(int64_t count, Framing framing) const;
+
+  /// Its `images` are empty, since each rank keeps only its share.
+  const PairList& list() const { return list_; }
+  /// This rank's part of list().names, and the file of one of those.
+  Range my_images() const { return mine_; }
+  Bytes encoded(int64_t image) const { return as_bytes(images_.at(image - mine_.begin)); }
 
  private:
   void read_images(const Path& images, std::string_view images_setting);
