@@ -1,15 +1,16 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <fstream>
 
+#include "app/census_result.hpp"
 #include "app/command.hpp"
 #include "app/home.hpp"
 #include "config/deck.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "data/dataset.hpp"
-#include "data/dataset_check.hpp"
 #include "data/load/loader.hpp"
 #include "formats/images/image.hpp"
 #include "io/checkpoint_file.hpp"
@@ -24,7 +25,6 @@ namespace {
 
 constexpr int64_t kMostPreviewed = 64;
 constexpr int kPreviewGap = 2;
-constexpr int64_t kNamesShown = 3;
 
 /// A batch's images in a square grid.
 Image contact_sheet(Buffer images, ImageSize size) {
@@ -52,7 +52,11 @@ class Inspect final : public Command {
         .path();
     arguments.add("overrides", overrides_, "key=value, for the preview");
     arguments.flag("--best", best_, "Take a run folder's best checkpoint in validation, RUN/best.h5");
-    arguments.flag("--verify", verify_, "Read everything against its checksums");
+    arguments.flag("--verify", verify_, "Read everything against its checksums, and find a data set's exact copies");
+    arguments.add("--read-limit", read_limit_,
+                  "Without --verify, a larger data set's images are only sampled, and copies are not looked for");
+    arguments.add("--memory", memory_, "What a rank may hold to find copies");
+    arguments.add("--scratch", scratch_, "The folder for what does not fit there; by default $TMPDIR, or /tmp").path();
     arguments.add("--preview", preview_, "Draw the first batch, as the network will see it, into this .png").path();
     arguments.add("--deck", deck_, "The deck whose size and augmentations the preview has").path();
     arguments.flag("--force", force_, "Replace the preview if it exists");
@@ -77,27 +81,34 @@ class Inspect final : public Command {
   }
 
  private:
+  census::Request census_request(const DatasetInfo& dataset) const {
+    const char* temporary = std::getenv("TMPDIR");
+    census::Request request{
+        .read_all = dataset.blocks.first_byte.back() <= parse_bytes(read_limit_, "--read-limit") || verify_,
+        .memory_bytes = parse_bytes(memory_, "--memory"),
+        .scratch = !scratch_.empty() ? scratch_ : (temporary != nullptr && *temporary != 0 ? temporary : "/tmp")};
+    if (!Range{16 * kKiB, 16 * kGiB + 1}.contains(request.memory_bytes)) {
+      throw InputError("--memory {} must be from 16KiB to 16GiB. Give it a unit, as in 128MiB.", memory_);
+    }
+    return request;
+  }
+
   Result inspect_dataset(const Context& context) const {
     const DatasetInfo dataset = open_dataset(path_, context.world);
-    std::vector<std::string> names;
-    context.world.agree_on_root([&] { names = class_names(dataset); });
-    names.resize(std::min(dataset.classes, kNamesShown));
-    const int64_t bytes = dataset.blocks.first_byte.back();
-    Result result{
-        {{"kind", "dataset"},
-         {"images", dataset.images},
-         {"classes", dataset.classes},
-         {"shards", dataset.blocks.shards()},
-         {"bytes", bytes},
-         {"fingerprint", dataset.fingerprint}},
-        fmt::format("{}: {} images of {} classes ({}{}), {} in {} shards, fingerprint {}\n", path_, dataset.images,
-                    dataset.classes, fmt::join(names, ", "), dataset.classes > kNamesShown ? ", ..." : "",
-                    format_bytes(bytes), dataset.blocks.shards(), dataset.fingerprint)};
-    const std::vector<std::string> faults = find_faults(dataset, verify_, context.world);
+    context.world.agree_on_root([&] { check_class_names(dataset.folder); });
+    const census::Census found = census::take_census(dataset, census_request(dataset), context.world);
+    std::vector<std::string> faults = found.lost_shards;
+    if (verify_) faults.insert(faults.end(), found.damage.begin(), found.damage.end());
     if (!faults.empty()) {
       throw AgreedError(fmt::format("{} is damaged:\n  {}\n{}", path_, fmt::join(faults, "\n  "), kRepackAdvice),
                         ExitStatus::kBadInput);
     }
+    // Without --verify the status must not depend on how much a set's size allows to be read.
+    if (!found.damage.empty()) {
+      log_warning("{}. The figures leave out what is damaged, and --verify lists all of it.", found.damage.front());
+    }
+    Result result;
+    context.world.agree_on_root([&] { result = census_result(dataset, found); });
     result.json["verified"] = verify_;
     if (verify_) result.text += "Every image matches its checksum.\n";
     if (!preview_.empty()) {
@@ -160,6 +171,8 @@ class Inspect final : public Command {
       result.json[key] = header.value(key, nlohmann::json());
     }
     if (header.contains("best_averaged")) result.json["best_averaged"] = header["best_averaged"];
+    result.json["sub_centres"] = deck.head.sub_centres;
+    if (deck.head.sub_centres > 1) log_info("Its head has {} centres for each class.", deck.head.sub_centres);
     result.json["has_average"] = has_averaged_weights(checkpoint);
     if (has_averaged_weights(checkpoint)) log_info("It also holds the average of train.ema, which --averaged takes.");
     result.json.update(header.at("data"));
@@ -176,6 +189,9 @@ class Inspect final : public Command {
   std::vector<std::string> overrides_;
   bool best_ = false;
   bool verify_ = false;
+  std::string read_limit_ = "1GiB";
+  std::string memory_ = "128MiB";
+  std::string scratch_;
   std::string preview_;
   std::string deck_;
   bool force_ = false;

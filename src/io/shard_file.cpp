@@ -219,6 +219,16 @@ StringTable ShardReader::names() const {
 
 std::vector<int64_t> ShardReader::source_rows() const { return read_list(file_, "source_rows"); }
 
+std::vector<int64_t> ShardReader::labels() const { return read_list(file_, "labels"); }
+
+std::vector<int64_t> ShardReader::image_bytes() const {
+  std::vector<int64_t> sizes = read_list(file_, "offsets");
+  // Damaged offsets may be any numbers, and unsigned ones wrap where signed ones would overflow.
+  for (size_t i = 0; i + 1 < sizes.size(); ++i) sizes[i] = static_cast<uint64_t>(sizes[i + 1]) - sizes[i];
+  sizes.pop_back();
+  return sizes;
+}
+
 std::string shard_fault(const DatasetInfo& dataset, int64_t shard) {
   try {
     const ShardReader reader(dataset, shard);

@@ -61,6 +61,9 @@ class ShardReader {
   /// The name and the row that each image had in the source. Not collective, so open the shard alone.
   StringTable names() const;
   std::vector<int64_t> source_rows() const;
+  /// The same for each image's label and its size in bytes. No image is read, so no checksum vouches for them.
+  std::vector<int64_t> labels() const;
+  std::vector<int64_t> image_bytes() const;
 
  private:
   ShardReader(const DatasetInfo& dataset, int64_t shard, h5::File file);

@@ -1,6 +1,7 @@
 // The decoders behind decode_image(), one for each format. Each throws an InputError that names no file.
 #pragma once
 
+#include "core/framing.hpp"
 #include "formats/images/image.hpp"
 
 namespace throng::codecs {
@@ -13,6 +14,9 @@ int decode_tiff(Bytes bytes, Image& image, int64_t most_pixels);
 void decode_gif(Bytes bytes, Image& image, int64_t most_pixels);
 void decode_pnm(Bytes bytes, Image& image, int64_t most_pixels);
 void decode_bmp(Bytes bytes, Image& image, int64_t most_pixels);
+
+/// Reads only the header. The size is that of the picture upright.
+ImageSize jpeg_size(Bytes bytes);
 
 /// Refuses a size that is empty or too large.
 void check_size(int64_t width, int64_t height, int64_t most_pixels);

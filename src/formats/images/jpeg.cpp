@@ -59,9 +59,7 @@ class Decoder {
 
   int decode(Bytes bytes, Image& image, int64_t most_pixels) {
     if (setjmp(trap_.jump) != 0) refuse();
-    jpeg_mem_src(&codec_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
-    jpeg_save_markers(&codec_, JPEG_APP0 + 1, 0xFFFF);
-    jpeg_read_header(&codec_, TRUE);
+    read_header(bytes);
     if (codec_.data_precision != 8) {
       throw InputError("it is a {}-bit JPEG, and Throng reads 8-bit ones", codec_.data_precision);
     }
@@ -78,6 +76,14 @@ class Decoder {
     }
     jpeg_finish_decompress(&codec_);
     return turn;
+  }
+
+  ImageSize upright_size(Bytes bytes) {
+    if (setjmp(trap_.jump) != 0) refuse();
+    read_header(bytes);
+    const bool transposed = orientation() >= 5;
+    return transposed ? ImageSize{codec_.image_width, codec_.image_height}
+                      : ImageSize{codec_.image_height, codec_.image_width};
   }
 
   /// Decodes without decode()'s checks, for benchmarks on pictures that have passed them.
@@ -97,6 +103,12 @@ class Decoder {
   }
 
  private:
+  void read_header(Bytes bytes) {
+    jpeg_mem_src(&codec_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+    jpeg_save_markers(&codec_, JPEG_APP0 + 1, 0xFFFF);
+    jpeg_read_header(&codec_, TRUE);
+  }
+
   int orientation() const {
     for (const jpeg_marker_struct* marker = codec_.marker_list; marker != nullptr; marker = marker->next) {
       const Bytes block = std::as_bytes(std::span(marker->data, marker->data_length));
@@ -187,6 +199,8 @@ class Encoder {
 int codecs::decode_jpeg(Bytes bytes, Image& image, int64_t most_pixels) {
   return Decoder().decode(bytes, image, most_pixels);
 }
+
+ImageSize codecs::jpeg_size(Bytes bytes) { return Decoder().upright_size(bytes); }
 
 int64_t decode_bare_jpegs(std::span<const Bytes> images) {
   Decoder decoder;
