@@ -84,6 +84,27 @@ TEST(SweepPlan, ASearchInTrainingKeepsToItsRoomOnAGpu) {
   }
 }
 
+TEST(SweepPlan, APlainSearchTakesNoMemoryForEachQuery) {
+  const auto bytes = [](int64_t queries) {
+    return top_k_search_memory(queries, 2500, 4, 3, 1, Space::kHost, kGiB).host_bytes;
+  };
+  EXPECT_EQ(bytes(42'000'000), bytes(10'000));
+  if (test::device().space != Space::kHost) return;
+
+  // That figure is just what keeps the gallery from streaming.
+  const Random random(1, "rows");
+  std::vector<float> values(2500 * 4);
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = random.normal(i);
+  const HostEmbeddings rows("rows", values, 4);
+  const auto streams_in = [&](int64_t room_bytes) {
+    return retrieve({rows, rows, test::world(), test::device(), *make_collectives(test::world(), test::device())},
+                    {.sweep = {.room_bytes = room_bytes}, .k = 3})
+        .streamed;
+  };
+  EXPECT_FALSE(streams_in(bytes(2500)));
+  EXPECT_TRUE(streams_in(bytes(2500) - 1));
+}
+
 TEST(Npy, RefusesEveryTruncationOfItsOwnFile) {
   const Path path = test::scratch_folder() / "a.npy";
   const std::string whole = npy_header(3, 2) + std::string(24, '\0');

@@ -36,7 +36,11 @@ void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
           float floor = find_floor();
           for (int base = 0; base < tile.gallery.count; base += kStrip) {
             const int width = smaller(kStrip, tile.gallery.count - base);
-            if (!any_of(lanes, width, [&](int j) { return widen(screened[base + j]) >= floor; })) continue;
+            const auto is_offered = [&](int j) {
+              const float score = widen(screened[base + j]);
+              return (static_cast<int>(score >= floor) & static_cast<int>(score < limit)) != 0;  // without a branch
+            };
+            if (!any_of(lanes, width, is_offered)) continue;
             lanes.once([&] {
               int64_t rejected = 0;
               for (int j = base; j < base + width; ++j) {
