@@ -141,6 +141,12 @@ def test_what_cannot_be_clustered_is_refused(tmp_path, row, arguments, ranks, me
     assert [path.name for path in tmp_path.iterdir()] == ["rows.npy"]
 
 
+def test_damaged_centroids_are_bad_input(blobs, tmp_path):
+    (tmp_path / "cut.h5").write_bytes(blobs["arguments"][1].read_bytes()[:3000])
+    said = refused("cluster", *blobs["arguments"], "--init", tmp_path / "cut.h5", "--out", tmp_path / "out.h5")
+    assert "Write or copy the file again" in said
+
+
 @cpu_only("--memory is a GPU's there")
 def test_it_keeps_to_the_least_memory_that_it_asks_for(tmp_path):
     rows = np.random.default_rng(3).standard_normal((200_000, 128), np.float32)  # 98 MiB

@@ -7,16 +7,20 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import bench_audit
+import bench_cluster
 import bench_data
 import bench_distil
 import bench_exported
 import bench_fine_tuning
+import bench_inspect
 import bench_memory
 import bench_pack
 import bench_speed
 
 BENCHMARKS = bench_speed.BENCHMARKS | bench_memory.BENCHMARKS | bench_data.BENCHMARKS | bench_pack.BENCHMARKS
 BENCHMARKS |= bench_distil.BENCHMARKS | bench_exported.BENCHMARKS | bench_fine_tuning.BENCHMARKS
+BENCHMARKS |= bench_audit.BENCHMARKS | bench_cluster.BENCHMARKS | bench_inspect.BENCHMARKS
 
 
 def main():

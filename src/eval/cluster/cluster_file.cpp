@@ -58,7 +58,20 @@ void add_row_names(const Path& path, const RowNames& names) {
   file.close();
 }
 
-CentroidFile::CentroidFile(const Path& path) : file_(open_array_file(path)) {
+CentroidFile::CentroidFile(const Path& path) {
+  try {
+    open(path);
+  } catch (const InputError&) {
+    throw;
+  } catch (const FileError&) {
+    throw;
+  } catch (const Error& damage) {
+    throw InputError("{}. Write or copy the file again.", damage.what());
+  }
+}
+
+void CentroidFile::open(const Path& path) {
+  file_ = open_array_file(path);
   const ArrayFile::Shapes shapes = file_->shapes();
   const auto found = shapes.size() == 1 ? shapes.begin() : shapes.find("centroids");
   if (found != shapes.end() && found->second.size() == 2) values_ = file_->open(found->first);

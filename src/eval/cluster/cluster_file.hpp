@@ -31,6 +31,8 @@ class CentroidFile final : public Embeddings {
   void read_labels(Range /*rows*/, std::span<int64_t> to) const override { std::ranges::fill(to, -1); }
 
  private:
+  void open(const Path& path);
+
   std::unique_ptr<ArrayFile> file_;
   std::unique_ptr<StoredArrayReader> values_;
 };

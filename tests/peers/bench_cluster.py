@@ -1,0 +1,47 @@
+"""`throng cluster` beside FAISS."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from harness import ROOT
+from measuring import on_cores, ours
+
+ROWS, DIMENSIONS, CENTROIDS, ITERATIONS = 100_000, 256, 2000, 25
+
+
+def made_up_rows(clustered: bool) -> np.ndarray:
+    """Unit rows. Clustered ones lie around as many centres as there are centroids, at a cosine of about 0.7."""
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((ROWS, DIMENSIONS), np.float32)
+    if clustered:
+        rows += random.standard_normal((CENTROIDS, DIMENSIONS), np.float32)[random.integers(CENTROIDS, size=ROWS)]
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def cluster(folder: Path) -> Iterator[str]:
+    """spherical k-means of 100,000 x 256 into 2,000 centroids, at most 25 iterations, on one core and on two"""
+    work = ["--embeddings", folder / "rows.npy", "-k", CENTROIDS, "--iterations", ITERATIONS]
+    for kind in "clustered", "Gaussian":
+        np.save(folder / "rows.npy", made_up_rows(kind == "clustered"))
+        for cores in range(1, min(2, len(os.sched_getaffinity(0))) + 1):
+            start = time.perf_counter()
+            mine = ours("cluster", *work, "--out", folder / "clusters.h5", "--force", ranks=cores)
+            seconds = time.perf_counter() - start
+            peer = ["env", f"OMP_NUM_THREADS={cores}", sys.executable, ROOT / "tests/peers/cluster_peer.py"]
+            theirs = on_cores(cores, [*peer, *work])
+            yield (
+                f"{kind} rows, {cores} core(s). Throng, the whole command: {seconds:.3g} s, objective "
+                f"{mine['objective']:.5f}, {mine['iterations']} iterations for {mine['full_passes']:.1f} full passes"
+            )
+            yield (
+                f"  FAISS: {theirs['seconds']:.3g} s, objective {theirs['objective']:.5f}, {theirs['iterations']} "
+                f"iterations; Throng is {theirs['seconds'] / seconds:.2f} x as fast, and its objective "
+                f"{mine['objective'] / theirs['objective'] - 1:+.2%}"
+            )
+
+
+BENCHMARKS = {"cluster": cluster}
