@@ -100,7 +100,7 @@ class SearchCommand final : public Command {
       });
       output->commit();
       result.json["out"] = out_;
-      result.text = fmt::format("Wrote the neighbours of {} images to {}\n", found.queries.size(), out_);
+      result.text = fmt::format("Wrote {} neighbours a query to {}\n", std::min(search_.k, gallery.rows()), out_);
     } else {
       result.text = text_of(queries, found.queries);
     }

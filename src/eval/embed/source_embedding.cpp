@@ -143,7 +143,9 @@ pack::Assignments SourceEmbeddings::number_classes(const RecordSpool& spool) {
     });
   };
   const pack::FoundClasses found = pack::number_classes(manifests, naming_, labels, ranks_);
-  if (found.shared > 0) log_info("{} classes have one name in several sources, and are merged.", found.shared);
+  if (found.shared > 0 && sources_.options().label_rule().kind() != pack::LabelRule::Kind::kNone) {
+    log_info("{} classes have one name in several sources, and are merged.", found.shared);
+  }
   class_names_ = gather_names(found.names.own(), ranks_);
   return labels;
 }

@@ -1,6 +1,7 @@
 #include "eval/retrieval/image_search.hpp"
 
 #include <cstdlib>
+#include <random>
 
 #include "comm/gather.hpp"
 #include "data/pack/messages.hpp"
@@ -26,7 +27,9 @@ void refuse_too_many(int64_t queries, int64_t k) {
 /// No rank reads another's scratch files, and a search of up to a thousand images writes none.
 Path scratch_path() {
   const char* folder = std::getenv("TMPDIR");
-  return Path(folder != nullptr && *folder != '\0' ? folder : "/tmp") / "throng-search";
+  // Other users write there too, so the name is not one that they could know.
+  const std::string name = fmt::format("throng-search-{:08x}", std::random_device()());
+  return Path(folder != nullptr && *folder != '\0' ? folder : "/tmp") / name;
 }
 
 /// Returns all embeddings on every rank, and gives rank 0 an entry of `queries` for each.
