@@ -33,6 +33,9 @@ class CampaignDeck:
             section, name = key.split(".")
             if run.deck[section][name] != self.deck[section][name]:
                 found.append(f"{key} is {run.deck[section][name]}, not {self.deck[section][name]}")
+        had, has = (deck["head"].get("sub_centres", 1) for deck in (run.deck, self.deck))  # older runs lack the key
+        if had != has:
+            found.append(f"head.sub_centres is {had}, not {has}")
         if self.classes and abs(run.summary["classes"] - self.classes) > CLASS_TOLERANCE * self.classes:
             found.append(f"the head has {run.summary['classes']:,} classes, not {self.classes:,}")
         return found

@@ -111,8 +111,10 @@ class Plan final : public Command {
     }
     const HoursEstimate estimate(pace_, jobs[0], dataset ? dataset->images : deck.data.images);
     Result result = jobs.size() == 1 ? plan_one(jobs[0], limits, estimate) : plan_several(jobs, limits, estimate);
-    result.text = fmt::format("{} classes{} on {}s. {}{}", jobs[0].classes, dataset ? "" : " (not packed yet)",
-                              space == Space::kCuda ? "GPU" : "CPU", result.text, estimate.describe_basis());
+    const std::string centres = deck.head.sub_centres > 1 ? fmt::format(" of {} centres", deck.head.sub_centres) : "";
+    result.text =
+        fmt::format("{} classes{}{} on {}s. {}{}", jobs[0].classes, centres, dataset ? "" : " (not packed yet)",
+                    space == Space::kCuda ? "GPU" : "CPU", result.text, estimate.describe_basis());
     if (dataset) result.json["sets"] = parts_as_json(*dataset);
     if (dataset && dataset->parts.size() > 1) result.text = describe_parts(*dataset) + "\n" + result.text;
     return result;

@@ -61,10 +61,16 @@ struct Rig {
   }
 
   std::vector<double> whole(Buffer mine) const {
-    std::vector<double> all(head.shape().classes * mine.columns);
-    copy(mine, host_buffer(all, mine.columns).slice(head.shape().mine));
+    std::vector<double> all(head.shape().classes * head.shape().sub_centres * mine.columns);
+    copy(mine, host_buffer(all, mine.columns).slice(head.shape().centre_rows()));
     world().all_reduce(host_buffer(all), Reduction::kSum);
     return all;
+  }
+
+  /// `all` has the centres of all ranks.
+  void set_centres(const std::vector<float>& all) const {
+    const Buffer weights = head.store().centres().weights;
+    copy(host_buffer(all, weights.columns).slice(head.shape().centre_rows()), weights);
   }
 
   std::unique_ptr<Collectives> ranks;
@@ -106,7 +112,7 @@ void expect_golden_cases(int empty_shards) {
     const Deck deck = golden_deck(golden, one);
     Rig rig(deck, golden_shape(deck, std::ssize(golden.at("centres")), empty_shards));
     const kernels::Centres& stored = rig.head.store().centres();
-    copy(host_buffer(centres, stored.weights.columns).slice(rig.head.shape().mine), stored.weights);
+    rig.set_centres(centres);
     const bool is_adaface = one.contains("stats_before");
     if (is_adaface) rig.head.set_norm_statistics(statistics_of(one.at("stats_updated_and_used")));
 
@@ -209,10 +215,10 @@ std::vector<double> after_lopsided_steps(const Deck& deck, HeadShape shape) {
   return result;
 }
 
-TEST(Head, ALopsidedBatchGetsTheSameResultInFewerTiles) {
+void expect_lopsided_like_roomy(const char* sub_centres) {
   for (const char* more : {"train.precision=fp32", "train.precision=bf16", "train.precision=fp16"}) {
     const Deck deck = deck_with({"train.batch=96", "backbone.embedding=8", "head.sample_rate=0.05", "head.tile=32",
-                                 "head.scale=8", "head.smoothing=0.1", more});
+                                 "head.scale=8", "head.smoothing=0.1", sub_centres, more});
     HeadShape roomy(deck, {600, world().rank(), world().size(), 48, 2});
     roomy.tiles = roomy.most_slots() / roomy.tile;
     HeadShape tight = roomy;
@@ -222,10 +228,21 @@ TEST(Head, ALopsidedBatchGetsTheSameResultInFewerTiles) {
   }
 }
 
+TEST(Head, ALopsidedBatchGetsTheSameResultInFewerTiles) { expect_lopsided_like_roomy("head.sub_centres=1"); }
+
 TEST(Head, IdleRowsEqualDenseSgdAcrossASweep) {
   const HeadTrial trial{
       .classes = 60, .rounds = 1, .steps = world().size() < 3 ? IdleTable::kMostEntries + 20 : 40, .lr = 0.002};
   EXPECT_LT(trial_error({"train.batch=2", "head.sample_rate=0.05", "head.scale=2", "backbone.embedding=8"}, trial),
+            2e-4);
+}
+
+TEST(SubCentres, IdleOnesEqualDenseSgdAcrossASweep) {
+  const HeadTrial trial{
+      .classes = 60, .rounds = 1, .steps = world().size() == 1 ? IdleTable::kMostEntries + 20 : 20, .lr = 0.002};
+  EXPECT_LT(trial_error({"train.batch=2", "head.sample_rate=0.05", "head.scale=2", "backbone.embedding=8",
+                         "head.sub_centres=2"},
+                        trial),
             2e-4);
 }
 
@@ -280,8 +297,10 @@ TEST(Head, CountsTheClassesThatBeatTheLabelAcrossShards) {
               testing::ElementsAre(0, 4, 70, 199));
 }
 
-TEST(Head, ACheckpointRestoresItAndExportsCentresThatHaveCaughtUp) {
-  const Deck deck = deck_with({"train.batch=4", "backbone.embedding=6", "head.sample_rate=0.2", "head.margin=adaface"});
+/// A head of 42 classes is refused with `other_shape`.
+void expect_checkpoint_to_restore(const char* sub_centres, const char* other_shape) {
+  const Deck deck =
+      deck_with({"train.batch=4", "backbone.embedding=6", "head.sample_rate=0.2", "head.margin=adaface", sub_centres});
   const Path path = test::scratch_folder() / "head.h5";
   Rig first(deck, 41);
   first.train({1, 6});
@@ -303,7 +322,113 @@ TEST(Head, ACheckpointRestoresItAndExportsCentresThatHaveCaughtUp) {
   second.train({6, 9});
   EXPECT_EQ(second.whole(second.head.store().centres().weights), first.whole(first.head.store().centres().weights));
   Rig other(deck, 42);
-  EXPECT_THAT([&] { restore_head(reader, world(), &other.head); }, test::fails_with<AgreedError>("42 x 6"));
+  EXPECT_THAT([&] { restore_head(reader, world(), &other.head); }, test::fails_with<AgreedError>(other_shape));
+  Rig of_two(deck_with({"train.batch=4", "backbone.embedding=6", "head.sub_centres=2"}), 41);
+  EXPECT_THAT([&] { restore_head(reader, world(), &of_two.head); }, test::fails_with<AgreedError>("41 x 2 x 6"));
+}
+
+TEST(Head, ACheckpointRestoresItAndExportsCentresThatHaveCaughtUp) {
+  expect_checkpoint_to_restore("head.sub_centres=1", "42 x 6");
+}
+
+TEST(SubCentres, ACheckpointRestoresAndExportsThem) {
+  expect_checkpoint_to_restore("head.sub_centres=3", "42 x 3 x 6");
+}
+
+// Two classes in a plane. The sample lies along x, and the nearest centres are at cosines of 0.8 and 0.6. The others
+// are longer, so they would win by their products.
+TEST(SubCentres, TheReferenceTakesEachClassesHighestCosine) {
+  const Deck deck = deck_with({"head.sub_centres=2", "head.scale=10", "head.m=0.1"});
+  const std::vector<double> centres{30, 40, 0.8, 0.6, 0.6, -0.8, 5, 12};
+  const ReferenceResult got = reference_head(deck.head, std::vector<double>{2, 0}, std::vector<int64_t>{0}, centres, 2,
+                                             std::vector<int64_t>{0, 1});
+  const double other = 1 / (1 + std::exp(7.0 - 6.0));
+  const double pull = 10 * other;
+  EXPECT_NEAR(got.loss, -std::log(1 - other), 1e-12);
+  expect_close(got.embedding_gradient, {0, -pull * (0.6 + 0.8) / 2}, 1e-7);
+  expect_close(got.centre_gradient, {0, 0, -pull * 0.36, pull * 0.48, pull * 0.64, pull * 0.48, 0, 0}, 1e-7);
+}
+
+TEST(SubCentres, FollowTheReferenceWithEveryLossAndOptimiser) {
+  for (std::vector<std::string> keys : std::vector<std::vector<std::string>>{
+           {"head.margin=cosface"},
+           {"head.filter=0.3"},
+           {"head.update=sampled"},
+           {"head.sample_rate=1", "head.tile=0"},
+           {"head.sample_rate=0.001"},
+           {"head.margin=arcface", "head.smoothing=0.1"},
+           {"head.margin=arcface", "head.gradient=unit_slope", "head.sub_centres=2"},
+           {"head.margin=adaface", "head.norm_mean=4.5", "head.norm_std=0.5", "head.alpha=0.5", "head.sub_centres=7"},
+           {"optimizer.kind=adamw", "optimizer.eps=1e-4"}}) {
+    keys.insert(keys.begin(), "head.sub_centres=3");
+    EXPECT_LT(trial_error(keys, {.lr = 0.002}), 1e-4) << testing::PrintToString(keys);
+  }
+  EXPECT_LT(trial_error({"head.sub_centres=3", "head.smoothing=0.1"}, {.classes = 2, .lr = 0.001}), 1e-4);
+}
+
+TEST(SubCentres, SixteenBitTilesFollowTheReference) {
+  const HeadTrial trial{.lr = 0.0005, .has_clear_winners = true};
+  for (const char* more : {"head.recompute=false", "head.recompute=true", "head.smoothing=0.1", "head.state=bf16"}) {
+    EXPECT_LT(trial_error({"head.sub_centres=3", "train.precision=bf16", more}, trial), 2e-2) << more;
+  }
+  EXPECT_LT(trial_error({"head.sub_centres=3", "train.precision=fp16"}, trial), 2e-3);
+}
+
+TEST(SubCentres, ALopsidedBatchGetsTheSameResultInFewerTiles) { expect_lopsided_like_roomy("head.sub_centres=3"); }
+
+TEST(SubCentres, OfEqualOnesTheFirstTakesTheWholeGradient) {
+  for (const char* precision : {"train.precision=fp32", "train.precision=bf16"}) {
+    std::vector<std::string> keys{"train.batch=2",      "backbone.embedding=3",     "head.scale=4",
+                                  "head.smoothing=0.1", "optimizer.weight_decay=0", precision};
+    Rig single(deck_with(keys), 9);
+    keys.emplace_back("head.sub_centres=2");
+    Rig twins(deck_with(keys), 9);
+    const std::vector<double> centres = single.whole(single.head.store().centres().weights);
+    std::vector<float> doubled(2 * centres.size());
+    for (size_t i = 0; i < doubled.size(); ++i) doubled[i] = static_cast<float>(centres[i / 6 * 3 + i % 3]);
+    twins.set_centres(doubled);
+
+    const std::vector<float> embeddings{1, 2, 3, -1, 0, 2};
+    expect_close(twins.score(1, {4, 8}, embeddings), single.score(1, {4, 8}, embeddings), 1e-5);
+    EXPECT_NEAR(twins.head.report().loss, single.head.report().loss, 1e-5);
+    single.update(0.1);
+    twins.update(0.1);
+    const std::vector<double> gradient = single.whole(single.head.store().centres().momentum);
+    std::vector<double> wanted(2 * gradient.size());
+    for (size_t i = 0; i < gradient.size(); ++i) wanted[i / 3 * 6 + i % 3] = gradient[i];
+    expect_close(twins.whole(twins.head.store().centres().momentum), wanted, 1e-5);
+  }
+}
+
+// In bf16 both cosines round to 1. The loss has the second centre's, so that one must get the gradient.
+TEST(SubCentres, TheTargetsWinnerIsChosenInFullPrecision) {
+  Rig rig(deck_with({"train.batch=2", "backbone.embedding=2", "head.sub_centres=2", "head.scale=1",
+                     "optimizer.weight_decay=0", "train.precision=bf16"}),
+          2);
+  rig.set_centres({1, 0.02F, 1, 0.01F, 0, 1, -1, 1});
+  rig.score(1, {0, kNoLabel}, {1, 0, NAN, NAN});
+  rig.update(0.1);
+  const std::vector<double> gradient = rig.whole(rig.head.store().centres().momentum);
+  EXPECT_EQ(gradient[1], 0);
+  EXPECT_GT(gradient[3], 1e-3);
+}
+
+TEST(SubCentres, AClassThatBeatsTheLabelCountsOnce) {
+  Rig rig(
+      deck_with({"train.batch=3", "backbone.embedding=2", "head.sub_centres=3", "head.sample_rate=0.1", "head.tile=1"}),
+      100);
+  // Two of class c's centres are near the angle 0.3 + c / 100, and the remaining one points far away.
+  std::vector<float> centres;
+  for (int c = 0; c < 100; ++c) {
+    for (int k = 0; k < 3; ++k) {
+      const double angle = k == c % 3 ? 3 : 0.3 + c / 100.0 + k / 1000.0;
+      centres.insert(centres.end(), {static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))});
+    }
+  }
+  rig.set_centres(centres);
+  const std::vector<float> embeddings{1, 0, 1, 0, 0, 1};
+  EXPECT_THAT(rig.head.count_better_classes(host_buffer(embeddings, 2), std::vector<int64_t>{0, 70, 89}),
+              testing::ElementsAre(0, 70, 10));
 }
 
 }  // namespace

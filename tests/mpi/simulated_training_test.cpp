@@ -106,6 +106,7 @@ TEST(Graphs, ReplayedStepsEqualPlainOnes) {
            {"head.margin=adaface", "head.alpha=0.5", "head.smoothing=0.1", "backbone.dropout=0.3", "optimizer.clip=1"},
            {"optimizer.kind=adamw", "head.state=bf16", "train.precision=bf16", layout},
            {"optimizer.kind=lamb", "head.tile=32", "backbone.recompute=true"},
+           {"head.sub_centres=3", "head.smoothing=0.1", "train.precision=bf16", layout},
            {"optimizer.kind=lars", "optimizer.weight_decay=0.5", "backbone.operators=stock"},
            {"backbone.arch=vit", "backbone.widths=[16]", "backbone.depths=[2]", "backbone.mask_ratio=0.25",
             "backbone.drop_path=0.3"}}) {

@@ -61,9 +61,11 @@ TEST(Deck, RefusesAKeyThatTheObjectiveWouldIgnore) {
   for (const char* key : {"head.m=0.1", "head.state=bf16", "layout.head_ranks=1", "distil.weight=0"}) {
     expect_refused(key, {"distil.teacher=t", "objective=distil", "optimizer.kind=adamw"});
   }
-  for (const char* key : {"head.margin=softmax", "head.smoothing=0.1", "optimizer.head_lr_factor=2"}) {
+  for (const char* key :
+       {"head.margin=softmax", "head.smoothing=0.1", "head.sub_centres=3", "optimizer.head_lr_factor=2"}) {
     expect_refused(key, {"distil.teacher=t", "objective=distil", "distil.loss=adadistill"});
   }
+  expect_refused("head.sub_centres=3", {"head.margin=softmax"});
 }
 
 TEST(Deck, OverridesNeedNoQuotesAndPathsExpand) {

@@ -164,6 +164,15 @@ TEST(Advice, TheClassLimitIsTheLastThatFits) {
   EXPECT_FALSE(MemoryPlan(job_of({}, limit + 4, 4)).fits({32 * kGiB}));
 }
 
+TEST(HeadShape, SubCentresMultiplyTheStateAndTheProducts) {
+  const ObjectiveCost one = MemoryPlan(job_of({}, 1'000'000, 1)).ranks[0].objective;
+  const ObjectiveCost three = MemoryPlan(job_of({"head.sub_centres=3"}, 1'000'000, 1)).ranks[0].objective;
+  EXPECT_EQ(three.state_bytes, 3 * one.state_bytes);
+  EXPECT_NEAR(three.scoring_flops / one.scoring_flops, 3, 0.02);
+  EXPECT_NEAR(three.update_flops / one.update_flops, 3, 0.02);
+  EXPECT_THAT([] { return MemoryPlan(job_of({"head.sub_centres=3"}, 800'000'000, 1)); }, fails_with("Use more ranks"));
+}
+
 TEST(Advice, AHeavierHeadGetsMoreRanks) {
   const std::vector<std::string> keys{"train.batch=4096", "train.micro_batch=32", "head.sample_rate=0.2",
                                       "train.precision=bf16"};
