@@ -1,1 +1,1 @@
-throng_layer(eval HEADERS nlohmann/json.hpp PUBLIC throng_data throng_weights throng_search PRIVATE throng_vectorised)
+throng_layer(eval HEADERS nlohmann/json.hpp PUBLIC throng_objective throng_search PRIVATE throng_vectorised)
