@@ -20,7 +20,7 @@ ODD_NAME = "=1+1 <img src=x>&amp;.jpg"
 def case(tmp_path_factory):
     """A model, and random pairs both as a list and as a .bin, with their cosines."""
     folder = tmp_path_factory.mktemp("verify_outputs")
-    throng(*training(small_data(folder / "data"), folder / "run", "train.max_steps=10"))
+    throng(*training(small_data(folder / "data"), folder / "run", "train.max_steps=40"))
     throng("embed", "--model", folder / "run", "--data", folder / "data", "--flip", "--out", folder / "rows.npy")
     found, rows = samples(folder / "data"), np.load(folder / "rows.npy").astype(float)
     labels, random = np.array([each.label for each in found]), np.random.default_rng(0)
