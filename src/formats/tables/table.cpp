@@ -67,7 +67,8 @@ std::optional<std::string> take_quoted(std::string_view& row, std::string_view s
 bool ends_inside_quotes(std::string_view line, char separator) {
   bool is_inside = false;
   for (size_t at = line.find('"'); at != kNone; at = line.find('"', at + 1)) {
-    is_inside = !is_inside && (at == 0 || line[at - 1] == separator || line[at - 1] == '"');
+    const size_t before = line.substr(0, at).find_last_not_of(' ');
+    is_inside = !is_inside && (before == kNone || line[before] == separator || line[at - 1] == '"');
   }
   return is_inside;
 }

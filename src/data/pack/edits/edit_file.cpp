@@ -43,6 +43,8 @@ bool EditFile::try_header() {
   const auto has = [&](Column column) { return std::ranges::count(words, kColumnNames[column]) > 0; };
   if (!has(kAction) || (!has(kImage) && !has(kClass))) return false;
   columns_ = words.size();
+  places_ = {};
+  unknown_column_.clear();
   for (size_t place = 0; place < words.size(); ++place) {
     const size_t column = std::ranges::find(kColumnNames, words[place]) - kColumnNames.begin();
     if (column == kColumns) {
@@ -73,14 +75,10 @@ Action EditFile::action() const {
 
 std::optional<EditRow> EditFile::next() {
   while (table_.next()) {
-    const bool is_comment = cell(kAction).empty() && table_.fields()[0].starts_with('#');
-    const bool is_header = word_in(cell(kAction)) == kColumnNames[kAction];
-    if (is_comment) continue;
-    if (is_header) {  // where files were joined
-      places_ = {};
-      if (!try_header()) table_.refuse("this header has neither of the columns image and class. Remove the line.");
-      continue;
-    }
+    const bool may_be_comment = table_.fields().size() == 1 || cell(kAction).empty();
+    if (may_be_comment && table_.fields()[0].starts_with('#')) continue;
+    // Where files were joined, a header follows. Its columns may stand in another order.
+    if (std::ranges::count(kActionNames, word_in(cell(kAction))) == 0 && try_header()) continue;
     EditRow row{table_.line(), action(), cell(kImage), cell(kClass), cell(kOther)};
     if (!cell(kRow).empty()) {
       row.source_row = parse_integer(trim(cell(kRow))).value_or(EditRow::kNoRow);

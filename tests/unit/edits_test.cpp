@@ -1,0 +1,141 @@
+// Edits are applied to names alone, so these tests need no image.
+#include <map>
+
+#include "data/pack/selection.hpp"
+#include "formats/tables/csv_writer.hpp"
+#include "support/fixture.hpp"
+
+namespace throng::pack {
+namespace {
+
+using test::fails_with;
+/// Each image's name and class, in the order of the source.
+using Set = std::vector<std::pair<std::string, std::string>>;
+
+/// What is left of `set`, as a packed source, after the edits in a file with these `bytes`.
+Set edited(const Set& set, const std::string& bytes, bool new_classes = false) {
+  const Path file = test::scratch_folder() / "edits.csv";
+  write_file(file, bytes);
+  const Options options{.sources = {"set"}, .edits = {file}, .new_classes = new_classes};
+  const std::vector<Source> sources{{.kind = SourceKind::kPacked, .size = std::ssize(set)}};
+  const ClassNaming naming(options, sources);
+  std::map<std::string, int64_t> labels;
+  ManifestBuilder builder;
+  for (int64_t row = 0; const auto& [name, class_name] : set) {
+    const int64_t label = labels.try_emplace(class_name, labels.size()).first->second;
+    builder.add({0, 0, row}, naming.key_of(0, {.label = class_name, .stored = StoredPlace{row, label}}), name, row);
+    ++row;
+  }
+  const Manifest manifest = builder.take();
+  const Selection selection =
+      Selector(options, sources, test::world()).select([&](const auto& visit) { visit(0, manifest); }, 0);
+  Set left;
+  for (int64_t row = 0; const Assignment& image : selection.assignments[0]) {
+    if (image.is_kept()) left.emplace_back(set[row].first, selection.class_names[0].name(image.label));
+    ++row;
+  }
+  return left;
+}
+
+template <class... Parts>
+void expect_refusal(const Set& set, const std::string& bytes, const Parts&... parts) {
+  EXPECT_THAT([&] { edited(set, bytes); }, fails_with<AgreedError>(parts...)) << bytes;
+}
+
+Set letters() { return {{"1.jpg", "a"}, {"2.jpg", "b"}, {"3.jpg", "c"}, {"4.jpg", "d"}}; }
+
+/// The classes of letters() after `rows`, end to end.
+std::string classes_after(const std::string& rows, bool new_classes = false) {
+  std::string classes;
+  for (const auto& [name, class_name] : edited(letters(), "image,class,other,action\n" + rows, new_classes)) {
+    classes += class_name;
+  }
+  return classes;
+}
+
+TEST(Edits, MergesChainBranchAndFormCycles) {
+  EXPECT_EQ(classes_after(""), "abcd");
+  EXPECT_EQ(classes_after(",b,c,merge\n,a,b,merge\n"), "cccd");
+  EXPECT_EQ(classes_after(",a,d,merge\n,a,c,merge\n"), "cbcc");
+  EXPECT_EQ(classes_after(",a,c,merge\n,c,b,merge\n,b,c,merge\n,d,d,merge\n"), "bbbd");
+  EXPECT_EQ(classes_after("4.jpg,d,a,relabel\n,a,b,merge\n"), "bbcb");
+}
+
+TEST(Edits, ADropWins) {
+  EXPECT_EQ(classes_after("1.jpg,a,b,relabel\n1.jpg,a,,drop\n1.jpg,a,,keep\n"), "bcd");
+  EXPECT_EQ(classes_after("1.jpg,a,b,relabel\n,a,,drop\n"), "bcd");
+  EXPECT_EQ(classes_after(",b,c,merge\n,b,,drop\n"), "acd");
+  EXPECT_EQ(classes_after(",a,b,merge\n3.jpg,c,b,relabel\n,b,,drop\n"), "d");
+}
+
+TEST(Edits, TwoRelabelsOfOneImageMustAgree) {
+  const std::string rows = "1.jpg,a,b,relabel\n1.jpg,,c,relabel\n";
+  EXPECT_EQ(classes_after(rows + ",b,c,merge\n"), "cccd");
+  expect_refusal(letters(), "image,class,other,action\n" + rows, "line 3: the image \"1.jpg\"", "edits.csv, line 2");
+}
+
+TEST(Edits, ANewClassNeedsTheOption) {
+  EXPECT_EQ(classes_after("1.jpg,a,x,relabel\n,c,y,merge\n", true), "xbyd");
+  expect_refusal(letters(), "image,other,action\n1.jpg,bb,relabel\n", "no class \"bb\"", "is \"b\"", "--new-classes");
+}
+
+TEST(Edits, ReadsAFileAsSpreadsheetsSaveIt) {
+  const Set set{{"Zoë/1.jpg", "Zoë"}, {"b;c.jpg", "007"}, {"3.jpg", "007"}};
+  const Set expected{{"Zoë/1.jpg", "007"}, {"3.jpg", "007"}};
+  const std::string cp1252 = "image\tother\taction\r\nZo\xEB/1.jpg\t'007\trelabel\r\nb;c.jpg\t\tdrop\r\n";
+  std::string utf16 = "\xFF\xFE";
+  for (const char letter : cp1252) utf16.append(1, letter).append(1, '\0');
+  for (const std::string& bytes : std::vector<std::string>{
+           cp1252, utf16,
+           "\uFEFFsep=;\r\n;;;\r\nScore;Image;Other;ACTION\r\n0,5;Zoë/"
+           "1.jpg;007;Relabel\r\n;;;\r\n1;\"b;c.jpg\";;DROP\r\n",
+           "My edits\n\naction, note, image, other\n# a comment\nrelabel, \"a,\nb\", Zoe\u0308\\1.jpg, "
+           "7\ndrop,,b;c.jpg",
+           "image,action\nb;c.jpg,drop\nother,image,action\n\"'007\",\"Zoë/1.jpg\",\"relabel\"\n"}) {
+    EXPECT_EQ(edited(set, bytes), expected) << bytes;
+  }
+}
+
+TEST(Edits, NamesThatDifferOnlyInWhatSpreadsheetsChangeStayApart) {
+  const std::vector<std::string> names{"7",   "007",  "'007", "'a'", "a",       " a",  "a ", "=1+1",
+                                       "1e5", "a\"b", "a\nb", "é",   "e\u0301", "1,5", "#x", "3-4"};
+  Set set;
+  for (const std::string& name : names) set.emplace_back(name, name);
+  for (size_t i = 0; i < names.size(); ++i) {
+    const std::string& target = names[(i + 1) % names.size()];
+    Set expected = set;
+    expected[i].second = target;
+    const std::string rows = csv_row({names[i], names[i], target, "relabel"}) + csv_row({"007", "007", "", "keep"});
+    EXPECT_EQ(edited(set, "image,class,other,action\n" + rows), expected) << rows;
+  }
+}
+
+TEST(Edits, ANumberThatMayHaveLostItsZerosIsRefusedIfTwoNamesFit) {
+  const Set set{{"7", "7"}, {"007", "007"}, {"x", "123456789012345"}};
+  expect_refusal(set, "class,action\n7,drop\n", R"("7" may be the class "7" or "007")", "leading zeros");
+  expect_refusal(set, "image,action\n7,drop\n", "line 2", "leading zeros");
+  expect_refusal(set, "class,action\n1.23457E+14,drop\n", "for a number");
+  EXPECT_EQ(edited(set, "class,action\n'7,drop\n"), Set({set[1], set[2]}));
+}
+
+TEST(Edits, ImagesOfOneNameAreToldApartByClassAndRow) {
+  const Set set{{"1.jpg", "a"}, {"1.jpg", "b"}, {"1.jpg", "b"}};
+  EXPECT_EQ(edited(set, "image,class,action\n1.jpg,a,drop\n"), Set({set[1], set[2]}));
+  EXPECT_EQ(edited(set, "image,class,other,action,row\n1.jpg,b,a,relabel,1\n"), Set({set[0], set[0], set[2]}));
+  expect_refusal(set, "image,class,action\n1.jpg,b,drop\n", "several images are called \"1.jpg\"");
+  expect_refusal(set, "image,class,action,row\n1.jpg,a,drop,2\n", "does not have the source row");
+}
+
+TEST(Edits, RefusesARowThatMayNotMeanWhatItSays) {
+  expect_refusal(letters(), "1.jpg,drop\n", "no header");
+  expect_refusal(letters(), "image,action\n1.jpg,delete\n", "line 2: \"delete\" is no action");
+  expect_refusal(letters(), "image,action\n1.jpg,\n", "has no action");
+  expect_refusal(letters(), "image,action\n1.jpg,relabel\n", "column other");
+  expect_refusal(letters(), "image,class,action\n1.jpg,b,drop\n", "is not of the class");
+  expect_refusal(letters(), "file,class,action\n1.jpg,a,drop\n", "the whole class would go");
+  expect_refusal(letters(), "kind,class,action\noutlier,a,drop\n", "names no image");
+  expect_refusal(letters(), "class,action\na,drop\nb,drop\nc,drop\nd,drop\n", "no image is left");
+}
+
+}  // namespace
+}  // namespace throng::pack
