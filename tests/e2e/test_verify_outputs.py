@@ -90,7 +90,7 @@ def test_the_table_has_each_pair_at_its_folds_threshold(case, tmp_path):
     np.testing.assert_allclose(found["threshold_cosine"].astype(float), thresholds[folds], atol=1e-9)
     assert list(found["verdict"]) == verdicts(same, cosines > thresholds[folds])
     right = np.char.startswith(found["verdict"], "true")
-    assert 0.5 < result["accuracy"] < 1
+    assert len(set(found["verdict"])) == 4
     assert result["accuracy"] == pytest.approx(np.mean([right[folds == fold].mean() for fold in range(10)]))
 
 
