@@ -50,8 +50,8 @@ def february(people):
 @pytest.fixture(scope="module")
 def trained(january):
     output = january.parent / "trained"
-    keys = [f"train.max_steps={TRAINED_STEPS}", "optimizer.lr=0.1", "augment.crop=0", "augment.low_res=0"]
-    throng(*training(january, output, *keys), ranks=2)
+    keys = [f"train.max_steps={TRAINED_STEPS}", "optimizer.lr=0.02", "augment.crop=0", "augment.low_res=0"]
+    throng(*training(january, output, *keys, "train.micro_batch=8"), ranks=2)
     return output
 
 
