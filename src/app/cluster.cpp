@@ -161,7 +161,7 @@ class Cluster final : public Command {
   }
 
   static void add_agreement(const Agreement& agreement, Result& result) {
-    if (agreement.rows == 0) return;
+    if (agreement.classes < 2) return;  // against one class, any clusters are pure
     result.json["agreement"] = {
         {"rows", agreement.rows}, {"classes", agreement.classes}, {"purity", agreement.purity}, {"NMI", agreement.nmi}};
     result.text += fmt::format("Against the {} classes of the {} labelled rows: purity {:.4f}, NMI {:.4f}\n",

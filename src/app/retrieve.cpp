@@ -142,7 +142,7 @@ class Retrieve final : public Command {
     if (!search_.paired) {
       if (labelled && !is_one_class(search.queries, search.gallery, search.ranks)) return Matching::kLabels;
       const std::string reason = labelled
-                                     ? "All rows are of one class, in which no answer is wrong"
+                                     ? "All rows are of one class, or have no label"
                                      : fmt::format("{} has no labels, and there is no --paired", unlabelled.name());
       log_info("{}, so there are no metrics.{}", reason,
                out_.empty() ? " --out F.csv or F.h5 keeps the neighbours." : "");

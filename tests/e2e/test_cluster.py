@@ -99,10 +99,16 @@ def test_empty_clusters_split_large_ones_and_ties_go_to_the_lower_centroid(tmp_p
     rows = rows[rows.any(1)]
     start = units(rows[random.integers(6, size=70)])
     files = ["--embeddings", saved(tmp_path / "rows.npy", rows), "--init", saved(tmp_path / "start.npy", start)]
+    (tmp_path / "start.npy.names.csv").write_text("name,class\n" + "a.jpg,ana\n" * 70)
     result, arrays = cluster(tmp_path, *files, "-k", 70, ranks=2)
     assert_is_plain_k_means(result, arrays, rows, units(start), 25)
     assert (result["history"][0]["empty_clusters"], result["history"][1]["splits"]) == (64, 6)
     assert arrays["sizes"].min() > 0
+
+    centroids = f"{tmp_path / 'clusters.h5'}:centroids"
+    throng("retrieve", "--queries", tmp_path / "rows.npy", "--gallery", centroids, "-k", 1, "--out", tmp_path / "n.h5")
+    with h5py.File(tmp_path / "n.h5") as file:
+        np.testing.assert_allclose(file["scores"][:, 0], arrays["scores"], rtol=0, atol=1e-6)
 
 
 def test_more_ranks_than_rows_and_rows_that_cancel_out(tmp_path):

@@ -3,6 +3,7 @@
 import csv
 import shutil
 import zipfile
+import zlib
 
 import h5py
 import numpy as np
@@ -63,10 +64,16 @@ def test_an_npy_has_its_names_beside_it_and_retrieve_takes_them(folder, tmp_path
     with names.open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.reader(file))
     classes = [wanted["class_names"][label].replace("=", "'=") for label in wanted["labels"]]
-    assert rows == [["name", "class"], *map(list, zip(wanted["names"], classes, strict=True))]
+    values = np.load(tmp_path / "e.npy")
+    checks = [f"x{zlib.crc32(row):08x}" for row in values]
+    lines = zip(wanted["names"], classes, map(str, range(600)), checks, strict=True)
+    assert rows == [["name", "class", "row", "check"], *map(list, lines)]
 
-    with names.open("w", encoding="utf-8-sig", newline="") as file:  # as a spreadsheet saves it
-        csv.writer(file, delimiter=";").writerows([name, label.lstrip("'")] for name, label in rows)
+    def save_as_a_spreadsheet(lines):
+        with names.open("w", encoding="utf-8-sig", newline="") as file:
+            csv.writer(file, delimiter=";").writerows([name, label.lstrip("'"), *rest] for name, label, *rest in lines)
+
+    save_as_a_spreadsheet(rows)
     search = ["retrieve", "--queries", folder / "packed.h5", "--gallery"]
     found = throng(*search, tmp_path / "e.npy", "--out", tmp_path / "found.h5", ranks=2)["query_to_gallery"]
     assert (found["queries"], found["R@1"]) == (600, 1)
@@ -76,32 +83,52 @@ def test_an_npy_has_its_names_beside_it_and_retrieve_takes_them(folder, tmp_path
         file.update(embeddings=-wanted["embeddings"], labels=wanted["labels"], class_names=wanted["class_names"])
     assert throng(*search, tmp_path / "e.npy", tmp_path / "far.h5")["query_to_gallery"]["R@1"] == 0
 
+    save_as_a_spreadsheet([*rows[:5], rows[6], rows[5], *rows[7:]])
+    assert 'where row 4 belongs, its column row says "5"' in refused(*search, tmp_path / "e.npy")
+    save_as_a_spreadsheet(rows)
+    np.save(tmp_path / "e.npy", np.vstack([values[:599], values[:1]]))
+    assert "row 599 fails its check" in refused(*search, tmp_path / "e.npy")
+    save_as_a_spreadsheet(row[:2] for row in rows)  # as a user writes it
+    # The same holds among the queries, so only those of far.h5 have a match.
+    assert throng("retrieve", "--queries", tmp_path / "far.h5", tmp_path / "e.npy")["queries_without_match"] == 600
     np.save(tmp_path / "e.npy", wanted["embeddings"][:599])
     assert "has 599 rows, but" in refused(*search, tmp_path / "e.npy")
 
 
-def test_a_flat_folder_has_no_labels_and_no_metrics_packed_or_not(folder, tmp_path):
-    said = run("embed", "--model", MODEL, "--data", folder / "flat", "--out", tmp_path / "flat.h5").stderr
+def test_a_flat_folder_gives_no_metrics_packed_or_not(folder, tmp_path):
+    data = [folder / "flat", folder / "flat/2.png"]
+    said = run("embed", "--model", MODEL, "--data", *data, "--out", tmp_path / "flat.h5").stderr
     assert "no labels, since they lie in no folders" in said
     flat = read(tmp_path / "flat.h5")
     assert flat.keys() == {"embeddings", "names"}
-    throng("pack", folder / "flat", "--out", tmp_path / "packed")
-    embed(tmp_path / "packed.h5", tmp_path / "packed")
-    assert_same(read(tmp_path / "packed.h5"), flat)
-    done = run("retrieve", "--queries", tmp_path / "packed.h5")
+    done = run("retrieve", "--queries", tmp_path / "flat.h5")
     assert "has no labels" in done.stderr
     assert "warning" not in done.stderr
     assert "R@1" not in done.stdout
-    assert done.stdout.startswith("Query 0.png: ")
+    assert done.stdout.startswith("Query flat/0.png: ")
+
+    throng("pack", folder / "flat", "--out", tmp_path / "packed")
+    embed(tmp_path / "packed.h5", tmp_path / "packed")
+    names = [f"{n}.png" for n in range(4)]
+    one_class = {"embeddings": flat["embeddings"][:4], "names": names, "labels": [0] * 4, "class_names": ["flat"]}
+    assert_same(read(tmp_path / "packed.h5"), one_class)
 
     embed(tmp_path / "one.h5", folder / "flat/2.png", ranks=3)
     assert_same(read(tmp_path / "one.h5"), {"embeddings": flat["embeddings"][2:3], "names": ["2.png"]})
 
     embed(tmp_path / "stated.h5", folder / "flat", "--label-from", "folder")
-    assert read(tmp_path / "stated.h5")["class_names"] == ["flat"]
-    done = run("retrieve", "--queries", tmp_path / "stated.h5")
+    assert_same(read(tmp_path / "stated.h5"), one_class)
+    done = run("retrieve", "--queries", tmp_path / "packed.h5", tmp_path / "one.h5", ranks=2)
     assert "All rows are of one class" in done.stderr
     assert "R@1" not in done.stdout
+
+
+def test_images_without_labels_get_none_beside_labelled_ones(folder, tmp_path):
+    write_files(tmp_path / "few", {f"people/{name}/0.jpg": picture(0) for name in ("ana", "bo")})
+    throng("pack", folder / "flat", "--label-from", "none", "--out", tmp_path / "none")
+    assert embed(tmp_path / "e.h5", folder / "flat", tmp_path / "few", tmp_path / "none", ranks=2)["classes"] == 2
+    found = read(tmp_path / "e.h5")
+    assert (list(found["labels"]), found["class_names"]) == ([-1] * 4 + [0, 1] + [-1] * 4, ["ana", "bo"])
 
 
 def test_bad_images_are_refused_by_name_or_skipped(folder, tmp_path):

@@ -73,7 +73,8 @@ CentroidFile::CentroidFile(const Path& path) {
 void CentroidFile::open(const Path& path) {
   file_ = open_array_file(path);
   const ArrayFile::Shapes shapes = file_->shapes();
-  const auto found = shapes.size() == 1 ? shapes.begin() : shapes.find("centroids");
+  // A .npy's matrix has no name, and its names file adds further arrays.
+  const auto found = shapes.size() == 1 || shapes.contains("") ? shapes.begin() : shapes.find("centroids");
   if (found != shapes.end() && found->second.size() == 2) values_ = file_->open(found->first);
   if (!values_ || values_->kind() == ElementKind::kText) {
     throw InputError(

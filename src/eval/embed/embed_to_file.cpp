@@ -23,26 +23,23 @@ void require_finite(const EmbeddedImage& image) {
               image.row);
 }
 
-/// Empty if the classes are labels. `pack` names the one class of a flat folder after that folder, and a search
-/// within it would find nothing but matches.
-std::string why_unlabelled(const StringTable& class_names, bool has_folders, pack::LabelRule::Kind label_from) {
-  if (label_from == pack::LabelRule::Kind::kNone) return "--label-from none says so";
-  if (class_names.size() == 0) return "a single file has no class";
-  if (class_names.size() > 1 || label_from != pack::LabelRule::Kind::kAuto) return {};
-  if (class_names[0] == pack::kUnlabelled) return "they were packed without any";
-  if (has_folders) return {};
-  return fmt::format("they lie in no folders that could be classes (--label-from folder labels them all \"{}\")",
-                     class_names[0]);
+/// The label of a packed set's images that were packed without any, or -1. `class_names` are rank 0's. Collective.
+int64_t find_unlabelled_class(const StringTable& class_names, const EmbeddingJob& job) {
+  int64_t found = -1;
+  for (int64_t label = 0; job.label_from == pack::LabelRule::Kind::kAuto && label < class_names.size(); ++label) {
+    if (class_names[label] == pack::kUnlabelled) found = label;
+  }
+  if (found >= 0) log_info("Images that were packed as \"{}\" have no labels.", pack::kUnlabelled);
+  return job.ranks.all_reduce(found, Reduction::kMax);
 }
 
 /// Returns the number of classes that the file has. `class_names` are rank 0's.
 int64_t commit(const EmbeddingJob& job, const StringTable& class_names, const ImageOrigin& origin) {
-  const std::string reason = why_unlabelled(class_names, job.output.has_folders(), job.label_from);
-  if (reason.empty()) {
+  if (class_names.size() > 0 && job.label_from != pack::LabelRule::Kind::kNone) {
     job.output.commit(class_names, {job.model, origin});
     return class_names.size();
   }
-  log_info("The images have no labels, since {}. They can be searched, but give no metrics.", reason);
+  log_info("The file has no labels. It can be searched, but gives no metrics.");
   job.output.commit({}, {job.model, origin});
   return 0;
 }
@@ -53,6 +50,8 @@ EmbeddedCounts embed_to_file(const DatasetInfo& dataset, IoQueue& io, const Embe
   const Communicator& ranks = job.ranks;
   StringTable class_names;
   ranks.agree_on_root([&] { class_names = read_class_names(dataset.folder); });
+  const int64_t unlabelled = find_unlabelled_class(class_names, job);
+  if (unlabelled >= 0 && dataset.classes == 1) class_names = StringTable();
   job.output.create(dataset.images, job.embedder.dimensions());
 
   const Partition owners(dataset.images, ranks.size());
@@ -76,7 +75,7 @@ EmbeddedCounts embed_to_file(const DatasetInfo& dataset, IoQueue& io, const Embe
   embeddings.drain([&](const EmbeddedBlock& block) { job.output.write(block.rows, block.embeddings); });
   names.arrived().drain([&](const SortKey& /*row*/, Bytes record) {
     const auto label = take_front<int64_t>(record);
-    job.output.add_name(as_text(record), label);
+    job.output.add_name(as_text(record), label == unlabelled ? -1 : label);
   });
   const ImageOrigin origin{{std::filesystem::absolute(dataset.folder).lexically_normal().string()}};
   return {dataset.images, commit(job, class_names, origin)};

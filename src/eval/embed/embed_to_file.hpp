@@ -13,8 +13,7 @@ namespace throng {
 struct EmbeddingJob {
   ImageEmbedder& embedder;
   const ModelStamp& model;
-  pack::LabelRule::Kind
-      label_from;  ///< under kAuto the one class of a flat folder is no label, and under kNone none is
+  pack::LabelRule::Kind label_from;  ///< under kNone no class is a label
   const Communicator& ranks;
   EmbeddingOutput& output;
 };

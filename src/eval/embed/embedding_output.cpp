@@ -2,7 +2,9 @@
 
 #include <cerrno>
 
+#include "core/activity.hpp"
 #include "core/text.hpp"
+#include "data/pack/messages.hpp"
 #include "data/sorting/record_sorter.hpp"
 #include "eval/embed/dataset_embedding.hpp"
 #include "eval/retrieval/names_file.hpp"
@@ -13,6 +15,7 @@ namespace throng {
 namespace {
 
 constexpr size_t kLabelsInWrite = 1 << 16;
+constexpr int64_t kValuesInRead = 1 << 20;
 
 Path names_path_for(const Path& path) {
   if (is_named_hdf5(path)) return {};
@@ -37,12 +40,12 @@ EmbeddingOutput::EmbeddingOutput(const Path& path, const OutputRules& rules, con
       names_(ranks, scratch().string() + ".names") {
   if (names_path_.empty()) return;
   // The names of a .npy that has been removed go with it, and need no --force.
-  bool may_replace = rules.force;
-  ranks.agree_on_root([&] { may_replace = may_replace || is_names_file(names_path_); });
-  names_output_.emplace(names_path_, OutputRules{may_replace, rules.inputs}, ranks);
+  ranks.agree_on_root([&] { replaces_names_ = rules.force || is_names_file(names_path_); });
+  names_output_.emplace(names_path_, OutputRules{replaces_names_, rules.inputs}, ranks);
 }
 
 void EmbeddingOutput::create(int64_t rows, int64_t dimensions) {
+  dimensions_ = dimensions;
   const Path path = output_.staged();
   ranks_.agree_on_root([&] { require_space(path, rows * dimensions * size_of(DType::kFloat32)); });
   if (!names_output_) {
@@ -77,33 +80,56 @@ void EmbeddingOutput::write(Range rows, Buffer embeddings) {
 void EmbeddingOutput::add_name(std::string_view name, int64_t label) {
   names_.add({bytes_of(label), as_bytes(name)});
   name_sizes_.add(name);
-  has_folders_ = has_folders_ || name.find('/') != std::string_view::npos;
-}
-
-bool EmbeddingOutput::has_folders() const { return ranks_.all_reduce(int64_t{has_folders_}, Reduction::kMax) > 0; }
-
-void EmbeddingOutput::visit_names_on_root(const std::function<void(std::string_view, int64_t)>& visit) const {
-  names_.visit_on_root([&](Bytes record) {
-    const auto label = take_front<int64_t>(record);
-    visit(as_text(record), label);
-  });
 }
 
 void EmbeddingOutput::commit(const StringTable& class_names, const Provenance& provenance) {
   names_output_ ? finish_npy(class_names) : finish_hdf5(class_names, provenance);
+  // The old names go first, so that a kill between the two commits cannot leave them beside the new rows.
+  ranks_.agree_on_root([&] {
+    std::error_code error;
+    if (replaces_names_) std::filesystem::remove(names_path_, error);
+    if (error) throw FileError("cannot remove " + names_path_.string(), error.value());
+  });
   output_.commit();
   if (names_output_) names_output_->commit();
 }
 
+void EmbeddingOutput::check_rows(RecordSpool& checked) {
+  const int64_t row_bytes = dimensions_ * size_of(DType::kFloat32);
+  npy_.seekg(npy_header_bytes_ + pack::sum_before(ranks_, names_.size()) * row_bytes);
+  std::vector<float> values;
+  names_.visit_slabs([&](int64_t /*slab*/, const std::vector<Bytes>& records) {
+    for (const Range part : chunks({0, std::ssize(records)}, ceil_div(kValuesInRead, dimensions_))) {
+      values.resize(part.size() * dimensions_);
+      npy_.read(reinterpret_cast<char*>(values.data()), part.size() * row_bytes);
+      check_npy();
+      for (int64_t i = 0; i < part.size(); ++i) {
+        const std::string check = row_check(std::span(values).subspan(i * dimensions_, dimensions_));
+        checked.add({bytes_of(check.size()), as_bytes(check), records[part.begin + i]});
+      }
+      beat();
+    }
+  });
+}
+
 void EmbeddingOutput::finish_npy(const StringTable& class_names) {
+  RecordSpool checked(ranks_, scratch().string() + ".checked");
+  check_rows(checked);
   npy_.close();
   check_npy();
   sync_to_disk(output_.staged());
   std::optional<CsvWriter> table;
-  ranks_.agree_on_root(
-      [&] { table.emplace(names_output_->staged(), std::initializer_list<CsvField>{"name", "class"}); });
-  visit_names_on_root([&](std::string_view name, int64_t label) {
-    table->add({name, Range{0, class_names.size()}.contains(label) ? class_names[label] : std::string_view()});
+  ranks_.agree_on_root([&] {
+    table.emplace(names_output_->staged(), std::initializer_list<CsvField>{"name", "class", "row", "check"});
+  });
+  int64_t row = 0;
+  checked.visit_on_root([&](Bytes record) {
+    const auto check_bytes = take_front<size_t>(record);
+    const std::string_view check = as_text(record.first(check_bytes));
+    record = record.subspan(check_bytes);
+    const auto label = take_front<int64_t>(record);
+    const bool has_class = Range{0, class_names.size()}.contains(label);
+    table->add({as_text(record), has_class ? class_names[label] : std::string_view(), row++, check});
   });
   ranks_.agree_on_root([&] { table->close(); });
 }
@@ -126,8 +152,9 @@ void EmbeddingOutput::finish_hdf5(const StringTable& class_names, const Provenan
   });
   std::vector<int64_t> unwritten;
   int64_t rows = 0;
-  visit_names_on_root([&](std::string_view name, int64_t label) {
-    names->add(name);
+  names_.visit_on_root([&](Bytes record) {
+    const auto label = take_front<int64_t>(record);
+    names->add(as_text(record));
     if (!labels) return;
     unwritten.push_back(label);
     if (++rows < sizes.count && unwritten.size() < kLabelsInWrite) return;

@@ -31,8 +31,6 @@ class EmbeddingOutput {
   void write(Range rows, Buffer embeddings);
   /// Describes this rank's next row. `label` is -1 for none.
   void add_name(std::string_view name, int64_t label);
-  /// Whether any name has a folder in it. Collective.
-  bool has_folders() const;
 
   /// Both arguments are rank 0's. Without class names, no labels are written. Collective.
   void commit(const StringTable& class_names, const Provenance& provenance);
@@ -40,7 +38,8 @@ class EmbeddingOutput {
  private:
   void finish_npy(const StringTable& class_names);
   void finish_hdf5(const StringTable& class_names, const Provenance& provenance);
-  void visit_names_on_root(const std::function<void(std::string_view name, int64_t label)>& visit) const;
+  /// Adds this rank's names to `checked`, each after the check of its row, which is read back. Collective.
+  void check_rows(RecordSpool& checked);
   void check_npy() const;
 
   const Communicator& ranks_;
@@ -49,9 +48,10 @@ class EmbeddingOutput {
   std::optional<OutputFile> names_output_;
   RecordSpool names_;
   h5::StringSizes name_sizes_;
-  bool has_folders_ = false;
+  bool replaces_names_ = false;  ///< on rank 0
   std::fstream npy_;
   int64_t npy_header_bytes_ = 0;
+  int64_t dimensions_ = 0;
   std::optional<h5::File> file_;
   std::optional<h5::Dataset> embeddings_;
 };

@@ -88,10 +88,6 @@ ImageOrigin ImageSources::origin() const {
   return origin;
 }
 
-bool ImageSources::has_classes(int64_t source) const {
-  return !is_single_[sources_[source].argument] || labels_.kind() != pack::LabelRule::Kind::kAuto;
-}
-
 std::string ImageSources::stored_name(int64_t source, const std::string& name) const {
   return pack::stored_name(sources_, source, name);
 }

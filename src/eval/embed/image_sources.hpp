@@ -40,8 +40,8 @@ class ImageSources {
   bool has_command() const;
   ImageOrigin origin() const;
 
-  /// A single file has no class, unless --label-from gives it one.
-  bool has_classes(int64_t source) const;
+  /// Whether the source is one image file.
+  bool is_single(int64_t source) const { return is_single_[sources_[source].argument] != 0; }
   /// The name that `pack` gives the image `name` of source number `source`.
   std::string stored_name(int64_t source, const std::string& name) const;
   /// What such names start with. `among_others` says that these are only some of the sources that were named together.

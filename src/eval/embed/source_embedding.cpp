@@ -33,11 +33,12 @@ struct SlabClasses {
   pack::Manifest manifest;         ///< with one image for each class key, which is enough to number the classes
   std::vector<int32_t> of_record;  ///< [records] indices into its class keys, or -1 for an image without a class
 
-  explicit SlabClasses(const std::vector<Bytes>& records) {
+  SlabClasses(const std::vector<Bytes>& records, const SourceClasses& sources) {
     std::unordered_map<std::string_view, int32_t> numbers{{"", -1}};
     for (Bytes record : records) {
       const auto header = take_front<SpoolHeader>(record);
-      const std::string_view key = as_text(record.first(header.class_key_bytes));
+      const std::string_view key =
+          as_text(record.first(sources.has_classes(header.position.source) ? header.class_key_bytes : 0));
       const auto [entry, is_new] = numbers.try_emplace(key, static_cast<int32_t>(manifest.classes.size()));
       of_record.push_back(entry->second);
       if (!is_new) continue;
@@ -94,9 +95,11 @@ SourceEmbeddings::SourceEmbeddings(const ImageSources& sources, ImageEmbedder& e
       naming_(sources.options(), sources.all()),
       dimensions_(embedder.dimensions()),
       pieces_(sources.all().size()),
+      classes_(sources),
       sorter_(ranks, kSortingBytes, scratch.string() + ".sorted") {
   RecordSpool spool(ranks, scratch.string() + ".spool");
   embed(embedder, expected, spool, scratch);
+  classes_.settle(ranks);
   label_and_sort(spool);
   const int64_t mine = sorter_.arrived().size();
   rows_ = Range{0, mine}.shifted(pack::sum_before(ranks, mine));
@@ -115,11 +118,10 @@ void SourceEmbeddings::embed(ImageEmbedder& embedder, int64_t expected, RecordSp
             "the embedding of {} is not finite. Try --precision fp32; if that fails too, the model has diverged.",
             sources_.shown_name(position.source, sample.name));
       }
-      const std::string key = sources_.has_classes(position.source) ? naming_.key_of(position.source, sample) : "";
+      const std::string key = classes_.see(position.source, sample) ? naming_.key_of(position.source, sample) : "";
       spool.add({bytes_of(SpoolHeader{position, key.size()}), as_bytes(key), std::as_bytes(embedding),
                  as_bytes(sample.name)});
       pieces_[position.source] = std::max(pieces_[position.source], position.piece + 1);
-      with_class_ += key.empty() ? 0 : 1;
     }
     progress.update(spool.size());
   };
@@ -134,15 +136,19 @@ void SourceEmbeddings::embed(ImageEmbedder& embedder, int64_t expected, RecordSp
 
 pack::Assignments SourceEmbeddings::number_classes(const RecordSpool& spool) {
   pack::Assignments labels;
-  if (ranks_.all_reduce(with_class_, Reduction::kSum) == 0) return labels;
+  const std::vector<pack::Source> labelled = classes_.with_classes();
+  if (labelled.empty()) return labels;
   const auto manifests = [&](const std::function<void(int64_t, const pack::Manifest&)>& visit) {
     spool.visit_slabs([&](int64_t slab, const std::vector<Bytes>& records) {
-      const SlabClasses classes(records);
+      const SlabClasses classes(records, classes_);
       if (slab == std::ssize(labels)) labels.emplace_back(classes.manifest.classes.size());
       visit(slab, classes.manifest);
     });
   };
-  const pack::FoundClasses found = pack::number_classes(manifests, naming_, labels, ranks_);
+  // A packed set without classes must have no say in how the others' are named.
+  const bool has_packed = std::ranges::count(labelled, pack::SourceKind::kPacked, &pack::Source::kind) > 0;
+  const pack::ClassNaming naming(sources_.options(), has_packed ? sources_.all() : labelled);
+  const pack::FoundClasses found = pack::number_classes(manifests, naming, labels, ranks_);
   if (found.shared > 0 && sources_.options().label_rule().kind() != pack::LabelRule::Kind::kNone) {
     log_info("{} classes have one name in several sources, and are merged.", found.shared);
   }
@@ -159,7 +165,7 @@ void SourceEmbeddings::label_and_sort(const RecordSpool& spool) {
   std::partial_sum(pieces_.begin(), pieces_.end(), first_piece.begin() + 1);
   const Partition owners(first_piece.back(), ranks_.size());
   spool.visit_slabs([&](int64_t slab, const std::vector<Bytes>& records) {
-    const SlabClasses classes(records);
+    const SlabClasses classes(records, classes_);
     for (size_t index = 0; index < records.size(); ++index) {
       Bytes record = records[index];
       const auto [position, class_key_bytes] = take_front<SpoolHeader>(record);

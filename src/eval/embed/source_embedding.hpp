@@ -1,4 +1,5 @@
-// Embeds images that are not packed. Their order, names and labels are those that `pack` would give them.
+// Embeds images that are not packed. Their order, names and labels are those that `pack` would give them,
+// except that some have no label: see SourceClasses.
 #pragma once
 
 #include <functional>
@@ -11,6 +12,7 @@
 #include "eval/embed/image_embedder.hpp"
 #include "eval/embed/image_sources.hpp"
 #include "eval/embed/record_spool.hpp"
+#include "eval/embed/source_classes.hpp"
 
 namespace throng {
 
@@ -59,7 +61,7 @@ class SourceEmbeddings {
   pack::ClassNaming naming_;
   int64_t dimensions_;
   std::vector<int64_t> pieces_;  ///< [sources] one more than the last piece that gave an image
-  int64_t with_class_ = 0;       ///< how many of this rank's images have one
+  SourceClasses classes_;
   RoutedSorter sorter_;
   int64_t images_ = 0;
   int64_t skipped_ = 0;

@@ -75,6 +75,15 @@ std::string choose_array(const Source& source, const Shapes& shapes, const std::
   return chosen;
 }
 
+/// The arrays that may describe the rows of `array`. In a file of `cluster`, none of its own labels or names a
+/// centroid.
+Shapes shapes_for(const ArrayFile& file, const std::string& array) {
+  Shapes shapes = file.shapes();
+  if (array != "centroids" || !shapes.contains("sizes") || !shapes.contains("scores")) return shapes;
+  for (const char* name : {"labels", "names", "scores", "sizes"}) shapes.erase(name);
+  return shapes;
+}
+
 bool has_one_value_a_row(const Shape& shape, int64_t rows) { return shape == Shape{rows} || shape == Shape{rows, 1}; }
 
 }  // namespace
@@ -102,7 +111,7 @@ void EmbeddingFile::open(const std::string& source, const std::string& labels_na
   if (kind == ElementKind::kText) throw InputError("{} holds text. Store the embeddings as floats.", source);
   reading_ = fmt::format("{} x {}{}", shape[0], shape[1], array_.empty() ? "" : fmt::format(" in \"{}\"", array_));
   provenance_ = Provenance::read([this](const std::string& name) { return file_->attribute(name); });
-  open_labels(source, shapes, labels_name);
+  open_labels(source, shapes_for(*file_, array_), labels_name);
   const bool needs_fp64 = kind != ElementKind::kNarrowFloat && kind != ElementKind::kNarrowInteger;
   describe({source, shape[0], shape[1], needs_fp64, labels_ != nullptr});
   open_names();
@@ -134,7 +143,7 @@ std::string EmbeddingFile::side_prefix() const {
 }
 
 std::string EmbeddingFile::name_beside(const std::string& name) const {
-  const Shapes shapes = file_->shapes();
+  const Shapes shapes = shapes_for(*file_, array_);
   for (const std::string& full : {group_prefix() + side_prefix() + name, group_prefix() + name}) {
     if (shapes.contains(full)) return has_one_value_a_row(shapes.at(full), rows()) ? full : "";
   }

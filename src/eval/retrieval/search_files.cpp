@@ -1,6 +1,7 @@
 #include "eval/retrieval/search_files.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "core/error.hpp"
 #include "core/log.hpp"
@@ -98,16 +99,16 @@ void warn_of_other_models(const std::vector<const EmbeddingFile*>& files) {
   }
 }
 
-/// A .npy that joins a gallery of labelled files holds distractors, whatever folders its images lay in.
-void keep_distractors(std::span<const std::unique_ptr<EmbeddingFile>> gallery) {
+/// A .npy that joins labelled files on its side holds distractors, whatever folders its images lay in.
+void keep_distractors(std::span<const std::unique_ptr<EmbeddingFile>> side) {
   const auto has_own_labels = [](const auto& file) {
     return file->is_labelled() && !file->is_labelled_by_names_file();
   };
-  if (std::ranges::none_of(gallery, has_own_labels)) return;
-  for (const auto& file : gallery) {
+  if (std::ranges::none_of(side, has_own_labels)) return;
+  for (const auto& file : side) {
     if (!file->is_labelled_by_names_file()) continue;
     file->ignore_labels();
-    log_info("The rows of {} are distractors beside the gallery's labelled files. To use its classes, embed it as .h5.",
+    log_info("The rows of {} are distractors beside the labelled files. To use its classes, embed it as .h5.",
              file->name());
   }
 }
@@ -143,6 +144,7 @@ SearchFiles open_search_files(const std::vector<std::string>& queries, const std
     }
     check_and_describe(files, options);
     warn_of_other_models(files);
+    keep_distractors(std::span(opened.files).first(queries.size()));
     keep_distractors(std::span(opened.files).subspan(queries.size()));
     if (ranks.is_root()) warn_of_unused_cameras(files, rules);
   });
@@ -163,22 +165,27 @@ SearchFiles open_search_files(const std::vector<std::string>& queries, const std
 }
 
 bool is_one_class(const Embeddings& queries, const Embeddings& gallery, const Communicator& ranks) {
-  bool has_other = false;
-  ranks.agree([&] {
-    std::vector<int64_t> labels(1);
-    queries.read_labels({0, 1}, labels);
-    const int64_t first = labels[0];
-    has_other = first < 0;
-    for (const Embeddings* side : {&queries, &gallery}) {
-      for (const Range rows : chunks(Partition(side->rows(), ranks.size())[ranks.rank()], kLabelsInRead)) {
-        if (has_other) return;
-        labels.resize(rows.size());
-        side->read_labels(rows, labels);
-        has_other = std::ranges::count(labels, first) < rows.size();
+  int64_t lowest = std::numeric_limits<int64_t>::max();
+  int64_t highest = std::numeric_limits<int64_t>::min();
+  const auto survey = [&](const Embeddings& side, int64_t least_counted) {
+    for (const Range rows : chunks(Partition(side.rows(), ranks.size())[ranks.rank()], kLabelsInRead)) {
+      if (lowest < highest) return;
+      std::vector<int64_t> labels(rows.size());
+      side.read_labels(rows, labels);
+      for (const int64_t label : labels) {
+        if (label < least_counted) continue;
+        lowest = std::min(lowest, label);
+        highest = std::max(highest, label);
       }
     }
+  };
+  ranks.agree([&] {
+    survey(queries, 0);
+    if (&gallery != &queries) survey(gallery, -1);
   });
-  return ranks.all_reduce(int64_t{has_other}, Reduction::kMax) == 0;
+  lowest = ranks.all_reduce(lowest, Reduction::kMin);
+  highest = ranks.all_reduce(highest, Reduction::kMax);
+  return lowest == highest && lowest >= 0;
 }
 
 }  // namespace throng

@@ -26,7 +26,8 @@ struct SearchFiles {
 SearchFiles open_search_files(const std::vector<std::string>& queries, const std::vector<std::string>& gallery,
                               const LabelOptions& options, const SearchRules& rules, const Communicator& ranks);
 
-/// Whether every row of both sides has one and the same label, so that no answer can be wrong. Collective.
+/// Whether all labelled rows are of one class, so that the metrics would say nothing. Rows without a label count as
+/// another class only in a gallery apart from the queries, where they are distractors. Collective.
 bool is_one_class(const Embeddings& queries, const Embeddings& gallery, const Communicator& ranks);
 
 }  // namespace throng
