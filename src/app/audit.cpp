@@ -35,6 +35,7 @@ std::vector<ThresholdOption> threshold_options() {
   using Given = audit::GivenThresholds;
   return {{"--mislabelled", &Given::mislabelled, -2, 2,
            "A label is wrong below this margin: the cosine with its class, less that with the nearest other"},
+          {"--fitting", &Given::fitting, -1, 1, "Unless the cosine with its own class is this or more"},
           {"--relabel", &Given::relabel, 0, 2,
            "Such an image is relabelled, not dropped, if that class leads the next by this much"},
           {"--outlier", &Given::outlier, -1, 1, "An outlier's cosine with every class is below this"},

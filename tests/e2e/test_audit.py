@@ -11,7 +11,6 @@ import pytest
 import torch
 from exported_models import save_plain
 from harness import refused, run, throng
-from jobs import training
 from pictures import encoded, samples, stored, write_files, write_tar
 from PIL import Image
 from planted import class_of, findings, pairs_of, plant
@@ -176,6 +175,29 @@ def test_thresholds_can_be_set(study, tmp_path):
     assert [row["score"] for row in findings(tmp_path, "duplicate")] == ["1.000000"] * 4
 
 
+def test_no_good_picture_is_lost_where_classes_share_pictures_or_are_mostly_strangers(study, tmp_path):
+    large, small = people(range(10), range(20)), people(range(10, 14), range(3))
+    again = {f"again_{name}": image for name, image in (large | small).items()}
+    lone_copy = {"alone/copy.png": drawing(0, 0)}
+    good = people([20], range(3))
+    strangers = {f"id20/stranger_{number}.png": drawing(100 + number, 0) for number in range(4)}
+    data = packed(tmp_path / "data", large | small | again | lone_copy | good | strangers)
+    study.audit(tmp_path / "audit", data=data)
+    throng("pack", data, "--edits", tmp_path / "audit/findings.csv", "--out", tmp_path / "clean")
+    kept = [(sample.label.removeprefix("again_"), sample.image) for sample in samples(tmp_path / "clean")]
+    assert sorted(kept) == sorted((class_of(name), image) for name, image in (large | small | good).items())
+
+
+def test_a_collapsed_model_drops_only_exact_copies(study, tmp_path):
+    layers = torch.nn.Sequential(torch.nn.AvgPool2d(SIDE // 2), torch.nn.Flatten(), torch.nn.Linear(12, 8))
+    torch.nn.init.normal_(layers[2].weight, std=1e-3, generator=torch.Generator().manual_seed(0))
+    torch.nn.init.ones_(layers[2].bias)
+    model = save_plain(layers.eval(), tmp_path / "collapsed.pt2", size=(SIDE, SIDE))
+    result = throng("audit", "--model", model, "--data", study.data, "--out", tmp_path)
+    assert "agrees with few of the labels" in result["warnings"][0]
+    assert [(row["kind"], row["score"]) for row in findings(tmp_path)] == [("duplicate", "1.000000")] * 4
+
+
 def test_images_of_one_name_are_told_apart_in_a_tiny_set(study, tmp_path):
     files = people([1], range(2))
     with tarfile.open(write_tar(tmp_path / "twice.tar", files), "a") as archive:
@@ -190,33 +212,29 @@ def test_images_of_one_name_are_told_apart_in_a_tiny_set(study, tmp_path):
     assert sorted((sample.name, sample.image) for sample in samples(tmp_path / "once")) == sorted(files.items())
 
 
-def test_the_dominant_centre_picks_a_mixed_classes_identity(tmp_path):
-    """A class of two identities has its mean between them, and by that neither is out of place."""
-    second = {f"id0/second_{number}.png": drawing(99, number) for number in range(6)}
-    data = packed(tmp_path / "data", people(range(16), range(7)) | second)
-    keys = ["head.sub_centres=2", "head.margin=cosface", "head.sample_rate=1", "backbone.embedding=32"]
-    keys += ["augment.flip=0", "augment.crop=0", "augment.low_res=0", "augment.colour=0", "train.micro_batch=16"]
-    throng(*training(data, tmp_path / "run", *keys, "train.max_steps=120", "optimizer.lr=0.05"))
-    throng("export", "--model", tmp_path / "run", "--out", tmp_path / "m.pt", "--centres", tmp_path / "centres.h5")
-    rows, names = embedded(tmp_path / "run", data, tmp_path / "rows.h5")
-    with h5py.File(tmp_path / "centres.h5") as file:
-        centres = unit(file["embeddings"][:2])
-    in_class = np.char.startswith(names, "id0/")
-    votes = (rows[in_class] @ centres.T).argmax(1)
-    assert set(names[in_class][votes != np.bincount(votes).argmax()]) == set(second), "the training must part them"
-
-    # The audited set has a class in front, so that its labels are not the checkpoint's.
-    grown = packed(tmp_path / "grown", people([20], range(7), "a") | people(range(16), range(7)) | second)
+def test_the_dominant_centre_picks_a_mixed_classes_identity(study, tmp_path):
+    """One of id0's centres is at its own images, whereas its mean lies halfway to an identity that has joined them."""
+    trained_on = people(range(16), range(7))
+    deck = tmp_path / "deck.toml"
+    deck.write_text(
+        "augment.flip = 0\nhead = { sub_centres = 4, scale = 16 }\n"
+        "train = { epochs = 5, batch = 16, precision = 'fp32' }\noptimizer = { lr = 1e-9, head_lr_factor = 1e7 }\n"
+    )
+    keys = [f"data.train={packed(tmp_path / 'data', trained_on)}", f"backbone.init={study.model}"]
+    throng("train", deck, *keys, f"output={tmp_path / 'run'}")
+    joined = {f"id0/joined_{number}.png": drawing(99, number) for number in range(7)}
+    # A class in front makes its labels other than the checkpoint's.
+    grown = packed(tmp_path / "grown", people([20], range(7), "a") | trained_on | joined)
 
     def doubted(out, *options):
         result = throng("audit", "--model", tmp_path / "run", "--data", grown, "--out", out, *options, ranks=2)
         rows = findings(out, "outlier") + findings(out, "mislabelled")
-        return result["classes_with_sub_centres"], {row["image"] for row in rows if row["class"] == "id0"}
+        return result["classes_with_sub_centres"], {row["image"] for row in rows}
 
-    assert doubted(tmp_path / "dominant") == (16, set(second))
+    assert doubted(tmp_path / "dominant") == (16, set(joined))
     known, by_means = doubted(tmp_path / "means", "--no-sub-centres")
     assert known == 0
-    assert by_means != set(second)
+    assert by_means != set(joined)
 
 
 @pytest.mark.parametrize(

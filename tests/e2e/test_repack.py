@@ -69,8 +69,8 @@ def test_numbered_classes_of_two_sets_are_merged_with_a_warning_or_kept_apart(tm
     one, two, both = tmp_path / "one", tmp_path / "two", tmp_path / "both"
     throng("pack", folder, "--out", one)
     shutil.copytree(one, two)
-    merged = run("pack", one, two, "--dry-run")
-    assert "12 images of 3 classes" in merged.stdout
+    merged = run("pack", one, two, "--max-images", 3, "--dry-run")
+    assert "have 12 images of 3 classes" in merged.stdout and "left to pack: 9 images of 3" in merged.stdout
     assert "warning: 3 classes have one name" in merged.stderr and "--classes apart" in merged.stderr
     first = throng("pack", one, two, "--classes", "apart", "--out", both)
     assert [sample.label for sample in samples(both)][::2] == ["1:0", "1:10", "1:2", "2:0", "2:10", "2:2"]
@@ -96,15 +96,10 @@ def test_cutting_down_is_the_same_on_any_ranks(packed, tmp_path):
     assert result["shards"] <= 3, "fewer shards, and not smaller ones"
 
 
-def test_held_out_classes_stay_held_out_when_others_go(raw, packed, tmp_path):
-    throng("pack", raw, "--out", tmp_path / "a", "--holdout", 0.3, "--holdout-out", tmp_path / "a-held")
-    held, trained = classes_in(tmp_path / "a-held"), classes_in(tmp_path / "a")
-    gone = sorted(held)[:3] + sorted(trained)[:7]
-    (tmp_path / "edits.csv").write_text("class,action\n" + "".join(f"{name},drop\n" for name in gone))
-    outputs = ["--out", tmp_path / "b", "--holdout", 0.3, "--holdout-out", tmp_path / "b-held"]
-    throng("pack", packed, "--edits", tmp_path / "edits.csv", *outputs)
-    assert len(held) == 6 and classes_in(tmp_path / "b-held") == held - set(gone)
-    assert samples(tmp_path / "b-held") == [one for one in samples(packed) if one.label in held - set(gone)]
+def test_the_held_out_classes_are_those_of_earlier_releases(packed, tmp_path):
+    throng("pack", packed, "--out", tmp_path / "a", "--holdout", 0.3, "--holdout-out", tmp_path / "held")
+    held = ["greek/c06", "greek/c09", "greek/c10", "greek/c13", "greek/c16", "latin/c01"]
+    assert samples(tmp_path / "held") == [one for one in samples(packed) if one.label in held]
 
 
 def test_an_output_that_is_a_source_is_refused(packed, tmp_path):

@@ -13,7 +13,7 @@ namespace {
 /// Beside its vectors: an image's name, facts and lists of neighbours, and a class's.
 constexpr int64_t kScratchBytesPerRow = 1024;
 /// A model that agrees with fewer of the labels cannot tell the wrong ones.
-constexpr double kLeastAgreement = 0.4;
+constexpr double kLeastAgreement = 0.5;
 
 class Audit {
  public:
@@ -82,22 +82,31 @@ class Audit {
     }
     log_info("Holding each image against the classes, in two rounds.");
     LabelCheck labels = check_labels(set(), centres ? &*centres : nullptr, request_.given, workspace_);
-    report_labels(set(), labels, workspace_, findings);
-    for (const Threshold& threshold : {labels.mislabelled, labels.relabel, labels.outlier}) keep(threshold);
+    for (const Threshold& threshold : {labels.mislabelled, labels.fitting, labels.relabel, labels.outlier})
+      keep(threshold);
     outcome_.judged_images = labels.judged;
     outcome_.agreement = labels.agreement;
     if (const int64_t alone = set().images.size() - labels.judged; alone > 0) {
       note(fmt::format("{} images have no trusted other in their class, so their labels are not checked.", alone));
     }
     if (!std::isnan(labels.agreement)) {
-      note(fmt::format("{:.1f}% of the checked images are nearest to their own class.", 100 * labels.agreement));
+      note(fmt::format("For {:.1f}% of the trusted images, their own class is one of the two nearest.",
+                       100 * labels.agreement));
     }
-    if (labels.agreement < kLeastAgreement) {
-      warn(
-          "The model agrees with few of the labels, so it misses wrong ones and doubts right ones. Train it on this "
-          "set, or for longer, before you apply the findings.");
-    }
+    if (labels.agreement < kLeastAgreement) distrust_model(findings);
+    report_labels(set(), labels, workspace_, findings);
     return labels;
+  }
+
+  void distrust_model(Findings& findings) {
+    warn(
+        "The model agrees with few of the labels, so it misses wrong ones and doubts right ones. Apart from copies, "
+        "its findings have the action keep, unless their threshold is given. Train it on this set, or for longer.");
+    const GivenThresholds& given = request_.given;
+    if (!given.mislabelled) findings.only_list(Kind::kMislabelled);
+    if (!given.outlier) findings.only_list(Kind::kOutlier);
+    if (!given.merge) findings.only_list(Kind::kTwinClasses);
+    if (!given.overlap) findings.only_list(Kind::kOverlap);
   }
 
   Threshold find_copies(const LabelCheck& labels, Findings& findings) {

@@ -6,14 +6,19 @@
 
 namespace throng::audit {
 
-/// [images] Whether each counts in its class's mean. Null stands for all. A class in which none does counts all.
+/// [images] Whether each counts in its class's mean. Null stands for all. Where none of a class does, as in a small
+/// one with many strangers, those count that agree best with the others.
 using Trust = const Table<uint8_t>*;
 
+/// An image's cosine with its class's direction.
+struct OwnCosine {
+  double apart;     ///< where that is a mean, of the other images; NaN if there is none
+  double included;  ///< of those and the image itself
+};
+
 struct ClassDirections {
-  VectorTable units;  ///< [classes]; zeros for a class without images
-  /// [images] The cosine with its class's direction, to which a mean does not count the image itself. NaN if the class
-  /// has no other image.
-  Table<double> own;
+  VectorTable units;     ///< [classes]; zeros for a class without images
+  Table<OwnCosine> own;  ///< [images]
 };
 
 /// A class's direction is its dominant centre if `centres` has one for it, and otherwise its mean. Collective.
@@ -25,7 +30,7 @@ ClassDirections class_directions(const EmbeddedSet& set, Trust trust, const Domi
 /// with the sizes. A class counts one pair of cosine 1 besides its own, so that for single images it is their cosine.
 struct ScaledMeans {
   VectorTable vectors;     ///< [classes]
-  Table<int64_t> members;  ///< [classes] how many images count
+  Table<int64_t> members;  ///< [classes] how many images are trusted
   double within = 1;       ///< the mean cosine of two images of one class, over the classes that have two
 };
 

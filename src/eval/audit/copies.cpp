@@ -5,14 +5,17 @@
 namespace throng::audit {
 namespace {
 
-/// A near copy's distance, 1 - cosine, as a share of the median distance to the nearest image.
-constexpr double kCopyDistance = 0.1;
+/// A near copy's distance, 1 - cosine, as a share of the median distance to the last of an image's Hits. That one
+/// is no copy even in a set where every image has a few.
+constexpr double kCopyDistance = 0.06;
 /// Above this, two embeddings differ by rounding alone.
 constexpr double kSamePicture = 0.99995;
 
 /// The lowest of a group stays.
 uint64_t place_in_group(const ImageFacts& image, const Fit& fit, const LabelCheck& labels) {
-  return uint64_t{labels.is_in_doubt(fit)} << 62 | static_cast<uint64_t>(image.source_row);
+  const bool is_unchecked = std::isnan(fit.own);
+  return uint64_t{labels.is_in_doubt(fit)} << 62 | uint64_t{is_unchecked} << 61 |
+         static_cast<uint64_t>(image.source_row);
 }
 
 /// The nearest copy that has a better right to stay than the image at `row`, unless that has an exact one.
@@ -34,23 +37,23 @@ Hit better_copy(const EmbeddedSet& set, const LabelCheck& labels, const Threshol
 
 Threshold copy_threshold(const Table<Hits>& neighbours, std::optional<double> given, const Workspace& workspace) {
   ScoreDistribution nearest;
-  ScoreDistribution nearest_different;
+  ScoreDistribution different;
   neighbours.for_each(neighbours.mine(), [&](int64_t /*row*/, const Hits& hits) {
     if (hits.front()) nearest.add(hits.front().cosine);
-    const auto different = std::ranges::find_if(hits, [](const Hit& hit) { return hit && hit.cosine < kSamePicture; });
-    if (different != hits.end()) nearest_different.add(different->cosine);
+    const auto last = std::ranges::find_if(hits.rbegin(), hits.rend(), &Hit::operator bool);
+    if (last != hits.rend() && last->cosine < kSamePicture) different.add(last->cosine);
   });
   nearest.sum_over(workspace.ranks);
-  nearest_different.sum_over(workspace.ranks);
+  different.sum_over(workspace.ranks);
   Threshold threshold{.name = "duplicate",
                       .meaning = "a cosine between two images from",
                       .reason = "the model tells too few of the images apart",
                       .scores = {.axis = "Cosine with the nearest other image"}};
-  if (2 * nearest_different.count() > neighbours.size()) {
-    const double median = nearest_different.quantile(0.5);
+  if (2 * different.count() > neighbours.size()) {
+    const double median = different.quantile(0.5);
     threshold.value = 1 - kCopyDistance * (1 - median);
-    threshold.reason = fmt::format("{:g} times as close as the nearest image usually is, at a cosine of {:.3f}",
-                                   1 / kCopyDistance, median);
+    threshold.reason = fmt::format("{:g}% of the usual distance to the sixth nearest image, whose cosine is {:.3f}",
+                                   100 * kCopyDistance, median);
   }
   threshold.settle(given);
   threshold.show("images", nearest);

@@ -1,5 +1,5 @@
-// Finds copies of a picture. Of each group within the audited set one image stays: one whose label is not in doubt, and
-// of those the first in the source.
+// Finds copies of a picture. Of each group within the audited set one image stays: one whose label is trusted, or else
+// unchecked, and of those the first in the source.
 #pragma once
 
 #include "eval/audit/findings.hpp"

@@ -41,7 +41,8 @@ std::string Findings::name(const Subject& subject) const {
          (subject.is_image() ? set.image_names[subject.row] : set.class_names[subject.label]);
 }
 
-void Findings::add(const Finding& finding) {
+void Findings::add(Finding finding) {
+  if (is_only_listed_[static_cast<size_t>(finding.kind)] && !finding.other.is_image()) finding.action = Action::kKeep;
   const EmbeddedSet& audited = *sets_.front();
   const Subject& subject = finding.subject;
   std::string row =

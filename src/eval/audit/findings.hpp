@@ -55,8 +55,10 @@ class Findings {
   /// `sets` are the audited one, and then the others.
   Findings(std::vector<const EmbeddedSet*> sets, const Workspace& workspace);
 
+  /// From now on, findings of this kind get the action `keep`, unless they are copies of a picture.
+  void only_list(Kind kind) { is_only_listed_[static_cast<size_t>(kind)] = true; }
   /// A pair of twins may be added from both sides, and is written once.
-  void add(const Finding& finding);
+  void add(Finding finding);
   /// Collective. Call it after each slab of rows.
   void exchange() { sorter_.exchange(); }
 
@@ -69,6 +71,7 @@ class Findings {
  private:
   std::vector<const EmbeddedSet*> sets_;
   RoutedSorter sorter_;
+  std::array<bool, kKindNames.size()> is_only_listed_{};
 };
 
 }  // namespace throng::audit

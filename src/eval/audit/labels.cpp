@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t kFewestScores = 30;
 /// How many standard deviations below their median the scores of good images end.
 constexpr double kFenceDeviations = 3.5;
+/// And within how many an image fits its class well.
+constexpr double kFittingDeviations = 2;
 /// The share of a normal distribution below one standard deviation above its median.
 constexpr double kBelowOneDeviation = 0.8413;
 constexpr int kFenceRounds = 5;
@@ -16,6 +18,7 @@ constexpr int kFenceRounds = 5;
 constexpr int kTwinMarginDivisor = 3;
 /// An image is relabelled if the model is right so often when its nearest class has such a lead.
 constexpr double kRelabelAccuracy = 0.95;
+constexpr const char* kNoSpread = "the model gives nearly all images the same score";
 
 /// The distribution of `score` over the images, where it is not NaN. Collective.
 ScoreDistribution distribution_of(const Table<Fit>& fits, const Workspace& workspace, const auto& score) {
@@ -40,6 +43,10 @@ Threshold margin_threshold(const ScoreDistribution& margins, std::optional<doubl
   for (int round = 0; round < kFenceRounds && margins.count() >= kFewestScores; ++round) {
     const double median = margins.quantile(left_out + (1 - left_out) / 2);
     const double deviation = margins.quantile(left_out + (1 - left_out) * kBelowOneDeviation) - median;
+    if (deviation < ScoreDistribution::kResolution) {
+      if (!threshold.value) threshold.reason = kNoSpread;
+      break;
+    }
     const double fence = median - kFenceDeviations * deviation;
     const double highest = -std::max(median, 0.0) / kTwinMarginDivisor;
     threshold.value = std::min(fence, highest);
@@ -54,25 +61,35 @@ Threshold margin_threshold(const ScoreDistribution& margins, std::optional<doubl
   return threshold;
 }
 
-Threshold outlier_threshold(const LabelCheck& check, std::optional<double> given, const Workspace& workspace) {
-  const ScoreDistribution fitting = distribution_of(check.fits, workspace, [&](const Fit& fit) {
-    return check.mislabelled.is_above(fit.margin()) ? NAN : fit.best();
-  });
-  Threshold threshold{.name = "outlier",
-                      .meaning = "a cosine with every class below",
-                      .reason = too_few(fitting),
-                      .scores = {.axis = "Cosine with the nearest class"}};
-  if (fitting.count() >= kFewestScores) {
+/// `threshold` gets the value that lies so many deviations below the median of `cosines`.
+Threshold cosine_threshold(Threshold threshold, const ScoreDistribution& cosines, double deviations,
+                           std::optional<double> given) {
+  threshold.reason = too_few(cosines);
+  if (cosines.count() >= kFewestScores) {
     // Cosines crowd towards 1, so it is the lower side whose spread counts.
-    const double median = fitting.quantile(0.5);
-    const double deviation = median - fitting.quantile(1 - kBelowOneDeviation);
-    threshold.value = median - kFenceDeviations * deviation;
-    threshold.reason =
-        fmt::format("{} deviations of {:.3f} below the usual cosine of {:.3f}", kFenceDeviations, deviation, median);
+    const double median = cosines.quantile(0.5);
+    const double deviation = median - cosines.quantile(1 - kBelowOneDeviation);
+    threshold.reason = kNoSpread;
+    if (deviation >= ScoreDistribution::kResolution) {
+      threshold.value = median - deviations * deviation;
+      threshold.reason =
+          fmt::format("{} deviations of {:.3f} below the usual cosine of {:.3f}", deviations, deviation, median);
+    }
   }
   threshold.settle(given);
-  threshold.show("images", distribution_of(check.fits, workspace, std::mem_fn(&Fit::best)));
   return threshold;
+}
+
+void set_cosine_thresholds(LabelCheck& check, const GivenThresholds& given, const Workspace& workspace) {
+  const ScoreDistribution usual = distribution_of(check.fits, workspace, [&](const Fit& fit) {
+    return check.mislabelled.exceeds(fit.margin()) ? NAN : fit.best();
+  });
+  check.fitting =
+      cosine_threshold({"fitting", "a cosine with its own class from"}, usual, kFittingDeviations, given.fitting);
+  check.outlier =
+      cosine_threshold({"outlier", "a cosine with every class below"}, usual, kFenceDeviations, given.outlier);
+  check.outlier.scores.axis = "Cosine with the nearest class";
+  check.outlier.show("images", distribution_of(check.fits, workspace, std::mem_fn(&Fit::best)));
 }
 
 Threshold relabel_threshold(const LabelCheck& check, std::optional<double> given, const Workspace& workspace) {
@@ -106,11 +123,11 @@ Table<Fit> fit_images(const EmbeddedSet& set, const ClassDirections& directions,
   Table<Fit> fits = workspace.new_table<Fit>();
   for (const Range slab : chunks(set.images.mine(), kSlabRows)) {
     const std::vector<ImageFacts> images = set.images[slab];
-    const std::vector<double> own = directions.own[slab];
+    const std::vector<OwnCosine> own = directions.own[slab];
     nearest.for_each(slab, [&](int64_t row, Hits hits) {
       const int64_t label = images[row - slab.begin].label;
       std::ranges::stable_partition(hits, [&](const Hit& hit) { return hit.row != label; });
-      fits.push_back({own[row - slab.begin], hits[0], hits[1]});
+      fits.push_back({own[row - slab.begin].apart, own[row - slab.begin].included, hits[0], hits[1]});
     });
   }
   fits.seal();
@@ -122,11 +139,24 @@ LabelCheck judge(const EmbeddedSet& set, const ClassDirections& directions, cons
   LabelCheck check{fit_images(set, directions, workspace)};
   const ScoreDistribution margins = distribution_of(check.fits, workspace, std::mem_fn(&Fit::margin));
   check.mislabelled = margin_threshold(margins, given.mislabelled);
-  check.outlier = outlier_threshold(check, given.outlier, workspace);
+  set_cosine_thresholds(check, given, workspace);
   check.relabel = relabel_threshold(check, given.relabel, workspace);
   check.judged = distribution_of(check.fits, workspace, std::mem_fn(&Fit::own)).count();
-  if (margins.count() > 0) check.agreement = 1 - margins.share_below(0);
+  const ScoreDistribution trusted = distribution_of(check.fits, workspace, [&](const Fit& fit) {
+    if (check.is_in_doubt(fit)) return double{NAN};
+    return fit.runner_up ? fit.own - fit.runner_up.cosine : fit.margin();
+  });
+  if (trusted.count() > 0) check.agreement = 1 - trusted.share_below(ScoreDistribution::kResolution);
   return check;
+}
+
+/// For an image that is in doubt. One or two images are too little evidence of what a class is.
+Action action_for(const EmbeddedSet& set, const LabelCheck& check, int64_t label, const Fit& fit) {
+  const auto is_known = [&](int64_t of) { return set.classes[of].size() > 2; };
+  const Action removal = is_known(label) ? Action::kDrop : Action::kKeep;
+  if (check.is_outlier(fit)) return removal;
+  if (!is_known(fit.rival.row)) return check.outlier.exceeds(fit.own) ? removal : Action::kKeep;
+  return fit.margin() < 0 && check.relabel.is_reached_by(fit.lead()) ? Action::kRelabel : removal;
 }
 
 }  // namespace
@@ -151,13 +181,9 @@ void report_labels(const EmbeddedSet& set, const LabelCheck& check, const Worksp
     check.fits.for_each(slab, [&](int64_t row, const Fit& fit) {
       if (!check.is_in_doubt(fit)) return;
       const Subject image = Subject::image(set, row);
-      // If two images disagree, nothing says which of them the class is.
-      const Action removal = set.classes[image.label].size() > 2 ? Action::kDrop : Action::kKeep;
-      if (check.is_outlier(fit)) return findings.add({Kind::kOutlier, removal, image, {}, fit.best()});
-      const bool is_clear = fit.margin() < 0 && check.relabel.is_reached_by(fit.lead());
-      const bool may_move = is_clear && (removal == Action::kDrop || set.classes[fit.rival.row].size() > 2);
-      findings.add(
-          {Kind::kMislabelled, may_move ? Action::kRelabel : removal, image, {&set, fit.rival.row}, fit.margin()});
+      const Action action = action_for(set, check, image.label, fit);
+      if (check.is_outlier(fit)) return findings.add({Kind::kOutlier, action, image, {}, fit.best()});
+      findings.add({Kind::kMislabelled, action, image, {&set, fit.rival.row}, fit.margin()});
     });
     findings.exchange();
   });

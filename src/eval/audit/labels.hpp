@@ -11,7 +11,8 @@ namespace throng::audit {
 
 /// How an image lies among the classes.
 struct Fit {
-  double own;     ///< as ClassDirections::own
+  double own;  ///< OwnCosine::apart
+  double own_included;
   Hit rival;      ///< the nearest other class
   Hit runner_up;  ///< the one after that
 
@@ -25,13 +26,22 @@ struct Fit {
 struct LabelCheck {
   Table<Fit> fits;  ///< [images]
   Threshold mislabelled;
+  Threshold fitting;
   Threshold outlier;
   Threshold relabel;
-  int64_t judged = 0;      ///< the images whose class has another to hold them against
-  double agreement = NAN;  ///< the share of those that are nearest to their own class; NaN with one class
+  int64_t judged = 0;  ///< the images whose class has another to hold them against
+  /// The share of the trusted ones whose own class is one of the nearest two, so that a twin does not count against the
+  /// model. NaN with one class.
+  double agreement = NAN;
 
-  bool is_outlier(const Fit& fit) const { return outlier.is_above(fit.best()); }
-  bool is_in_doubt(const Fit& fit) const { return is_outlier(fit) || mislabelled.is_above(fit.margin()); }
+  bool is_outlier(const Fit& fit) const { return outlier.exceeds(fit.best()); }
+  /// Another class may be nearer just because it has a copy of the image, or is its class's twin. So an image is not
+  /// mislabelled if it fits its own class well, or if that class is as near once it counts the image too.
+  bool is_mislabelled(const Fit& fit) const {
+    return mislabelled.exceeds(fit.margin()) && !fitting.is_reached_by(fit.own) &&
+           fit.rival.cosine > fit.own_included + ScoreDistribution::kResolution;
+  }
+  bool is_in_doubt(const Fit& fit) const { return is_outlier(fit) || is_mislabelled(fit); }
   /// [images] Whether each is beyond doubt. Collective.
   Table<uint8_t> trust(const Workspace& workspace) const;
 };

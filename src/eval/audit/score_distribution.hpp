@@ -14,6 +14,8 @@ class ScoreDistribution {
   static constexpr double kLowest = -2;
   static constexpr double kHighest = 2;
   static constexpr int64_t kBins = 1 << 16;
+  /// A few bins. Scores that are closer than this are not told apart.
+  static constexpr double kResolution = 4 * (kHighest - kLowest) / kBins;
 
   /// NaN is left out.
   void add(double score);

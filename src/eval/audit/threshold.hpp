@@ -14,6 +14,7 @@ namespace throng::audit {
 struct GivenThresholds {
   std::optional<double> mislabelled;
   std::optional<double> outlier;
+  std::optional<double> fitting;
   std::optional<double> relabel;
   std::optional<double> duplicate;
   std::optional<double> twins;
@@ -35,7 +36,7 @@ struct Threshold {
   /// Fills `scores`, of which `counted` says what each is of.
   void show(const std::string& counted, const ScoreDistribution& distribution);
 
-  bool is_above(double score) const { return value && *value > score; }
+  bool exceeds(double score) const { return value && *value > score; }
   bool is_reached_by(double score) const { return value && score >= *value; }
   /// "--overlap for lfw".
   std::string option() const { return "--" + name + (against.empty() ? "" : " for " + against); }

@@ -39,7 +39,7 @@ Threshold likeness_threshold(std::string name, double share, double stranger, do
                       .scores = {.axis = "Likeness with the nearest class"}};
   if (std::isnan(stranger)) {
     threshold.reason = "there are too few classes to tell twins from strangers";
-  } else if (stranger >= same_identity) {
+  } else if (stranger > same_identity - ScoreDistribution::kResolution) {
     threshold.reason = fmt::format("the model finds strangers as alike, at {:.3f}, as one identity, at {:.3f}",
                                    stranger, same_identity);
   } else {

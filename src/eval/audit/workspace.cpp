@@ -15,6 +15,7 @@ std::vector<HitsOfQuery> hits_in(const NeighbourLists& lists) {
   for (int64_t i = 0; i < lists.queries.size(); ++i) {
     auto next = all.emplace_back(HitsOfQuery{lists.queries.begin + i}).hits.begin();
     for (int64_t at = i * lists.length; at < (i + 1) * lists.length; ++at) {
+      // Only a row of zeros, as of a class without images, scores exactly 0.
       if (lists.scores[at] != 0) *next++ = {lists.ids[at], lists.scores[at]};
     }
   }
