@@ -75,6 +75,23 @@ std::string text_of(const pack::Report& report, const pack::Options& options) {
   return text + text_of(report.counts, options) + pack::describe(report.spread, report.examples);
 }
 
+std::string text_of(const pack::Preview& preview, const pack::Options& options) {
+  const int64_t bad_samples = preview.counts.skipped;
+  std::string text =
+      fmt::format("{} {} images of {} classes{}. No image was decoded, and nothing was written.\n",
+                  preview.is_whole ? "The sources have" : "The start of the sources has", preview.source_images,
+                  preview.source_classes, bad_samples > 0 ? fmt::format(", and {} bad samples", bad_samples) : "");
+  const pack::ClassOptions& cuts = options.classes;
+  if (!preview.is_whole && (cuts.min_images > 1 || cuts.max_images > 0 || cuts.max_classes > 0 || cuts.holdout > 0)) {
+    text += "not applied, since they need all of the sources: --min-images, --max-images, --max-classes, --holdout\n";
+  }
+  text += text_of(preview.counts, options);
+  if (preview.spread.images != preview.source_images || preview.spread.classes != preview.source_classes) {
+    text += fmt::format("left to pack: {} images of {} classes\n", preview.spread.images, preview.spread.classes);
+  }
+  return text + pack::describe(preview.spread, preview.examples);
+}
+
 class Pack final : public Command {
  public:
   void declare(Arguments& arguments) override {
@@ -157,16 +174,17 @@ class Pack final : public Command {
  private:
   Result preview(const Context& context) const {
     release_stop_signals();  // there is no work to save
-    const auto [spread, examples, counts, is_whole] = pack::preview(options_, context.world);
-    const int64_t bad_samples = counts.skipped;
-    nlohmann::json json = json_of(spread, examples);
-    json.update({{"images", spread.images}, {"classes", spread.classes}, {"bad", bad_samples}, {"whole", is_whole}});
-    json.update(json_of(counts, options_));
-    pack::warn_of_shape(spread, examples);
-    return {json, fmt::format("{} {} images of {} classes{}. No image was decoded, and nothing was written.\n{}{}",
-                              is_whole ? "The sources have" : "The start of the sources has", spread.images,
-                              spread.classes, bad_samples > 0 ? fmt::format(", and {} bad samples", bad_samples) : "",
-                              text_of(counts, options_), pack::describe(spread, examples))};
+    const pack::Preview found = pack::preview(options_, context.world);
+    nlohmann::json json = json_of(found.spread, found.examples);
+    json.update({{"images", found.spread.images},
+                 {"classes", found.spread.classes},
+                 {"source_images", found.source_images},
+                 {"source_classes", found.source_classes},
+                 {"bad", found.counts.skipped},
+                 {"whole", found.is_whole}});
+    json.update(json_of(found.counts, options_));
+    pack::warn_of_shape(found.spread, found.examples);
+    return {json, text_of(found, options_)};
   }
 
   bool dry_run_ = false;

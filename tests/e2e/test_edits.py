@@ -53,6 +53,7 @@ def test_findings_are_applied_to_packed_and_raw_sources_on_any_ranks(raw, packed
     assert stored(tmp_path / "one") == stored(tmp_path / "three")
     dry = throng("pack", packed, *edits, "--dry-run", ranks=2)
     assert (dry["edits"], dry["images"], dry["classes"]) == (counts, 82, 5)
+    assert (dry["source_images"], dry["source_classes"]) == (96, 8)
 
 
 def test_a_row_that_names_nothing_is_refused_before_anything_is_written(packed, tmp_path):

@@ -67,8 +67,8 @@ class Choice {
     }
     chosen.too_rare = drop_rare();
     if (options_.max_classes > 0) {
-      const uint64_t last_draw = last_draw_of(options_.max_classes, "classes");
-      const Removed surplus = drop([&](const Class& one) { return draw_of(one, "classes") > last_draw; });
+      const uint64_t last_draw = last_draw_of(options_.max_classes);
+      const Removed surplus = drop([&](const Class& one) { return draw_of(one) > last_draw; });
       chosen.cut = {chosen.cut.classes + surplus.classes, chosen.cut.images + surplus.images};
     }
     if (options_.max_images > 0) chosen.cut.images += limit_images();
@@ -119,15 +119,15 @@ class Choice {
     return drop([this](const Class& one) { return one.images < options_.min_images; });
   }
 
-  uint64_t draw_of(const Class& one, std::string_view purpose) const {
+  uint64_t draw_of(const Class& one) const {
     const std::string_view name = names_.own()[one.index];
-    return XXH3_64bits_withSeed(name.data(), name.size(), Random(options_.seed, purpose).bits(0));
+    return XXH3_64bits_withSeed(name.data(), name.size(), Random(options_.seed, "classes").bits(0));
   }
 
   /// The greatest draw among the `count` classes with the least.
-  uint64_t last_draw_of(int64_t count, std::string_view purpose) const {
+  uint64_t last_draw_of(int64_t count) const {
     std::vector<uint64_t> draws(classes_.size());
-    std::ranges::transform(classes_, draws.begin(), [&](const Class& one) { return draw_of(one, purpose); });
+    std::ranges::transform(classes_, draws.begin(), [&](const Class& one) { return draw_of(one); });
     return nth_least(std::move(draws), count, ranks_);
   }
 
@@ -173,8 +173,10 @@ class Choice {
     });
     const auto held_out =
         std::clamp<int64_t>(std::llround(options_.holdout * static_cast<double>(total)), 1, total - 1);
-    const uint64_t last_draw = last_draw_of(held_out, "holdout");
-    for (const Class& one : classes_) verdicts_[one.index].output = draw_of(one, "holdout") <= last_draw ? 1 : 0;
+    // This draw must never change: a model would be scored on classes that an earlier pack had it train on.
+    const Permutation draw(total, Random(options_.seed, "holdout"));
+    int64_t place = sum_before(ranks_, std::ssize(classes_));
+    for (const Class& one : classes_) verdicts_[one.index].output = draw(place++) < held_out ? 1 : 0;
   }
 
   ClassNames number(int output) {

@@ -1,5 +1,4 @@
-// Chooses the classes and images that a pack keeps, and those that it holds out. What is drawn at random depends on the
-// seed and on a class's name, so a class stays on its side when others come or go.
+// Chooses the classes and images that a pack keeps, and those that it holds out.
 #pragma once
 
 #include <cstdint>

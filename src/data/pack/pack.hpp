@@ -91,10 +91,12 @@ struct Report {
 
 /// What a pack would find, from the names and labels alone.
 struct Preview {
+  int64_t source_images = 0;  ///< this and the next before the edits and the cuts
+  int64_t source_classes = 0;
   Spread spread;
   std::vector<Example> examples;
   Counts counts;          ///< its `skipped` are the samples that show that they are bad without being decoded
-  bool is_whole = false;  ///< false if the time was up before the sources' end
+  bool is_whole = false;  ///< false if the time was up before the sources' end; then nothing is cut
 };
 
 /// Collective. Checks the options and finds their sources. Rank 0 looks, so that thousands of ranks do not all list one

@@ -53,7 +53,7 @@ ClassNames Selector::name_classes(const Manifests& manifests, int64_t rows, Sele
   return std::move(found.names);
 }
 
-Selection Selector::select(const Manifests& manifests, int64_t skipped) {
+Selection Selector::select(const Manifests& manifests, int64_t skipped, bool is_whole) {
   Selection selection{.counts = {.skipped = skipped}};
   Assignments& assignments = selection.assignments;
   Counts& counts = selection.counts;
@@ -62,14 +62,16 @@ Selection Selector::select(const Manifests& manifests, int64_t skipped) {
                          [](const Source& source) { return source.kind == SourceKind::kPacked ? source.size : 0; });
   const int64_t rows = number_rows(manifests, stored_images, assignments, ranks_);
   ClassNames names = name_classes(manifests, rows, selection);
+  selection.source_classes = names.count();
 
-  const Lookup lookup{naming_.is_apart(), naming_.keeps_stored_order(), is_repeat_, skipped > 0};
+  const Lookup lookup{naming_.is_apart(), is_repeat_, skipped > 0};
   Edits::Outcome edited;
   if (edits_) edited = edits_->apply(manifests, lookup, names, assignments);
   std::optional<std::vector<int32_t>> listed;
   if (class_list_) listed = class_list_->labels(names, lookup, edited.classes);
 
-  ChosenClasses chosen = choose_classes(names, options_.classes, listed, assignments, ranks_);
+  const ClassOptions cuts = is_whole ? options_.classes : ClassOptions();
+  ChosenClasses chosen = choose_classes(names, cuts, listed, assignments, ranks_);
   selection.class_names = std::move(chosen.names);
   selection.spread = chosen.spread;
   counts.too_rare = chosen.too_rare;

@@ -16,6 +16,7 @@ namespace throng::pack {
 struct Selection {
   Assignments assignments;
   std::vector<ClassNames> class_names;  ///< [outputs]
+  int64_t source_classes = 0;           ///< before the edits and the cuts
   Spread spread;
   Counts counts;
 };
@@ -30,7 +31,8 @@ class Selector {
   uint64_t digest() const;
 
   /// `skipped` is the number of bad samples that the manifests lack. Notes are logged only in the first call.
-  Selection select(const Manifests& manifests, int64_t skipped);
+  /// If the manifests are not whole, but the start of the sources, nothing is cut or held out.
+  Selection select(const Manifests& manifests, int64_t skipped, bool is_whole = true);
 
  private:
   ClassNames name_classes(const Manifests& manifests, int64_t rows, Selection& selection) const;

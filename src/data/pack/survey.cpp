@@ -191,8 +191,9 @@ Preview preview_sources(const Job& job, Selector& selector) {
     throw InputError("no image with a label was found{}. Check the sources and --label-from.",
                      listing.is_whole() ? "" : " in the time of a dry run");
   });
-  const Selection selection = selector.select(listing.manifests(), listing.bad_samples());
-  return {selection.spread, listing.examples(selection), selection.counts, listing.is_whole()};
+  const Selection selection = selector.select(listing.manifests(), listing.bad_samples(), listing.is_whole());
+  return {listing.images(), selection.source_classes, selection.spread, listing.examples(selection),
+          selection.counts, listing.is_whole()};
 }
 
 void check_names(const Job& job, Selector& selector) {

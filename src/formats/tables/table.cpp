@@ -63,11 +63,11 @@ std::optional<std::string> take_quoted(std::string_view& row, std::string_view s
   return std::nullopt;
 }
 
-/// Whether `line` ends inside a field that began with a double quote.
-bool ends_inside_quotes(std::string_view line, char separator) {
+/// Whether `line` ends inside a field that began with a double quote, after spaces if `allows_spaces`.
+bool ends_inside_quotes(std::string_view line, char separator, bool allows_spaces) {
   bool is_inside = false;
   for (size_t at = line.find('"'); at != kNone; at = line.find('"', at + 1)) {
-    const size_t before = line.substr(0, at).find_last_not_of(' ');
+    const size_t before = line.substr(0, at).find_last_not_of(allows_spaces ? " " : "");
     is_inside = !is_inside && (before == kNone || line[before] == separator || line[at - 1] == '"');
   }
   return is_inside;
@@ -165,7 +165,7 @@ bool TableReader::refill() {
 size_t TableReader::row_end() {
   const auto line_end = [this](size_t from) { return std::min(text_.find('\n', from), text_.size()); };
   const auto is_open = [this](size_t end) {
-    return ends_inside_quotes(std::string_view(text_).substr(cursor_, end - cursor_), separator_);
+    return ends_inside_quotes(std::string_view(text_).substr(cursor_, end - cursor_), separator_, is_exact_);
   };
   if (separator_ == ' ' || !is_open(line_end(cursor_))) return line_end(cursor_);
   if (text_.size() - cursor_ < kMaxTableLineBytes) {

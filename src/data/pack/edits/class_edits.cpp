@@ -1,6 +1,7 @@
 #include "data/pack/edits/class_edits.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace throng::pack {
 namespace {
@@ -8,16 +9,31 @@ namespace {
 /// A node of a union-find forest, whose roots are the classes that stay.
 struct Node {
   int32_t parent = 0;
-  bool is_dropped = false;
   bool joins = false;
   bool is_joined = false;
 
   /// The least is the first to stay.
   int standing() const {
-    if (!joins) return is_dropped ? 1 : 0;
-    return is_joined ? 2 : 3;
+    if (!joins) return 0;
+    return is_joined ? 1 : 2;
   }
 };
+
+/// The classes in `pending`, and all from which merges lead to one of them.
+std::unordered_set<int32_t> all_dropped(const std::vector<std::pair<int32_t, int32_t>>& merges,
+                                        std::vector<int32_t> pending) {
+  std::unordered_map<int32_t, std::vector<int32_t>> joiners;
+  for (const auto& [from, to] : merges) joiners[to].push_back(from);
+  std::unordered_set<int32_t> dropped;
+  while (!pending.empty()) {
+    const int32_t label = pending.back();
+    pending.pop_back();
+    const auto found = joiners.find(label);
+    if (!dropped.insert(label).second || found == joiners.end()) continue;
+    pending.insert(pending.end(), found->second.begin(), found->second.end());
+  }
+  return dropped;
+}
 
 }  // namespace
 
@@ -28,9 +44,10 @@ ClassEdits::ClassEdits(const std::vector<std::pair<int32_t, int32_t>>& merges, c
     while (node(label).parent != label) label = node(label).parent = node(node(label).parent).parent;
     return label;
   };
-  for (const int32_t label : drops) node(label).is_dropped = true;
+  const std::unordered_set<int32_t> dropped = all_dropped(merges, drops);
+  for (const int32_t label : dropped) changed_[label] = Assignment::kDropped;
   std::vector<std::pair<int32_t, int32_t>> links = merges;
-  std::erase_if(links, [&](const auto& link) { return link.first == link.second || node(link.first).is_dropped; });
+  std::erase_if(links, [&](const auto& link) { return link.first == link.second || dropped.contains(link.first); });
   for (const auto& [from, to] : links) node(from).joins = node(to).is_joined = true;
   for (const auto& [from, to] : links) {
     int32_t stays = root_of(to);
@@ -39,12 +56,7 @@ ClassEdits::ClassEdits(const std::vector<std::pair<int32_t, int32_t>>& merges, c
     node(goes).parent = stays;
   }
   for (const auto& [label, own] : nodes) {
-    const int32_t root = root_of(label);
-    if (own.is_dropped || node(root).is_dropped) {
-      changed_[label] = Assignment::kDropped;
-    } else if (root != label) {
-      changed_[label] = root;
-    }
+    if (own.parent != label) changed_[label] = root_of(label);
   }
 }
 

@@ -15,7 +15,7 @@ class ClassEdits {
   ClassEdits() = default;
   /// In a merge the first label joins the second. All classes that merges link become one, which keeps the label of a
   /// class that joins no other; in a cycle, or among several, the least label. A dropped class joins none, and takes
-  /// with it those that have no other class to join.
+  /// with it all that join it, directly or through others.
   ClassEdits(const std::vector<std::pair<int32_t, int32_t>>& merges, const std::vector<int32_t>& drops);
 
   /// The label that a class's images get, or Assignment::kDropped.

@@ -28,7 +28,7 @@ ClassList::ClassList(const std::string& path, const Communicator& ranks)
   lines_.share(ranks);
 }
 
-std::vector<int32_t> ClassList::labels(const ClassNames& names, const Lookup& lookup, const ClassEdits& edits) const {
+std::vector<int32_t> ClassList::labels(const ClassNames& names, const Lookup& lookup, const ClassEdits& edits) {
   std::vector<int32_t> labels = lines_.find(names, lookup.is_apart, files_, lookup.is_repeat, ranks_);
   const bool may_be_header = labels.size() > 1 && !named_like_labels({std::string(trim(lines_.cell(0)))}).empty();
   const bool has_header = may_be_header && labels[0] == ClassMentions::kMissing;

@@ -18,7 +18,7 @@ class ClassList {
   uint64_t digest() const { return digest_; }
   /// Collective. The labels that the listed classes have after `edits`, in ascending order. Refuses a line that names
   /// no class, unless it is a header such as "class".
-  std::vector<int32_t> labels(const ClassNames& names, const Lookup& lookup, const ClassEdits& edits) const;
+  std::vector<int32_t> labels(const ClassNames& names, const Lookup& lookup, const ClassEdits& edits);
 
  private:
   const Communicator& ranks_;

@@ -19,6 +19,7 @@ struct Candidate {
     return int64_t{lacks_source} << 40 | static_cast<int64_t>(fit) << 32 | label;
   }
   static int64_t grade(int64_t candidate) { return candidate >> 32; }
+  static bool lacks_source(int64_t candidate) { return candidate >> 40 != 0; }
   static Fit fit(int64_t candidate) { return static_cast<Fit>(grade(candidate) & 0xFF); }
   static int32_t label(int64_t candidate) { return static_cast<int32_t>(candidate & INT32_MAX); }
 };
@@ -45,6 +46,22 @@ std::vector<std::pair<int64_t, int64_t>> own_candidates(const StringTable& cells
   return candidates;
 }
 
+/// Collective. Says that two classes fit `cell`, and how to name each.
+std::string doubt_between(int64_t best, int64_t rival, std::string_view cell, const ClassNames& names) {
+  const std::string one = names.name(Candidate::label(best));
+  const std::string other = names.name(Candidate::label(rival));
+  if (Candidate::lacks_source(best) != Candidate::lacks_source(rival)) {
+    const auto source = [](const std::string& name) { return name.substr(0, name.find(':')); };
+    const auto bare = [](const std::string& name) { return name.substr(name.find(':') + 1); };
+    return fmt::format(R"("{}" may be the class "{}" of source {}, or "{}" of source {}. Write '{} for the first or )"
+                       "'{} for the second, or edit that source in a pack of its own.",
+                       unguard_cell(cell), bare(one), source(one), bare(other), source(other), bare(one), other);
+  }
+  const bool lost_zeros = Candidate::grade(rival) != Candidate::grade(best);
+  return fmt::format(R"("{}" may be the class "{}" or "{}"{}. Write '{} or '{}, with the apostrophe.)", cell, one,
+                     other, lost_zeros ? ", since spreadsheets drop leading zeros" : "", one, other);
+}
+
 }  // namespace
 
 int32_t ClassMentions::add(std::string_view cell, Place place) {
@@ -69,19 +86,28 @@ void ClassMentions::share(const Communicator& ranks) {
 }
 
 std::vector<int32_t> ClassMentions::find(const ClassNames& names, bool is_apart, const TypedFiles& files, bool is_quiet,
-                                         const Communicator& ranks) const {
+                                         const Communicator& ranks) {
   if (size() == 0) return {};
-  const auto candidates = own_candidates(cells_, names, is_apart);
+  auto candidates = own_candidates(cells_, names, is_apart);
+  if (!first_best_.empty()) {
+    std::erase_if(candidates, [this](const auto& one) {
+      return Candidate::grade(one.second) > Candidate::grade(first_best_[one.first]);
+    });
+  }
   std::vector<int64_t> best(size(), Candidate::kNone);
   for (const auto& [mention, candidate] : candidates) best[mention] = std::min(best[mention], candidate);
   ranks.all_reduce(host_buffer(best), Reduction::kMin);
+  if (first_best_.empty()) first_best_ = best;
 
   std::vector<int64_t> rivals(size(), Candidate::kNone);
   for (const auto& [mention, candidate] : candidates) {
     const bool is_rival = Candidate::grade(candidate) == Candidate::grade(best[mention]) ||
+                          Candidate::lacks_source(candidate) != Candidate::lacks_source(best[mention]) ||
                           (Candidate::fit(candidate) == Fit::kSameNumber &&
                            files.may_have_lost_zeros(places_[mention].file, cells_[mention]));
-    if (is_rival && candidate != best[mention]) rivals[mention] = std::min(rivals[mention], candidate);
+    if (is_rival && Candidate::label(candidate) != Candidate::label(best[mention])) {
+      rivals[mention] = std::min(rivals[mention], candidate);
+    }
   }
   ranks.all_reduce(host_buffer(rivals), Reduction::kMin);
 
@@ -90,13 +116,7 @@ std::vector<int32_t> ClassMentions::find(const ClassNames& names, bool is_apart,
     if (best[mention] == Candidate::kNone) continue;
     labels[mention] = Candidate::label(best[mention]);
     if (rivals[mention] != Candidate::kNone) {
-      const std::string one = names.name(labels[mention]);
-      const std::string other = names.name(Candidate::label(rivals[mention]));
-      const bool lost_zeros = Candidate::grade(rivals[mention]) != Candidate::grade(best[mention]);
-      refuse_first(files, places_[mention],
-                   fmt::format(R"("{}" may be the class "{}" or "{}"{}. Write '{} or '{}, with the apostrophe.)",
-                               cells_[mention], one, other, lost_zeros ? ", since spreadsheets drop leading zeros" : "",
-                               one, other),
+      refuse_first(files, places_[mention], doubt_between(best[mention], rivals[mention], cells_[mention], names),
                    ranks);
     }
     if (Candidate::fit(best[mention]) == Fit::kSameNumber && !std::exchange(is_quiet, true)) {

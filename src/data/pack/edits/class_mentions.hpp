@@ -27,16 +27,18 @@ class ClassMentions {
   std::string_view cell(int64_t mention) const { return cells_[mention]; }
 
   /// Collective. Returns [mentions] the label of each, or kMissing. Refuses a cell that two classes fit equally well.
-  /// With `is_apart`, names start with their source's number, as in "2:alice", which a cell may leave out.
+  /// With `is_apart`, names start with their source's number, as in "2:alice", which a cell may leave out. In a later
+  /// call a class must fit as well as one did in the first, which may since have lost all its images as bad.
   std::vector<int32_t> find(const ClassNames& names, bool is_apart, const TypedFiles& files, bool is_quiet,
-                            const Communicator& ranks) const;
+                            const Communicator& ranks);
   /// Collective. Refuses the first mention whose label is kMissing, if there is one. `cure` ends the message.
   void refuse_missing(const std::vector<int32_t>& labels, const ClassNames& names, const TypedFiles& files,
                       std::string_view cure, const Communicator& ranks) const;
 
  private:
-  StringTable cells_;                                 ///< [mentions]
-  std::vector<Place> places_;                         ///< [mentions] where each first stands
+  StringTable cells_;                ///< [mentions]
+  std::vector<Place> places_;        ///< [mentions] where each first stands
+  std::vector<int64_t> first_best_;  ///< [mentions] the Candidate that the first find() chose; empty before it
   std::unordered_map<std::string, int32_t> numbers_;  ///< by cell, for the file that is being read
 };
 

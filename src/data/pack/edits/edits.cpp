@@ -87,7 +87,7 @@ ClassEdits Edits::class_edits(const std::vector<int32_t>& own_labels, const std:
 }
 
 Edits::Outcome Edits::apply(const Manifests& manifests, const Lookup& lookup, ClassNames& names,
-                            Assignments& assignments) const {
+                            Assignments& assignments) {
   const std::vector<int32_t> own_labels = own_classes_.find(names, lookup.is_apart, files_, lookup.is_repeat, ranks_);
   if (!lookup.may_be_missing()) {
     own_classes_.refuse_missing(own_labels, names, files_,
@@ -100,8 +100,7 @@ Edits::Outcome Edits::apply(const Manifests& manifests, const Lookup& lookup, Cl
                           ranks_);
 
   outcome.classes = class_edits(own_labels, target_labels);
-  const EditContext context{
-      files_, own_labels, target_labels, outcome.classes, lookup.is_one_packed_set, lookup.may_be_missing()};
+  const EditContext context{files_, own_labels, target_labels, outcome.classes, lookup.may_be_missing()};
   const int64_t relabelled = images_.apply(manifests, context, assignments, ranks_);
   outcome.counts.relabelled_images = ranks_.all_reduce(relabelled, Reduction::kSum);
   outcome.counts.dropped_images = count_dropped(assignments, ranks_);

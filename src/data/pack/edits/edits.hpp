@@ -14,8 +14,7 @@ namespace throng::pack {
 
 /// How names in users' files are looked up.
 struct Lookup {
-  bool is_apart = false;           ///< see ClassMentions::find()
-  bool is_one_packed_set = false;  ///< whose source rows are then those of the edits
+  bool is_apart = false;     ///< see ClassMentions::find()
   bool is_repeat = false;    ///< they were all found among the sources' names, and what is worth saying has been said
   bool has_skipped = false;  ///< bad samples have been left out since
 
@@ -35,7 +34,7 @@ class Edits {
     ClassEdits classes;
   };
   /// Collective. Adds any new classes to `names`.
-  Outcome apply(const Manifests& manifests, const Lookup& lookup, ClassNames& names, Assignments& assignments) const;
+  Outcome apply(const Manifests& manifests, const Lookup& lookup, ClassNames& names, Assignments& assignments);
 
  private:
   void add(int64_t file, const EditRow& row, MessageExchange& exchange);

@@ -1,6 +1,7 @@
 #include "data/pack/edits/image_edits.hpp"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -24,6 +25,7 @@ struct Address {
 struct Offer {
   Address address;
   int32_t label = 0;
+  bool has_stored_row = false;
   int64_t source_row = 0;
 };
 
@@ -32,9 +34,13 @@ struct Match {
   Address address;
   Fit fit = Fit::kNone;
   bool has_other_row = true;  ///< whether the row gives a source row that is not this image's
+  bool has_stored_row = false;
   bool is_tied = false;
-  bool has_same_number = false;    ///< whether some image fits only by its value as a number
   bool is_in_other_class = false;  ///< whether some image has the name, and not the class
+  std::array<uint8_t, static_cast<size_t>(Fit::kNone) + 1> images{};  ///< [fits] how many images fit so, up to 2
+
+  void count(Fit how) { images[static_cast<size_t>(how)] = images_that_fit(how) == 0 ? 1 : 2; }
+  int images_that_fit(Fit how) const { return images[static_cast<size_t>(how)]; }
 };
 
 struct Change {
@@ -48,7 +54,12 @@ struct Change {
 class ImageEdits::Search {
  public:
   Search(const ImageEdits& rows, const EditContext& context, const Communicator& ranks)
-      : edits_(rows.edits_), cells_(rows.cells_), context_(context), ranks_(ranks), matches_(edits_.size()) {
+      : edits_(rows.edits_),
+        cells_(rows.cells_),
+        first_grades_(rows.first_grades_),
+        context_(context),
+        ranks_(ranks),
+        matches_(edits_.size()) {
     by_hash_.reserve(edits_.size());
     for (int64_t edit = 0; edit < cells_.size(); ++edit) by_hash_.emplace_back(loose_hash(cells_[edit]), edit);
     std::ranges::sort(by_hash_);
@@ -57,8 +68,9 @@ class ImageEdits::Search {
   void offer(int64_t turn, const Manifest& manifest, const std::vector<Assignment>& images) {
     MessageExchange exchange(ranks_);
     for (int32_t i = 0; i < std::ssize(images); ++i) {
-      const int64_t row = manifest.stored_rows[i] == kNoStoredRow ? images[i].row : manifest.stored_rows[i];
-      const Offer offer{{ranks_.rank(), static_cast<int32_t>(turn), i}, images[i].label, row};
+      const bool has_stored_row = manifest.stored_rows[i] != kNoStoredRow;
+      const int64_t row = has_stored_row ? manifest.stored_rows[i] : images[i].row;
+      const Offer offer{{ranks_.rank(), static_cast<int32_t>(turn), i}, images[i].label, has_stored_row, row};
       const std::string_view name = manifest.names[i];
       exchange.add(static_cast<int64_t>(loose_hash(name) % ranks_.size()), with_header(offer, name));
     }
@@ -98,20 +110,29 @@ class ImageEdits::Search {
   }
 
   void refuse_doubts() const {
-    refuse([this](int64_t edit) { return context_.rows_must_match && is_found(edit) && matches_[edit].has_other_row; },
+    refuse([this](int64_t edit) { return matches_[edit].has_stored_row && matches_[edit].has_other_row; },
            "the image \"{}\" does not have the source row that the column row gives. Check that the edits are for this "
            "set, or clear that cell.");
     refuse(
         [this](int64_t edit) {
-          return acts(edit) && matches_[edit].fit != Fit::kSameNumber && matches_[edit].has_same_number &&
+          return acts(edit) && matches_[edit].fit != Fit::kSameNumber &&
+                 matches_[edit].images_that_fit(Fit::kSameNumber) > 0 &&
                  context_.files.may_have_lost_zeros(edits_[edit].place.file, cells_[edit]);
         },
         "\"{}\" may be an image of that name, or one whose leading zeros a spreadsheet has dropped. Write the name "
         "after an apostrophe.");
     refuse(
-        [this](int64_t edit) { return acts(edit) && matches_[edit].is_tied; },
+        [this](int64_t edit) { return acts(edit) && is_tied(edit); },
         "several images are called \"{}\". Say which in the column class, or if they are of one class, in the column "
         "row, as `audit` does.");
+  }
+
+  std::vector<Grade> grades() const {
+    std::vector<Grade> all(matches_.size());
+    std::ranges::transform(matches_, all.begin(), [](const Match& match) {
+      return Grade{match.fit, match.has_stored_row, match.images_that_fit(match.fit) > 1};
+    });
+    return all;
   }
 
   /// Returns one change for each image of this rank that has any.
@@ -149,6 +170,19 @@ class ImageEdits::Search {
   bool is_found(int64_t edit) const { return matches_[edit].fit != Fit::kNone; }
   bool acts(int64_t edit) const { return is_found(edit) && edits_[edit].action != Action::kKeep; }
 
+  /// Skipping shifts a raw source's rows, so a tie that `row` settled at first may be open again.
+  bool is_tied(int64_t edit) const {
+    const bool had_namesake = !first_grades_.empty() && first_grades_[edit].has_namesake;
+    return matches_[edit].is_tied || (had_namesake && matches_[edit].has_other_row);
+  }
+
+  /// Whether an image that fits in this way cannot be the one that the first search found.
+  bool differs_from_first(int64_t edit, Fit fit, bool has_stored_row, bool has_other_row) const {
+    if (first_grades_.empty()) return false;
+    const Grade& first = first_grades_[edit];
+    return fit != first.fit || has_stored_row != first.has_stored_row || (has_stored_row && has_other_row);
+  }
+
   int32_t label_after(int64_t edit) const {
     if (edits_[edit].action == Action::kDrop) return Assignment::kDropped;
     return context_.classes.label_after(context_.target_labels[edits_[edit].target]);
@@ -163,11 +197,13 @@ class ImageEdits::Search {
       match.is_in_other_class = true;
       return;
     }
-    match.has_same_number = match.has_same_number || fit == Fit::kSameNumber;
     const bool has_other_row = row.source_row != EditRow::kNoRow && row.source_row != image.source_row;
+    if (differs_from_first(edit, fit, image.has_stored_row, has_other_row)) return;
+    match.count(fit);
     const auto order = std::pair(has_other_row, fit) <=> std::pair(match.has_other_row, match.fit);
     if (std::is_gt(order)) return;
     match.is_tied = std::is_eq(order);
+    match.has_stored_row = image.has_stored_row || (match.is_tied && match.has_stored_row);
     std::tie(match.address, match.fit, match.has_other_row) = std::tie(image.address, fit, has_other_row);
   }
 
@@ -187,6 +223,7 @@ class ImageEdits::Search {
 
   const std::vector<ImageEdit>& edits_;
   const StringTable& cells_;
+  const std::vector<Grade>& first_grades_;
   const EditContext& context_;
   const Communicator& ranks_;
   std::vector<Match> matches_;   ///< [edits]
@@ -205,12 +242,13 @@ void ImageEdits::receive(const StringTable& messages) {
 }
 
 int64_t ImageEdits::apply(const Manifests& manifests, const EditContext& context, Assignments& assignments,
-                          const Communicator& ranks) const {
+                          const Communicator& ranks) {
   Search search(*this, context, ranks);
   manifests([&](int64_t turn, const Manifest& manifest) { search.offer(turn, manifest, assignments[turn]); });
   if (!context.may_be_missing) search.refuse_missing(manifests);
   search.refuse_doubts();
   const std::vector<Change> changes = search.changes();
+  if (first_grades_.empty()) first_grades_ = search.grades();
 
   const auto set_label = [](Assignment& image, int32_t label) {
     image.label = label;

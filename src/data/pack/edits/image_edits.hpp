@@ -28,8 +28,7 @@ struct EditContext {
   const std::vector<int32_t>& own_labels;     ///< [mentions of rows' own classes]
   const std::vector<int32_t>& target_labels;  ///< [mentions of targets]
   const ClassEdits& classes;
-  bool rows_must_match = false;  ///< otherwise the column `row` only settles a tie
-  bool may_be_missing = false;   ///< whether rows that name no image are passed over
+  bool may_be_missing = false;  ///< whether rows that name no image are passed over
 };
 
 class ImageEdits {
@@ -41,15 +40,23 @@ class ImageEdits {
 
   /// Collective. Drops and relabels images, and then applies the merges and drops of classes. Returns how many of this
   /// rank's images have, by a row of their own, another class than they would have had. Refuses a row that fits no
-  /// image or several, and rows that send one image to two classes.
+  /// image or several, and rows that send one image to two classes. In a later call a row fits only as it did in the
+  /// first, so that it does not fall on another image when its own has been skipped as bad.
   int64_t apply(const Manifests& manifests, const EditContext& context, Assignments& assignments,
-                const Communicator& ranks) const;
+                const Communicator& ranks);
 
  private:
   class Search;
+  /// How an image fits a row.
+  struct Grade {
+    Fit fit = Fit::kNone;
+    bool has_stored_row = false;  ///< it is from a packed set; otherwise the column `row` only settles a tie
+    bool has_namesake = false;    ///< another image has the same Fit
+  };
 
   std::vector<ImageEdit> edits_;
-  StringTable cells_;  ///< [edits] the image, as it was typed
+  StringTable cells_;                ///< [edits] the image, as it was typed
+  std::vector<Grade> first_grades_;  ///< [edits] empty before the first apply()
 };
 
 }  // namespace throng::pack
