@@ -198,16 +198,16 @@ def test_a_collapsed_model_drops_only_exact_copies(study, tmp_path):
     assert [(row["kind"], row["score"]) for row in findings(tmp_path)] == [("duplicate", "1.000000")] * 4
 
 
-def test_images_of_one_name_are_told_apart_in_a_tiny_set(study, tmp_path):
-    files = people([1], range(2))
+def test_namesakes_are_told_apart_in_a_tiny_set(study, tmp_path):
+    files = {"007/0.png": drawing(2, 0), "7/0.png": drawing(1, 0), "7/1.png": drawing(1, 1)}
     with tarfile.open(write_tar(tmp_path / "twice.tar", files), "a") as archive:
-        archive.add(write_files(tmp_path, files) / "id1/1_0.png", "id1/1_0.png")
+        archive.add(write_files(tmp_path, files) / "7/0.png", "7/0.png")
     throng("pack", tmp_path / "twice.tar", "--out", tmp_path / "twice")
     result = study.audit(tmp_path / "audit", data=tmp_path / "twice", ranks=3)
     assert result["thresholds"]["mislabelled"] is None
     (copy,) = findings(tmp_path / "audit")
-    rows = [row for row, sample in stored(tmp_path / "twice") if sample.name == "id1/1_0.png"]
-    assert (copy["image"], int(copy["row"])) == ("id1/1_0.png", max(rows))
+    rows = [row for row, sample in stored(tmp_path / "twice") if sample.name == "7/0.png"]
+    assert (copy["image"], copy["class"], int(copy["row"])) == ("7/0.png", "'7", max(rows))
     throng("pack", tmp_path / "twice", "--edits", tmp_path / "audit/findings.csv", "--out", tmp_path / "once")
     assert sorted((sample.name, sample.image) for sample in samples(tmp_path / "once")) == sorted(files.items())
 

@@ -102,6 +102,10 @@ TEST(Edits, ADropWins) {
   EXPECT_EQ(classes_after(",d,a,merge\n,a,d,merge\n,a,b,merge\n,a,c,merge\n,c,,drop\n"), "b");
 }
 
+TEST(Edits, AnImagesRowMergesNoClass) {
+  expect_refusal(letters(), "image,class,other,action\n1.jpg,a,b,merge\n", "line 2", "Write relabel");
+}
+
 TEST(Edits, TwoRelabelsOfOneImageMustAgree) {
   const std::string rows = "1.jpg,a,b,relabel\n1.jpg,,c,relabel\n";
   EXPECT_EQ(classes_after(rows + ",b,c,merge\n"), "cccd");

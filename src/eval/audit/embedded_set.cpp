@@ -7,6 +7,7 @@
 #include "data/load/evaluation_reader.hpp"
 #include "eval/embed/dataset_embedding.hpp"
 #include "formats/tables/pair_list.hpp"
+#include "formats/tables/table.hpp"
 
 namespace throng::audit {
 namespace {
@@ -156,11 +157,14 @@ void EmbeddedSet::write_class_names(const Workspace& workspace) {
   } else {
     workspace.io.run("audit", [&] {
       if (workspace.ranks.is_root()) check_class_names(source.packed->folder);
-      visit_class_names(source.packed->folder, labels,
-                        [&](int64_t /*label*/, std::string_view name) { class_names.push_back(name); });
+      visit_class_names(source.packed->folder, labels, [&](int64_t /*label*/, std::string_view name) {
+        class_names.push_back(name);
+        pads_numbers = pads_numbers || (name.size() > 1 && name.front() == '0' && parse_integer(name));
+      });
     });
   }
   class_names.seal();
+  pads_numbers = workspace.ranks.all_reduce(int64_t{pads_numbers}, Reduction::kMax) > 0;
 }
 
 }  // namespace throng::audit

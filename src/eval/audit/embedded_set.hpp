@@ -48,6 +48,8 @@ class EmbeddedSet {
   NameTable class_names;     ///< [classes]
   /// Whether some class has two images of one name.
   bool repeats_names = false;
+  /// Whether some class has a name like 007, of which a spreadsheet may make another's.
+  bool pads_numbers = false;
 
  private:
   void write_images(RecordSorter& sorted, const Workspace& workspace);

@@ -60,8 +60,7 @@ std::vector<Evidence::Group> Evidence::groups_of(const Finding& finding) const {
   const auto& [kind, action, subject, other, score, is_exact] = finding;
   if (!subject.is_image()) return {class_group("", subject), class_group("", other)};
   if (other.is_image()) {
-    return {image_group("The copy, in ", subject, true),
-            image_group(kind == Kind::kDuplicate ? "The better one, in " : "In ", other, false)};
+    return {image_group("The copy, in ", subject, true), image_group("The other, in ", other, false)};
   }
   std::vector<Group> groups{{"The image", subject.set, {subject.row}, true}, class_group("Its class, ", subject)};
   if (other.set != nullptr) groups.push_back(class_group("Likely ", other));

@@ -45,9 +45,16 @@ void Findings::add(Finding finding) {
   if (is_only_listed_[static_cast<size_t>(finding.kind)] && !finding.other.is_image()) finding.action = Action::kKeep;
   const EmbeddedSet& audited = *sets_.front();
   const Subject& subject = finding.subject;
-  std::string row =
-      csv_row({name_of(finding.kind), subject.is_image() ? name(subject) : "", audited.class_names[subject.label],
-               name(finding.other), finding.score, name_of(finding.action)});
+  // Beside a class 007, `pack --edits` would not know whether a bare 7 had lost its zeros.
+  const auto field_of = [&](const std::string& text) {
+    CsvField field(text);
+    const bool is_number = !text.empty() && field.written.find_first_not_of("0123456789") == std::string::npos;
+    if (audited.pads_numbers && is_number) field.written.insert(0, "'");
+    return field;
+  };
+  std::string row = csv_row({name_of(finding.kind), subject.is_image() ? name(subject) : "",
+                             field_of(audited.class_names[subject.label]), field_of(name(finding.other)), finding.score,
+                             name_of(finding.action)});
   if (audited.repeats_names) {
     row.back() = ',';
     row += subject.is_image() ? csv_row({audited.images[subject.row].source_row}) : "\n";

@@ -155,8 +155,10 @@ Action action_for(const EmbeddedSet& set, const LabelCheck& check, int64_t label
   const auto is_known = [&](int64_t of) { return set.classes[of].size() > 2; };
   const Action removal = is_known(label) ? Action::kDrop : Action::kKeep;
   if (check.is_outlier(fit)) return removal;
-  if (!is_known(fit.rival.row)) return check.outlier.exceeds(fit.own) ? removal : Action::kKeep;
-  return fit.margin() < 0 && check.relabel.is_reached_by(fit.lead()) ? Action::kRelabel : removal;
+  if (!is_known(fit.rival.row)) return Action::kKeep;
+  // Junk has a nearest class too, so the image must also fit that one well.
+  const bool belongs_there = check.relabel.is_reached_by(fit.lead()) && !check.fitting.exceeds(fit.rival.cosine);
+  return belongs_there ? Action::kRelabel : removal;
 }
 
 }  // namespace

@@ -36,7 +36,7 @@ th, td { padding: .3rem .7rem; border-bottom: 1px solid #e4e4de; text-align: lef
 th { border-color: #9a9a94; font-weight: 600; vertical-align: bottom }
 .number { text-align: right }
 td.number { white-space: nowrap }
-.case { display: inline-block; vertical-align: top; min-width: min(15rem, 100%); max-width: 100%;
+.case { display: inline-block; vertical-align: top; min-width: min(23rem, 100%); max-width: 100%;
   margin: 0 .6rem .6rem 0; padding: .5rem; border: 1px solid #e0e0da; border-radius: 6px; background: #fff }
 .case > p { width: 0; min-width: 100%; margin: 0 0 .3rem; padding: 0 .3rem; font-size: .9rem }
 .groups, .pictures, .legend { display: flex; flex-wrap: wrap; gap: .4rem }

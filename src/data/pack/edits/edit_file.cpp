@@ -95,8 +95,11 @@ void EditFile::check(const EditRow& row) const {
   if (row.action == Action::kRelabel && row.image.empty()) {
     table_.refuse("relabel needs an image. Name one, or write merge to move the whole class.");
   }
+  if (row.action == Action::kMerge && !row.image.empty()) {
+    table_.refuse("merge moves a whole class. Write relabel to move this image alone, or else clear the image's cell.");
+  }
   if (row.action == Action::kMerge && row.own_class.empty()) {
-    table_.refuse("merge needs a class. Name one, or write relabel to move the image alone.");
+    table_.refuse("merge needs a class. Name it in the column class.");
   }
   if ((row.action == Action::kRelabel || row.action == Action::kMerge) && row.other.empty()) {
     table_.refuse(fmt::format("{} needs a class to go to. Name it in the column other.", word_in(cell(kAction))));

@@ -124,7 +124,7 @@ class ImageEdits::Search {
     refuse(
         [this](int64_t edit) { return acts(edit) && is_tied(edit); },
         "several images are called \"{}\". Say which in the column class, or if they are of one class, in the column "
-        "row, as `audit` does.");
+        "row. If that is filled in, it is for other sources: audit the set that these make.");
   }
 
   std::vector<Grade> grades() const {
