@@ -61,7 +61,7 @@ def cleaning(folder):
 def audit_at_scale(folder):
     """an audit's time and memory at 10,000 and 100,000 images; 20 a class, 512 dimensions, a tiny network, two ranks"""
     keys = ["data.size=16", "backbone.widths=[8,16]", "backbone.depths=[1,1]", "train.batch=128", "train.max_steps=300"]
-    training = job(folder, generated(folder, 500, 10_000, 16), *keys, "optimizer.lr=0.05")
+    training = job(folder, generated(folder, 500, 10_000, 16), *keys, "train.micro_batch=64", "optimizer.lr=0.05")
     ours("train", *training, ranks=2)
     for images in 10_000, 100_000:
         data = generated(folder, images // 20, images, 16)
