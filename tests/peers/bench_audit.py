@@ -24,13 +24,20 @@ def audited(run, data):
     return run / "audit"
 
 
+def accuracy(audit, planted):
+    wrong = findings(audit, "mislabelled")
+    moves = [row["other"] == planted.flipped.get(row["image"]) for row in wrong if row["action"] == "relabel"]
+    f1 = f1_score([row["image"] for row in wrong], planted.flipped)
+    return f"F1 {f1:.3f}; {sum(moves)} of {len(moves)} relabelled rightly"
+
+
 def planted_faults(folder):
     """Omniglot with 5% of labels flipped, 25 classes split and 100 copies, by a model trained on that; and clean."""
     files = omniglot("background")
     planted = plant(files, flipped_share=0.05, splits=25, copies=100)
     data = packed(folder, "dirty", planted.files)
     audit = audited(trained(data, "dirty"), data)
-    yield f"wrong labels: F1 {f1_score([row['image'] for row in findings(audit, 'mislabelled')], planted.flipped):.3f}"
+    yield f"wrong labels: {accuracy(audit, planted)}"
     twins = pairs_of(findings(audit, "twin_classes")[:100], "class")
     yield f"split classes among the first 100 pairs: {len(planted.splits & set(twins))} of 25"
     yield f"copies: {len(planted.copies & set(pairs_of(findings(audit, 'duplicate'), 'image')))} of 100"
@@ -49,13 +56,16 @@ def cleaning(folder):
         return ours("retrieve", "--queries", run / "unseen.h5", ranks=2)["query_to_gallery"]["R@1"]
 
     yield f"clean labels: {recall_at_1(trained(packed(folder, 'clean', files), 'clean')):.3f}"
-    dirty = packed(folder, "dirty", plant(files, flipped_share=0.3).files)
+    planted = plant(files, flipped_share=0.3)
+    dirty = packed(folder, "dirty", planted.files)
     for centres in 1, 3:
         run = trained(dirty, f"dirty {centres}", f"head.sub_centres={centres}")
         mended = folder / f"mended {centres}"
-        ours("pack", dirty, "--edits", audited(run, dirty) / "findings.csv", "--out", mended)
+        audit = audited(run, dirty)
+        ours("pack", dirty, "--edits", audit / "findings.csv", "--out", mended)
         after = recall_at_1(trained(mended, mended.name))
         yield f"sub-centres {centres}: {recall_at_1(run):.3f}, and {after:.3f} with one centre on the mended set"
+        yield f"  its audit: {accuracy(audit, planted)}"
 
 
 def audit_at_scale(folder):
