@@ -1,4 +1,4 @@
-"""Checks that includes follow the layer table in docs/architecture.md."""
+"""Checks that includes follow the layer table in docs/architecture.md, and that no two headers define one type."""
 
 import re
 import sys
@@ -83,5 +83,22 @@ def faults(source: Path) -> list[str]:
     return found
 
 
+def namesakes(source: Path) -> list[str]:
+    """A compiler sees them only if one file includes both, and the linker silently mixes up their templates."""
+    homes: dict[str, Path] = {}
+    found = []
+    for path in sorted(source.rglob("*.hpp")):
+        namespace = ""
+        for line in path.read_text().splitlines():
+            if opened := re.match(r"namespace ([\w:]+) \{", line):
+                namespace = opened[1]
+            elif defined := re.match(r"(?:struct|class|enum class) (\w+)( final)? [:{]", line):
+                name = f"{namespace}::{defined[1]}"
+                if homes.setdefault(name, path) != path:
+                    found.append(f"{path}: defines {name}, and so does {homes[name]}")
+    return found
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join(faults(Path(sys.argv[1]))) or 0)
+    folder = Path(sys.argv[1])
+    sys.exit("\n".join(faults(folder) + namesakes(folder)) or 0)

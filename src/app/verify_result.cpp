@@ -11,7 +11,7 @@ namespace {
 constexpr double kSuspectAuc = 0.35;
 
 /// Adds the entry of one rate to `at_far`. The first rate's figures also stand beside that list.
-void add_rate(double far, const std::optional<OperatingPoint>& point, nlohmann::json& metrics) {
+void add_rate(double far, const std::optional<PairOperatingPoint>& point, nlohmann::json& metrics) {
   nlohmann::json entry{{"far", far}, {"tar", nullptr}, {"far_threshold_cosine", nullptr}, {"false_accepts", nullptr}};
   if (point) {
     entry["tar"] = point->tar;
@@ -51,10 +51,10 @@ std::string describe(const ScoredPairs& scored, const nlohmann::json& metrics) {
 }
 
 /// The sets' mean TAR, each at its own threshold, with the strictest of those. Nothing unless all can measure the rate.
-std::optional<OperatingPoint> over_sets(const std::vector<ScoredPairs>& sets, size_t rate) {
-  OperatingPoint all{.threshold = std::numeric_limits<double>::infinity()};
+std::optional<PairOperatingPoint> over_sets(const std::vector<ScoredPairs>& sets, size_t rate) {
+  PairOperatingPoint all{.threshold = std::numeric_limits<double>::infinity()};
   for (const ScoredPairs& scored : sets) {
-    const std::optional<OperatingPoint>& point = scored.rates[rate].point;
+    const std::optional<PairOperatingPoint>& point = scored.rates[rate].point;
     if (!point) return std::nullopt;
     all.threshold = std::min(all.threshold, point->threshold);
     all.tar += point->tar / static_cast<double>(sets.size());

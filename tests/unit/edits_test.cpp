@@ -123,13 +123,12 @@ TEST(Edits, ReadsAFileAsSpreadsheetsSaveIt) {
   const std::string cp1252 = "image\tother\taction\r\nZo\xEB/1.jpg\t'007\trelabel\r\nb;c.jpg\t\tdrop\r\n";
   std::string utf16 = "\xFF\xFE";
   for (const char letter : cp1252) utf16.append(1, letter).append(1, '\0');
-  for (const std::string& bytes : std::vector<std::string>{
-           cp1252, utf16,
-           "\uFEFFsep=;\r\n;;;\r\nScore;Image;Other;ACTION\r\n0,5;Zoë/"
-           "1.jpg;007;Relabel\r\n;;;\r\n1;\"b;c.jpg\";;DROP\r\n",
-           "My edits\n\naction, note, image, other\n# a comment\nrelabel, \"a,\nb\", Zoe\u0308\\1.jpg, "
-           "7\ndrop,,b;c.jpg",
-           "image,action\nb;c.jpg,drop\nother,image,action\n\"'007\",\"Zoë/1.jpg\",\"relabel\"\n"}) {
+  const std::string semicolons =
+      "\uFEFFsep=;\r\n;;;\r\nScore;Image;Other;ACTION\r\n0,5;Zoë/1.jpg;007;Relabel\r\n;;;\r\n1;\"b;c.jpg\";;DROP\r\n";
+  const std::string typed =
+      "My edits\n\naction, note, image, other\n# a comment\nrelabel, \"a,\nb\", Zoe\u0308\\1.jpg, 7\ndrop,,b;c.jpg";
+  const std::string joined = "image,action\nb;c.jpg,drop\nother,image,action\n\"'007\",\"Zoë/1.jpg\",\"relabel\"\n";
+  for (const std::string& bytes : {cp1252, utf16, semicolons, typed, joined}) {
     EXPECT_EQ(edited(set, bytes), expected) << bytes;
   }
 }

@@ -57,10 +57,10 @@ TEST(Verification, AThresholdKeepsTheRateWhereScoresTie) {
   // Five mismatches, of which two tie with each other and with a match.
   const std::vector<double> distances{0.2, 0.6, 0.6, 1.0, 1.4, /*matches:*/ 0.1, 0.5, 0.6, 1.2};
   const std::vector<bool> same{false, false, false, false, false, true, true, true, true};
-  const OperatingPoint tied = operating_point(distances, same, 0.4).value();
+  const PairOperatingPoint tied = operating_point(distances, same, 0.4).value();
   EXPECT_EQ(std::pair(tied.tar, tied.false_accepts), std::pair(0.5, int64_t{1})) << "the tie would make it 3 of 5";
   EXPECT_NEAR(cosine_at(tied.threshold), 0.700001, 1e-12);
-  const OperatingPoint looser = operating_point(distances, same, 0.6).value();
+  const PairOperatingPoint looser = operating_point(distances, same, 0.6).value();
   EXPECT_EQ(std::pair(looser.tar, looser.false_accepts), std::pair(0.75, int64_t{3}));
   EXPECT_FALSE(operating_point(distances, same, 0.19));
   EXPECT_FALSE(operating_point({1, 2}, {false, false}, 0.5));

@@ -175,6 +175,7 @@ void RoutedSorter::send(int64_t rank, const SortKey& key, std::initializer_list<
 
 void RoutedSorter::exchange() {
   std::vector<Bytes> unsent;
+  unsent.reserve(outgoing_.size());
   for (const std::string& records : outgoing_) unsent.push_back(as_bytes(records));
   const auto has_unsent = [&] { return !std::ranges::all_of(unsent, &Bytes::empty); };
   std::vector<std::byte> incoming;

@@ -45,15 +45,16 @@ void fix_direction(const Buffer& row, std::span<int32_t> direction) {
 
 bool point_along(const Buffer& row, std::span<float> unit) {
   const double norm = norm_of(row);
-  return norm > 0 && with_values(row, [&](auto values) {
-           bool changed = false;
-           for (size_t i = 0; i < values.size(); ++i) {
-             const auto value = static_cast<float>(static_cast<double>(values[i]) / norm);
-             changed |= value != unit[i];
-             unit[i] = value;
-           }
-           return changed;
-         });
+  if (norm == 0 || std::isnan(norm)) return false;
+  return with_values(row, [&](auto values) {
+    bool changed = false;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const auto value = static_cast<float>(static_cast<double>(values[i]) / norm);
+      changed |= value != unit[i];
+      unit[i] = value;
+    }
+    return changed;
+  });
 }
 
 }  // namespace throng

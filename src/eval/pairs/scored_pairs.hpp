@@ -12,7 +12,7 @@ namespace throng {
 
 struct RateResult {
   double far = 0;
-  std::optional<OperatingPoint> point;  ///< nothing if the set cannot measure this rate
+  std::optional<PairOperatingPoint> point;  ///< nothing if the set cannot measure this rate
 };
 
 /// The same on every rank. `set` must outlive it.

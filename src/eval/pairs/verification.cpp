@@ -84,8 +84,8 @@ bool can_measure(double far, const std::vector<bool>& same) {
   return mismatches < std::ssize(same) && allowed_false_accepts(far, mismatches) > 0;
 }
 
-std::optional<OperatingPoint> operating_point(const std::vector<double>& distances, const std::vector<bool>& same,
-                                              double far) {
+std::optional<PairOperatingPoint> operating_point(const std::vector<double>& distances, const std::vector<bool>& same,
+                                                  double far) {
   if (!can_measure(far, same)) return std::nullopt;
   std::vector<double> impostors;
   for (size_t pair = 0; pair < distances.size(); ++pair) {
@@ -95,7 +95,7 @@ std::optional<OperatingPoint> operating_point(const std::vector<double>& distanc
   std::ranges::nth_element(impostors, impostors.begin() + allowed);
   const double rejected = impostors[allowed];
 
-  OperatingPoint point{.threshold = rejected - kClearance};
+  PairOperatingPoint point{.threshold = rejected - kClearance};
   int64_t true_accepts = 0;
   for (size_t pair = 0; pair < distances.size(); ++pair) {
     if (distances[pair] >= rejected) continue;

@@ -32,7 +32,7 @@ Range fold_of(int64_t fold, int64_t folds, int64_t pairs);
 /// Scores each of ten contiguous folds at the threshold that is best on the others. With fewer pairs, each is a fold.
 FoldAccuracy ten_fold_accuracy(const std::vector<double>& distances, const std::vector<bool>& same);
 
-struct OperatingPoint {
+struct PairOperatingPoint {
   double threshold = 0;
   double tar = 0;
   int64_t false_accepts = 0;
@@ -44,8 +44,8 @@ bool can_measure(double far, const std::vector<bool>& same);
 /// The highest true accept rate over all pairs at a false accept rate of at most `far`, which is below 1. Nothing
 /// unless can_measure(). The threshold lies between two pairs' distances, just short of the nearest mismatch to be
 /// rejected.
-std::optional<OperatingPoint> operating_point(const std::vector<double>& distances, const std::vector<bool>& same,
-                                              double far);
+std::optional<PairOperatingPoint> operating_point(const std::vector<double>& distances, const std::vector<bool>& same,
+                                                  double far);
 
 /// Returns `accuracy`, `std`, `pairs`, `threshold`, `auc`, the TAR at each FAR that there are enough impostor pairs
 /// for, and `roc`, a few [FAR, TAR] points. With only one kind of pair, `auc` is null and there is no curve.

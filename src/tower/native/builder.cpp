@@ -30,7 +30,7 @@ Layer NetworkBuilder::after(int x, LayerKind kind) const {
   return {.kind = kind, .input = x, .shape = from.shape, .training_pixels = from.training_pixels, .fp32 = from.fp32};
 }
 
-Layer NetworkBuilder::windowed(int x, LayerKind kind, const Window& window) const {
+Layer NetworkBuilder::windowed(int x, LayerKind kind, const KernelWindow& window) const {
   Layer layer = after(x, kind);
   const Shape input = layer.shape;
   layer.kernel = window.spans_map ? ImageSize{input.height, input.width} : ImageSize::square(window.kernel);
@@ -71,7 +71,8 @@ void NetworkBuilder::declare_weights(Layer& layer, Entry weight, const WeightRul
   if (bias == Bias::kWith) layer.bias = declare(std::move(offset));
 }
 
-int NetworkBuilder::convolution(int x, const std::string& name, int64_t channels, const Window& window, Bias bias) {
+int NetworkBuilder::convolution(int x, const std::string& name, int64_t channels, const KernelWindow& window,
+                                Bias bias) {
   Layer layer = windowed(x, LayerKind::kConvolution, window);
   layer.shape.channels = channels;
   const auto [height, width] = layer.kernel;
@@ -138,7 +139,9 @@ int NetworkBuilder::add(int x, int other) {
   return append(layer);
 }
 
-int NetworkBuilder::max_pool(int x, const Window& window) { return append(windowed(x, LayerKind::kMaxPool, window)); }
+int NetworkBuilder::max_pool(int x, const KernelWindow& window) {
+  return append(windowed(x, LayerKind::kMaxPool, window));
+}
 
 int NetworkBuilder::average_pool(int x) {
   Layer layer = after(x, LayerKind::kAveragePool);

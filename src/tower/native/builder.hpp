@@ -20,7 +20,7 @@ struct WeightRule {
   double deviation = 0;
 };
 
-struct Window {
+struct KernelWindow {
   int64_t kernel = 1;
   int64_t stride = 1;
   int64_t groups = 1;
@@ -38,7 +38,8 @@ class NetworkBuilder {
 
   NetworkBuilder(const BackboneSettings& settings, ImageSize input_size, WeightRule convolutions, WeightRule linears);
 
-  int convolution(int x, const std::string& name, int64_t channels, const Window& window, Bias bias = Bias::kWithout);
+  int convolution(int x, const std::string& name, int64_t channels, const KernelWindow& window,
+                  Bias bias = Bias::kWithout);
   int linear(int x, const std::string& name, int64_t channels, Bias bias);
   int batch_norm(int x, const std::string& name, Affine affine = Affine::kTrained, double eps = 1e-5);
   int layer_norm(int x, const std::string& name);
@@ -46,7 +47,7 @@ class NetworkBuilder {
   int relu(int x);
   int relu6(int x);
   int add(int x, int other);
-  int max_pool(int x, const Window& window);
+  int max_pool(int x, const KernelWindow& window);
   int average_pool(int x);
   int flatten(int x);
   int attention(int x, int64_t heads);
@@ -72,7 +73,7 @@ class NetworkBuilder {
 
  private:
   Layer after(int x, LayerKind kind) const;
-  Layer windowed(int x, LayerKind kind, const Window& window) const;
+  Layer windowed(int x, LayerKind kind, const KernelWindow& window) const;
   int append(const Layer& layer);
   int declare(Entry entry);
   void declare_weights(Layer& layer, Entry weight, const WeightRule& rule, Bias bias);

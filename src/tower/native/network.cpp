@@ -64,7 +64,8 @@ Network iresnet(const BackboneSettings& settings, ImageSize size) {
 }
 
 /// A convolution, a BatchNorm and maybe a PReLU, as the modules "0" to "2" under `name`.
-int unit(NetworkBuilder& net, int x, const std::string& name, int64_t width, const Window& window, bool activated) {
+int unit(NetworkBuilder& net, int x, const std::string& name, int64_t width, const KernelWindow& window,
+         bool activated) {
   x = net.batch_norm(net.convolution(x, name + "0", width, window), name + "1");
   return activated ? net.prelu(x, name + "2") : x;
 }
@@ -163,7 +164,7 @@ int resnet_block(NetworkBuilder& net, int x, const Block& block, bool has_bottle
   const int64_t stride = block.stage > 0 && block.index == 0 ? stage_stride : 1;
   const int64_t width = block.width * (has_bottleneck ? 4 : 1);
   const auto windows =
-      has_bottleneck ? std::vector<Window>{{1}, {3, stride}, {1}} : std::vector<Window>{{3, stride}, {3}};
+      has_bottleneck ? std::vector<KernelWindow>{{1}, {3, stride}, {1}} : std::vector<KernelWindow>{{3, stride}, {3}};
   int branch = x;
   for (size_t count = 1; count <= windows.size(); ++count) {
     const bool last = count == windows.size();
