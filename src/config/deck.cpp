@@ -20,13 +20,14 @@ KeyTable key_table(Deck& deck) {
   table.integer("seed", deck.seed, Bounds::between(0, 0x1p53), "Decides every random number of the run.");
   table.path("output", deck.output, "The run folder. By default `runs/` and the deck's name.").operational();
   table.choice(
-      "objective", deck.objective, {"classes", "distil"},
-      "What is learnt: the classes, or a [teacher](distillation.md)'s embeddings. Under `classes`, a teacher's "
-      "feature loss is added to the head's.");
+      "objective", deck.objective, {"classes", "distil", "clip", "siglip"},
+      "What is learnt: the classes, a [teacher](distillation.md)'s embeddings, or [which caption is an "
+      "image's](two-towers.md). Under `classes`, a teacher's feature loss is added to the head's.");
   declare_data_keys(table, deck);
   declare_backbone_keys(table, deck);
   declare_head_keys(table, deck);
   declare_distil_keys(table, deck);
+  declare_contrastive_keys(table, deck);
   declare_train_keys(table, deck);
   declare_validation_keys(table, deck);
   declare_job_keys(table, deck);
@@ -39,6 +40,20 @@ void Deck::refuse(const std::string& key, std::string_view problem) const {
   require(table.find(key) != nullptr, "a refused key must exist");
   const std::string origin = has(key) ? origins.at(key) : fmt::format("the default; {} does not set it", file);
   throw InputError("{} = {} ({}) {}", key, to_toml(table.find(key)->get()), origin, problem);
+}
+
+void refuse_unused(Deck& deck, const std::vector<std::string>& prefixes, std::string_view problem) {
+  Deck defaults;
+  if (keeps_adam_moments(deck.optimizer.kind)) defaults.head.update = deck.head.update;  // it follows the optimiser
+  const KeyTable default_table = key_table(defaults);
+  const KeyTable table = key_table(deck);
+  for (const Key& key : table.keys()) {
+    for (const std::string& prefix : prefixes) {
+      if (key.name.starts_with(prefix) && key.get() != default_table.find(key.name)->get()) {
+        deck.refuse(key.name, problem);
+      }
+    }
+  }
 }
 
 std::string resolved_toml(const Deck& deck) {

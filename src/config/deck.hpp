@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "config/backbone_keys.hpp"
+#include "config/contrastive_keys.hpp"
 #include "config/data_keys.hpp"
 #include "config/distil_keys.hpp"
 #include "config/head_keys.hpp"
@@ -29,6 +30,7 @@ struct Deck {
   BackboneSettings backbone;
   HeadSettings head;
   DistilSettings distil;
+  ContrastiveSettings contrastive;
   TrainSettings train;
   OptimizerSettings optimizer;
   LayoutSettings layout;
@@ -43,6 +45,10 @@ struct Deck {
   bool has(const std::string& key) const { return origins.contains(key); }
   /// Whether the objective has a vector for each class, and so needs labels.
   bool has_head() const { return objective == ObjectiveKind::kClasses || distil.loss == DistilLoss::kAdaDistill; }
+  /// Whether it trains two towers on images and their captions.
+  bool is_contrastive() const { return objective == ObjectiveKind::kClip || objective == ObjectiveKind::kSigLip; }
+  /// The numbers that a sample hands the objective: its image's embedding, and after that its caption's.
+  int64_t embedding_columns() const { return (is_contrastive() ? 2 : 1) * backbone.embedding; }
 
   /// Throws "key = value (where it was set) problem". `problem` is a sentence's end, and then the cure.
   [[noreturn]] void refuse(const std::string& key, std::string_view problem) const;

@@ -23,22 +23,6 @@ void declare_teacher_input_keys(KeyTable& table, DistilSettings& distil) {
                "The filter that resizes the teacher's images, in place of its own.");
 }
 
-/// Refuses a key that starts with one of `prefixes` and does not have its default. Values decide, and not whether a key
-/// was written, because a checkpoint's deck states every key.
-void refuse_unused(Deck& deck, const std::vector<std::string>& prefixes, std::string_view problem) {
-  Deck defaults;
-  if (keeps_adam_moments(deck.optimizer.kind)) defaults.head.update = deck.head.update;  // it follows the optimiser
-  const KeyTable default_table = key_table(defaults);
-  const KeyTable table = key_table(deck);
-  for (const Key& key : table.keys()) {
-    for (const std::string& prefix : prefixes) {
-      if (key.name.starts_with(prefix) && key.get() != default_table.find(key.name)->get()) {
-        deck.refuse(key.name, problem);
-      }
-    }
-  }
-}
-
 void check_teacher_input(const Deck& deck) {
   const DistilSettings& distil = deck.distil;
   if (distil.size.size() > 2) deck.refuse("distil.size", "must be one number, or two as [height, width].");

@@ -7,7 +7,7 @@
 
 namespace throng {
 
-enum class ObjectiveKind { kClasses, kDistil };
+enum class ObjectiveKind { kClasses, kDistil, kClip, kSigLip };
 enum class DistilLoss { kFeature, kAdaDistill };
 
 struct DistilSettings {

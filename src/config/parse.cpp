@@ -166,6 +166,7 @@ Deck parse_deck(const std::string& text, const std::string& file, const std::vec
   resolve_data_keys(deck);
   resolve_train_keys(deck);
   resolve_head_keys(deck);
+  resolve_contrastive_keys(deck);
   resolve_distil_keys(deck);
   resolve_validation_keys(deck);
   resolve_job_keys(deck);

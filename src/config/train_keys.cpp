@@ -43,6 +43,7 @@ void declare_optimizer_keys(KeyTable& table, OptimizerSettings& optimizer) {
   table.number("optimizer.gamma", optimizer.gamma, {0, 1, true}, "`step`: the factor at each milestone.");
   table.number("optimizer.warmup_epochs", optimizer.warmup_epochs, Bounds::at_least(0),
                "The rate rises linearly from 0 over this long.");
+  table.integer("optimizer.warmup_steps", optimizer.warmup_steps, Bounds::at_least(0), "The same, counted in steps.");
 }
 
 void resolve_optimizer_defaults(Deck& deck) {
@@ -131,6 +132,9 @@ void resolve_train_keys(Deck& deck) {
   const OptimizerSettings& optimizer = deck.optimizer;
   if (optimizer.warmup_epochs > static_cast<double>(train.epochs)) {
     deck.refuse("optimizer.warmup_epochs", fmt::format("must be at most train.epochs = {}.", train.epochs));
+  }
+  if (optimizer.warmup_epochs > 0 && optimizer.warmup_steps > 0) {
+    deck.refuse("optimizer.warmup_steps", "and optimizer.warmup_epochs both give the warm-up. Set one of them to 0.");
   }
   if (optimizer.schedule == Schedule::kStep && optimizer.milestones.empty()) {
     deck.refuse("optimizer.schedule",

@@ -71,6 +71,7 @@ struct OptimizerSettings {
   std::vector<double> milestones;
   double gamma = 0.1;
   double warmup_epochs = 0;
+  int64_t warmup_steps = 0;
 };
 
 struct LayoutSettings {

@@ -46,6 +46,11 @@ void declare_validation_keys(KeyTable& table, Deck& deck) {
              "Packed data sets of the training set's classes, scored by top-1 and top-5 accuracy during training.")
       .operational();
   table
+      .paths("validation.captions", validation.captions,
+             "Packed data sets with captions, in which [each image looks for its caption and each caption for its "
+             "image](zero-shot.md#during-training) during training.")
+      .operational();
+  table
       .flag("validation.flip_retrieval", validation.flip_retrieval,
             "Add the mirrored image's embedding in retrieval sets, queries and galleries, as pair sets always do.")
       .operational();

@@ -17,11 +17,14 @@ struct ValidationSettings {
   std::string junk = "auto";
   std::string distractors = "auto";
   std::vector<std::string> classification;
+  std::vector<std::string> captions;
   bool flip_retrieval = false;
   int64_t every_steps = 0;
   std::string best_by;  ///< "METRIC" or "SET/METRIC"; empty for the mean of the sets' headline metrics
 
-  bool any() const { return !pairs.empty() || !retrieval.empty() || !queries.empty() || !classification.empty(); }
+  bool any() const {
+    return !pairs.empty() || !retrieval.empty() || !queries.empty() || !classification.empty() || !captions.empty();
+  }
 };
 
 }  // namespace throng

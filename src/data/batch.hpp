@@ -13,6 +13,10 @@ namespace throng {
 constexpr const char* kPixels = "pixels";  ///< [samples, size x size x 3] uint8: RGB, pixel by pixel and row by row
 constexpr const char* kLabel = "label";    ///< [samples] int64: the class
 
+// Those that a tokenizer makes of its captions.
+constexpr const char* kTokens = "tokens";            ///< [samples, context] int64, as Tokenizer::encode() fills a row
+constexpr const char* kTokenCount = "token count";  ///< [samples] int64, always on the host: the ids before the padding
+
 /// One more field of pixels in a training batch. It shows what kPixels shows, with the same crop and augmentation, but
 /// is made from the decoded picture at a size of its own.
 struct View {

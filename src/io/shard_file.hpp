@@ -36,6 +36,7 @@ struct StoredSample {
   int64_t label = 0;
   int64_t source_row = 0;
   std::span<const std::byte> bytes;
+  std::string_view caption;  ///< UTF-8; empty in a set without captions
   bool intact = false;  ///< otherwise only `image` can be trusted
 };
 

@@ -33,6 +33,7 @@ struct DatasetInfo {
   int64_t classes = 0;
   std::string fingerprint;  ///< a hash of the images, labels and order; not of the names or the folder
   int64_t most_pixels = 0;  ///< the pixels of the largest image
+  bool has_captions = false;
   BlockTable blocks;
   std::vector<int64_t> shard_numbers;     ///< [shards] the numbers in their file names
   std::vector<int64_t> shard_digests;     ///< [shards] each holds its own too, which shows up a foreign shard

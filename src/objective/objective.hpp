@@ -38,7 +38,8 @@ class Objective {
   virtual void before_forward() {}
   /// The forward pass has written this micro-batch's embeddings, so they may start on their way to other ranks.
   virtual void embeddings_ready(int64_t /*micro*/) {}
-  /// Computes the gradient for a wave of micro-batches, of which this rank may have all, some or none.
+  /// Computes the gradient for a wave of micro-batches, of which this rank may have all, some or none. With
+  /// ObjectiveSpec::scores_whole_batch, it is called once in a step, for all micro-batches.
   virtual void score(Range wave) = 0;
   /// Makes the device wait for this micro-batch's gradient, if that comes from other ranks.
   virtual void wait_for_gradient(int64_t /*micro*/) {}
@@ -69,6 +70,12 @@ class Objective {
 
 using CollectivesFactory = std::function<std::unique_ptr<Collectives>(const Communicator&, const Device&)>;
 
+/// One number of the tower's state dict that only the objective reads. The tower's optimiser moves it.
+struct LearntScalar {
+  Buffer value;     ///< [1] fp32 on the device; empty if the tower has no such number
+  Buffer gradient;  ///< the same; empty if it is locked. score() adds this rank's part, and the ranks' parts are summed
+};
+
 /// What an objective works with. All of it outlives the objective.
 struct ObjectiveSetup {
   const Deck& deck;
@@ -80,8 +87,10 @@ struct ObjectiveSetup {
   CollectivesFactory make_collectives;
   const StepInputs& inputs;
   PhaseClock& clock;  ///< takes "head" and "communication"
-  Buffer embeddings;  ///< [layout.embedding_rows(rank), dimensions] fp32: this rank's micro-batches, one after another
+  Buffer embeddings;  ///< [layout.embedding_rows(rank), deck.embedding_columns()] fp32: this rank's micro-batches
   Buffer gradients;   ///< the same, for the gradient of the global batch's mean loss, times the step's loss_scale
+  LearntScalar log_scale;  ///< see TextSide
+  LearntScalar bias;
 };
 
 /// Whether an objective learns a vector for each class, and of what kind.
@@ -107,6 +116,7 @@ class ObjectiveSpec {
 
   std::vector<std::string> metrics;  ///< the names, in metrics.jsonl, of what report() gives after the loss
   ClassVectors class_vectors = ClassVectors::kNone;
+  bool scores_whole_batch = false;  ///< no gradient is known before all embeddings are
   std::vector<View> views;          ///< the fields that it needs in a batch besides the pixels and the label
   std::string teacher_fingerprint;  ///< of a frozen model that it learns from, which a resume must find again
   std::string summary;              ///< if not empty, a sentence for the start of a run's log

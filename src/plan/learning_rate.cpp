@@ -10,7 +10,7 @@ double learning_rate(const Deck& deck, int64_t steps_per_epoch, int64_t step) {
   const OptimizerSettings& optimizer = deck.optimizer;
   const auto epoch_steps = static_cast<double>(steps_per_epoch);
   const auto done = static_cast<double>(step - 1);
-  const double warmup = std::round(optimizer.warmup_epochs * epoch_steps);
+  const double warmup = std::round(optimizer.warmup_epochs * epoch_steps) + static_cast<double>(optimizer.warmup_steps);
   if (done < warmup) return optimizer.lr * (done + 1) / warmup;
 
   const double progress = (done - warmup) / (static_cast<double>(deck.train.epochs) * epoch_steps - warmup);

@@ -24,7 +24,7 @@ RankMemory rank_memory(const Job& job, const Layout& layout, const BackboneCosts
   const bool has_backbone = layout.has_backbone(rank);
   const auto if_backbone = [&](int64_t bytes) { return has_backbone ? bytes : 0; };
   const ObjectiveCost objective = job.objective_cost(job, layout, rank);
-  const int64_t embeddings_and_gradients = 2 * layout.embedding_rows(rank) * job.deck.backbone.embedding * 4;
+  const int64_t embeddings_and_gradients = 2 * layout.embedding_rows(rank) * job.deck.embedding_columns() * 4;
   const int64_t wave = has_backbone ? std::min(layout.wave(), layout.micro_batches(rank).size()) : 0;
   const int64_t activations = if_backbone(wave * costs.activation_bytes + costs.workspace_bytes);
   const int64_t largest_array = std::max(objective.largest_array_bytes, if_backbone(costs.parameters * 4));

@@ -12,6 +12,19 @@ std::string TowerSpec::add_to_onnx(OnnxGraph& /*graph*/, const Weights& /*weight
   throw InputError("{} cannot be written as ONNX. Export it as .pt or .safetensors.", architecture);
 }
 
+void Tower::embed_text(const Batch& /*samples*/, Buffer /*embeddings*/) {
+  require(false, "only a tower with a text side embeds text");
+}
+
+void Tower::forward_and_forget(const StepInputs& /*inputs*/, int64_t /*micro*/, const Batch& /*samples*/,
+                               Buffer /*embeddings*/) {
+  require(false, "this tower cannot serve an objective that scores the whole batch");
+}
+
+void Tower::forward_again(const StepInputs& /*inputs*/, int64_t /*micro*/, const Batch& /*samples*/) {
+  require(false, "this tower cannot serve an objective that scores the whole batch");
+}
+
 std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck, std::string definition) {
   const BackboneSettings& backbone = deck.backbone;
   if (backbone.arch == kExportedArch) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,7 @@ namespace throng {
 
 class Collectives;
 class OnnxGraph;
+class Tokenizer;
 class Tower;
 
 /// A field of the batch that a tower reads.
@@ -34,6 +36,13 @@ struct ImageInput {
   bool bgr = false;
   std::array<float, 3> mean{0.5F, 0.5F, 0.5F};
   std::array<float, 3> deviation{0.5F, 0.5F, 0.5F};
+};
+
+/// What makes a model one of two towers. Both are one Tower here, with one state dict.
+struct TextSide {
+  std::shared_ptr<const Tokenizer> tokenizer;
+  int log_scale = kNone;  ///< the entry that holds the logarithm of the logits' scale
+  int bias = kNone;       ///< the entry that holds the logits' bias, if there is one
 };
 
 /// What a tower needs in training besides its parameters, their gradients and the optimiser's state.
@@ -65,6 +74,7 @@ class TowerSpec {
   std::string summary;       ///< for messages: "iresnet50, 512 dimensions, 112 x 112 RGB"
   std::vector<Field> fields;
   ImageInput image;
+  std::optional<TextSide> text;
   int64_t dimensions = 0;                       ///< of an embedding
   std::vector<Entry> entries;                   ///< the state dict
   std::map<std::string, std::string> metadata;  ///< what else an exported file should say about the tower
@@ -76,7 +86,8 @@ class TowerSpec {
 std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck, std::string definition = {});
 
 /// One rank's copy of a tower. All Buffers are on the device, and no call waits for it. The embeddings and their
-/// gradient are [samples, dimensions] fp32, and are not normalised. On a GPU, forward() and backward() are called once
+/// gradient are [samples, dimensions] fp32, and are not normalised. In training under a contrastive objective, a row has
+/// the image's embedding and then the caption's (Deck::embedding_columns()). On a GPU, forward() and backward() are called once
 /// and their launches replayed (device/step_graphs.hpp), so only kernels may read the step's inputs.
 class Tower {
  public:
@@ -88,12 +99,22 @@ class Tower {
 
   /// In evaluation mode, for any number of samples, without communication.
   virtual void embed(const Batch& samples, Buffer embeddings) = 0;
+  /// The same for kTokens and kTokenCount, if the spec has a text side.
+  virtual void embed_text(const Batch& samples, Buffer embeddings);
   /// In training mode. `micro` is the micro-batch's index in the global batch. Random numbers must depend only on the
   /// seed, the step and a sample's place in that batch. Adds the samples' share to parameters.batch_statistics.
   virtual void forward(const StepInputs& inputs, int64_t micro, const Batch& samples, Buffer embeddings) = 0;
   /// Adds to parameters.gradients; several forward passes may come before their backward passes. To let the all-reduce
   /// start early, call `finished(entry)` once the pass is done with that entry and all that are used after it.
   virtual void backward(int64_t micro, Buffer gradient, const std::function<void(int entry)>& finished) = 0;
+
+  /// forward() in two halves, for an objective that needs all embeddings before it gives any gradient. This one gives
+  /// the same embeddings and adds the same statistics, but keeps nothing for a backward pass.
+  virtual void forward_and_forget(const StepInputs& inputs, int64_t micro, const Batch& samples, Buffer embeddings);
+  /// And this one, later in the step, makes what backward() needs, with the same random numbers. It adds no statistics.
+  virtual void forward_again(const StepInputs& inputs, int64_t micro, const Batch& samples);
+  /// Whether a step on this rank's `batch` makes the usual launches. Any other is run plainly.
+  virtual bool is_usual_step(const Batch& /*batch*/) const { return true; }
 
   /// How far a step moves parameters.statistics towards parameters.batch_statistics: BatchNorm's `momentum`.
   virtual double statistics_rate() const { return 0.1; }
