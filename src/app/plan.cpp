@@ -82,6 +82,12 @@ std::optional<TrainingSet> dataset_if_packed(const Deck& deck) {
   return {};
 }
 
+std::string describe_task(const Job& job) {
+  if (job.deck.is_contrastive()) return fmt::format("Batches of {} images with captions", job.deck.train.batch);
+  const int64_t centres = job.deck.head.sub_centres;
+  return fmt::format("{} classes{}", job.classes, centres > 1 ? fmt::format(" of {} centres", centres) : "");
+}
+
 class Plan final : public Command {
  public:
   void declare(Arguments& arguments) override {
@@ -111,10 +117,8 @@ class Plan final : public Command {
     }
     const HoursEstimate estimate(pace_, jobs[0], dataset ? dataset->images : deck.data.images);
     Result result = jobs.size() == 1 ? plan_one(jobs[0], limits, estimate) : plan_several(jobs, limits, estimate);
-    const std::string centres = deck.head.sub_centres > 1 ? fmt::format(" of {} centres", deck.head.sub_centres) : "";
-    result.text =
-        fmt::format("{} classes{}{} on {}s. {}{}", jobs[0].classes, centres, dataset ? "" : " (not packed yet)",
-                    space == Space::kCuda ? "GPU" : "CPU", result.text, estimate.describe_basis());
+    result.text = fmt::format("{}{} on {}s. {}{}", describe_task(jobs[0]), dataset ? "" : " (not packed yet)",
+                              space == Space::kCuda ? "GPU" : "CPU", result.text, estimate.describe_basis());
     if (dataset) result.json["sets"] = parts_as_json(*dataset);
     if (dataset && dataset->parts.size() > 1) result.text = describe_parts(*dataset) + "\n" + result.text;
     return result;

@@ -14,8 +14,9 @@ void declare_contrastive_keys(KeyTable& table, Deck& deck) {
 
 void resolve_contrastive_keys(Deck& deck) {
   if (!deck.is_contrastive()) {
-    return refuse_unused(deck, {"contrastive."},
-                         "has no effect under this objective. Set objective = \"clip\" or \"siglip\", or remove the key.");
+    return refuse_unused(
+        deck, {"contrastive."},
+        "has no effect under this objective. Set objective = \"clip\" or \"siglip\", or remove the key.");
   }
   refuse_unused(deck, {"head.", "layout.head_", "optimizer.head_lr_factor", "backbone.freeze_steps"},
                 "concerns the head, and a contrastive objective has none. Remove the key.");

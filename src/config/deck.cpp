@@ -19,10 +19,9 @@ KeyTable key_table(Deck& deck) {
   KeyTable table;
   table.integer("seed", deck.seed, Bounds::between(0, 0x1p53), "Decides every random number of the run.");
   table.path("output", deck.output, "The run folder. By default `runs/` and the deck's name.").operational();
-  table.choice(
-      "objective", deck.objective, {"classes", "distil", "clip", "siglip"},
-      "What is learnt: the classes, a [teacher](distillation.md)'s embeddings, or [which caption is an "
-      "image's](two-towers.md). Under `classes`, a teacher's feature loss is added to the head's.");
+  table.choice("objective", deck.objective, {"classes", "distil", "clip", "siglip"},
+               "What is learnt: the classes, a [teacher](distillation.md)'s embeddings, or [which caption is an "
+               "image's](two-towers.md). Under `classes`, a teacher's feature loss is added to the head's.");
   declare_data_keys(table, deck);
   declare_backbone_keys(table, deck);
   declare_head_keys(table, deck);

@@ -14,7 +14,7 @@ constexpr const char* kPixels = "pixels";  ///< [samples, size x size x 3] uint8
 constexpr const char* kLabel = "label";    ///< [samples] int64: the class
 
 // Those that a tokenizer makes of its captions.
-constexpr const char* kTokens = "tokens";            ///< [samples, context] int64, as Tokenizer::encode() fills a row
+constexpr const char* kTokens = "tokens";           ///< [samples, context] int64, as Tokenizer::encode() fills a row
 constexpr const char* kTokenCount = "token count";  ///< [samples] int64, always on the host: the ids before the padding
 
 /// One more field of pixels in a training batch. It shows what kPixels shows, with the same crop and augmentation, but

@@ -133,6 +133,14 @@ Range own_labels_around(const TrainingSet::Part& part, Range labels) {
   return {std::ranges::find(map, labels.begin) - map.begin(), std::ranges::find(map, labels.end - 1) - map.begin() + 1};
 }
 
+void refuse_sets_without_captions(const Deck& deck, const std::vector<TrainingSet::Part>& parts) {
+  for (const TrainingSet::Part& part : parts) {
+    if (part.dataset.has_captions) continue;
+    deck.refuse("objective", fmt::format("needs captions, and {} has none. Pack its source again with --captions.",
+                                         part.dataset.folder.string()));
+  }
+}
+
 }  // namespace
 
 double TrainingSet::share_of(const Part& part) const {
@@ -181,6 +189,7 @@ TrainingSet open_training_set(const Deck& deck, const Communicator& ranks) {
   const bool are_several = folders.size() > 1;
   ranks.agree_on_root([&] {
     refuse_repeated_sets(deck, set.parts);
+    if (deck.is_contrastive()) refuse_sets_without_captions(deck, set.parts);
     for (const std::string& folder : folders) check_class_names(folder);
     if (are_several && deck.has_head()) refuse_unlabelled_sets(deck, set.parts);
     name_parts(set.parts);

@@ -86,9 +86,9 @@ struct ObjectiveSetup {
   Collectives& group;  ///< all ranks; or, if the layout is split, those of this rank's kind
   CollectivesFactory make_collectives;
   const StepInputs& inputs;
-  PhaseClock& clock;  ///< takes "head" and "communication"
-  Buffer embeddings;  ///< [layout.embedding_rows(rank), deck.embedding_columns()] fp32: this rank's micro-batches
-  Buffer gradients;   ///< the same, for the gradient of the global batch's mean loss, times the step's loss_scale
+  PhaseClock& clock;       ///< takes "head" and "communication"
+  Buffer embeddings;       ///< [layout.embedding_rows(rank), deck.embedding_columns()] fp32: this rank's micro-batches
+  Buffer gradients;        ///< the same, for the gradient of the global batch's mean loss, times the step's loss_scale
   LearntScalar log_scale;  ///< see TextSide
   LearntScalar bias;
 };

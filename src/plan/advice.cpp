@@ -37,7 +37,8 @@ struct Change {
 /// From the least to the most felt.
 std::vector<Change> switches(const Deck& deck) {
   std::vector<Change> changes;
-  if (deck.layout.wave > 2) changes.push_back({"layout.wave=0", [](Deck& to) { to.layout.wave = 0; }});
+  if (deck.layout.wave > (deck.is_contrastive() ? 1 : 2))
+    changes.push_back({"layout.wave=0", [](Deck& to) { to.layout.wave = 0; }});
   if (deck.objective == ObjectiveKind::kClasses && !deck.head.recompute) {
     changes.push_back({"head.recompute=true", [](Deck& to) { to.head.recompute = true; }});
   }

@@ -76,7 +76,8 @@ Layout::Layout(const Deck& deck, std::span<const int64_t> nodes)
       micro_batch_(micro_batch_of(deck, backbone_ranks_)),
       deal_(deck.train.batch / micro_batch_, backbone_ranks_),
       wave_(std::min(deck.layout.wave > 0 ? deck.layout.wave : (is_split() ? 2 : 1), deal_.largest())),
-      has_frozen_norms_(deck.backbone.freeze_norm_stats) {
+      has_frozen_norms_(deck.backbone.freeze_norm_stats),
+      scores_whole_batch_(deck.is_contrastive()) {
   if (deal_.total() < backbone_ranks_) refuse_idle_ranks(deck, backbone_ranks_);
 }
 

@@ -41,6 +41,10 @@ class Layout {
   int64_t wave() const { return wave_; }
   /// The micro-batches of each wave, as a rank counts its own from 0.
   std::vector<Range> waves() const { return chunks({0, deal_.largest()}, wave_); }
+  /// Whether the objective needs all embeddings before it gives any gradient. The micro-batches after the first wave
+  /// then go forward twice: once for their embeddings, and once for their backward pass.
+  bool scores_whole_batch() const { return scores_whole_batch_; }
+  int64_t most_repeated_micro_batches() const { return scores_whole_batch_ ? deal_.largest() - wave_ : 0; }
   /// Whether the gradients may start their all-reduce during the backward pass of a rank's `micro`-th micro-batch. It
   /// must be the rank's last, and an objective on the same ranks must have no wave left to communicate for.
   bool may_reduce_during(int rank, int64_t micro) const {
@@ -69,6 +73,7 @@ class Layout {
   Partition deal_;  ///< of the global batch's micro-batches among the backbone ranks
   int64_t wave_;
   bool has_frozen_norms_;
+  bool scores_whole_batch_;
 };
 
 /// The nodes of `ranks` ranks that fill one node after another.

@@ -13,9 +13,10 @@ double step_flops(const MemoryPlan& plan) {
   const double micro = plan.costs.flops_per_image * static_cast<double>(layout.micro_batch());
   const auto rounds = static_cast<double>(layout.most_micro_batches());
   const double teacher = plan.ranks.front().objective.teacher.flops;
-  if (!layout.is_split()) return teacher + rounds * micro + scoring + update;
-  // The head's first round must hide behind a wave's other forwards, and its update behind the step's first forward.
   const double forward = micro / 3;
+  const double repeated = static_cast<double>(layout.most_repeated_micro_batches()) * forward;
+  if (!layout.is_split()) return teacher + rounds * micro + repeated + scoring + update;
+  // The head's first round must hide behind a wave's other forwards, and its update behind the step's first forward.
   const auto wave = static_cast<double>(layout.wave());
   const double late = std::max(0.0, scoring / rounds - (wave - 1) * forward) * rounds / wave;
   return std::max(teacher + rounds * micro + late + std::max(0.0, update - forward), scoring + update);

@@ -73,8 +73,9 @@ class TrainingRun {
     };
     step_ = resumed_from_ = folder_.resume(restore, scorekeeper_.yardstick());
     if (step_ == 0 && !deck_.backbone.init.empty()) load_initial_weights();
-    log_info("{} images of {} classes, {} steps. {} Planned peak: {} a rank.", dataset_.images, dataset_.classes,
-             total_steps_, describe_layout(plan_.layout), format_bytes(plan_.largest_rank_bytes()));
+    log_info("{} images {}, {} steps. {} Planned peak: {} a rank.", dataset_.images,
+             deck_.is_contrastive() ? "with captions" : fmt::format("of {} classes", dataset_.classes), total_steps_,
+             describe_layout(plan_.layout), format_bytes(plan_.largest_rank_bytes()));
     if (const std::string& objective = trainer_.model().objective->summary; !objective.empty())
       log_info("{}", objective);
     classes_.start();
@@ -106,13 +107,17 @@ class TrainingRun {
   void prepare_steps() {
     log_transport(trainer_.group(), trainer_.collectives(), device_, plan_.costs.summed_bytes);
     log_info("{}", choice_.reason);
+    if (deck_.optimizer.warmup_steps > total_steps_) {
+      log_warning("optimizer.warmup_steps is {}, and the run has only {}, so the rate never reaches optimizer.lr.",
+                  deck_.optimizer.warmup_steps, total_steps_);
+    }
     if (writes_in_background()) folder_.save_in_background(plan_.ranks[world_.rank()].checkpoint_copy_bytes);
   }
 
   void run_steps() {
     if (trainer_.tower() != nullptr) {
       loader_.emplace(deck_, dataset_, trainer_.group(), io_, device_, plan_.layout.samples(world_.rank()), step_,
-                      trainer_.model().objective->views);
+                      trainer_.model().objective->views, training_tokenizer(deck_, trainer_.model()));
       feed_.emplace([this] { return loader_->next(); }, last_step_ - step_, device_);
     }
     StepLog log(deck_, steps_per_epoch_, {step_, last_step_}, metrics_ ? &*metrics_ : nullptr);
@@ -134,8 +139,16 @@ class TrainingRun {
       if (ends || (scored && scored->is_best) || (status.requests.checkpoint && !is_failing)) save_checkpoint(ends);
     }
     collect_checkpoint(/*wait=*/true);
+    if (deck_.is_contrastive()) count_cut_captions();
     feed_.reset();
     loader_.reset();
+  }
+
+  void count_cut_captions() {
+    cut_captions_ = world_.all_reduce(loader_->cut_captions(), Reduction::kSum);
+    if (cut_captions_ == 0) return;
+    log_warning("{} of this job's {} captions had more tokens than the text tower takes, and lost their ends.",
+                cut_captions_, (step_ - resumed_from_) * deck_.train.batch);
   }
 
   std::pair<StepStatus, StepTimes> timed_step(double lr) {
@@ -286,6 +299,7 @@ class TrainingRun {
                       {"kernels", kernels::describe()}}}});
     summary.update(launches_.gather(device_, world_));
     summary.update(scorekeeper_.summarise(step_));
+    if (deck_.is_contrastive()) summary["cut_captions"] = cut_captions_;
     if (!classes_.changes().is_null()) summary["centres"] = classes_.changes();
     for (const RankMemory& rank : plan_.ranks) summary["planned_bytes"].push_back(rank.peak_bytes());
     return summary;
@@ -318,6 +332,7 @@ class TrainingRun {
   bool has_validation_overflowed_ = false;
   bool is_validation_owed_ = false;  ///< `step_` is to be scored before the run goes on or ends
   int64_t bytes_read_ = 0;
+  int64_t cut_captions_ = 0;
   nlohmann::json loss_;
   Path checkpoint_;
   double checkpoint_s_ = 0;  ///< from the last checkpoint's start until it was on the disk

@@ -16,4 +16,9 @@ inline ModelSpec model_spec(const Deck& deck) {
   return {tower_spec(deck, tower_definition(deck)), objective_spec(deck)};
 }
 
+/// What makes tokens of a training batch's captions; null if the objective reads none.
+inline const Tokenizer* training_tokenizer(const Deck& deck, const ModelSpec& model) {
+  return deck.is_contrastive() && model.tower->text ? model.tower->text->tokenizer.get() : nullptr;
+}
+
 }  // namespace throng

@@ -49,10 +49,16 @@ void Replica::begin_step(const Batch& batch) {
 }
 
 void Replica::forward(int64_t micro, Buffer embeddings) {
-  const Batch samples = batch_.slice({micro * micro_batch_, (micro + 1) * micro_batch_});
+  const Batch samples = samples_of(micro);
   if (is_frozen()) return tower_->embed(samples, embeddings);
   tower_->forward(inputs_, first_micro_ + micro, samples, embeddings);
 }
+
+void Replica::forward_and_forget(int64_t micro, Buffer embeddings) {
+  tower_->forward_and_forget(inputs_, first_micro_ + micro, samples_of(micro), embeddings);
+}
+
+void Replica::forward_again(int64_t micro) { tower_->forward_again(inputs_, first_micro_ + micro, samples_of(micro)); }
 
 void Replica::backward(int64_t micro, Buffer gradient, bool starts_reducing) {
   if (is_frozen()) return;

@@ -25,6 +25,9 @@ class Replica {
   /// `batch` is this rank's share. On a GPU this queues the copy of the tower's fields to where graphs expect them.
   void begin_step(const Batch& batch);
   void forward(int64_t micro, Buffer embeddings);
+  /// forward() in two halves, as the Tower has them.
+  void forward_and_forget(int64_t micro, Buffer embeddings);
+  void forward_again(int64_t micro);
   /// With `starts_reducing`, each bucket of gradients starts its all-reduce as soon as this pass has finished it.
   void backward(int64_t micro, Buffer gradient, bool starts_reducing);
   /// Collective: sums the gradients and the batch statistics over the ranks. `squared_norm`, one float on the device,
@@ -42,12 +45,16 @@ class Replica {
   /// In the first backbone.freeze_steps the tower only evaluates, and the objective learns alone.
   bool is_frozen() const { return inputs_.on_host().step <= freeze_steps_; }
 
+  /// Whether the step that has begun makes the usual launches.
+  bool is_usual_step() const { return !is_frozen() && tower_->is_usual_step(batch_); }
+
   Tower& tower() { return *tower_; }
   Optimiser& optimiser() { return optimiser_; }
   /// Null without train.ema.
   WeightAverage* average() { return average_ ? &*average_ : nullptr; }
 
  private:
+  Batch samples_of(int64_t micro) const { return batch_.slice({micro * micro_batch_, (micro + 1) * micro_batch_}); }
   /// The rows of `statistics` that training moves.
   Buffer moving(const Buffer& statistics) const { return statistics.first(parameters_.layout().moving_statistic_rows); }
 

@@ -27,7 +27,7 @@ Trainer::Trainer(const Deck& deck, ModelSpec model, const Layout& layout, int64_
       group_(world.split(layout.has_backbone(world.rank()) ? 0 : 1)),
       collectives_(make(group_, device)),
       inputs_(device),
-      embeddings_(device, DType::kFloat32, layout.embedding_rows(world.rank()), deck.backbone.embedding),
+      embeddings_(device, DType::kFloat32, layout.embedding_rows(world.rank()), deck.embedding_columns()),
       gradients_(device, DType::kFloat32, embeddings_.rows, embeddings_.columns),
       squared_norm_(device, DType::kFloat32, 1),
       staged_squared_norm_(Array::staging(device, DType::kFloat32, 1)),
@@ -38,8 +38,16 @@ Trainer::Trainer(const Deck& deck, ModelSpec model, const Layout& layout, int64_
     replica_.emplace(deck_, *model_.tower, layout.samples(world.rank()), layout.micro_batch(), device, *collectives_,
                      inputs_);
   }
-  objective_ = model_.objective->make(
-      {deck_, classes, layout_, world, device, *collectives_, make, inputs_, clock_, embeddings_, gradients_});
+  objective_ =
+      model_.objective->make({deck_, classes, layout_, world, device, *collectives_, make, inputs_, clock_, embeddings_,
+                              gradients_, learnt_scalar(&TextSide::log_scale), learnt_scalar(&TextSide::bias)});
+}
+
+LearntScalar Trainer::learnt_scalar(int TextSide::* entry) {
+  const std::optional<TextSide>& text = model_.tower->text;
+  if (!replica_ || !text || (*text).*entry == kNone) return {};
+  const Parameters& parameters = replica_->tower().parameters;
+  return {parameters.value((*text).*entry), parameters.total((*text).*entry)};
 }
 
 StepStatus Trainer::step(int64_t step, const Batch& batch, double lr, const std::function<Requests()>& poll_requests) {
@@ -48,12 +56,16 @@ StepStatus Trainer::step(int64_t step, const Batch& batch, double lr, const std:
   inputs_.set(values);
   if (replica_) replica_->begin_step(batch);
   objective_->begin_step(batch);
-  graphs_.begin_step(objective_->is_usual_step() && !(replica_ && replica_->is_frozen()));
+  graphs_.begin_step(objective_->is_usual_step() && (!replica_ || replica_->is_usual_step()));
 
   // Forward, objective and backward, a wave of micro-batches at a time. Then the ranks sum their gradients.
   graphs_.run(StepGraphs::kBeforeWait, [&] {
     objective_->before_forward();
-    for (const Range wave : layout_.waves()) run_wave(wave);
+    if (layout_.scores_whole_batch()) {
+      run_whole_batch();
+    } else {
+      for (const Range wave : layout_.waves()) run_wave(wave);
+    }
     clock_.enter("communication");
     if (replica_) replica_->reduce_gradients(squared_norm_);
     objective_->finish_transfers();
@@ -88,9 +100,31 @@ void Trainer::run_wave(Range wave) {
   objective_->score(wave);
   for (int64_t micro = wave.begin; micro < end; ++micro) {
     objective_->wait_for_gradient(micro);
-    clock_.enter("backward");
-    replica_->backward(micro, gradients_.slice(rows_of(micro)), layout_.may_reduce_during(world_.rank(), micro));
+    backward(micro);
   }
+}
+
+// Only the first wave's activations wait for the loss. They are made last, so that no other pass needs memory beside
+// them.
+void Trainer::run_whole_batch() {
+  const int64_t count = layout_.micro_batches(world_.rank()).size();
+  const int64_t held = std::min(layout_.wave(), count);
+  clock_.enter("forward");
+  for (int64_t micro = held; micro < count; ++micro)
+    replica_->forward_and_forget(micro, embeddings_.slice(rows_of(micro)));
+  for (int64_t micro = 0; micro < held; ++micro) replica_->forward(micro, embeddings_.slice(rows_of(micro)));
+  objective_->score({0, layout_.most_micro_batches()});
+  for (int64_t micro = 0; micro < held; ++micro) backward(micro);
+  for (int64_t micro = held; micro < count; ++micro) {
+    clock_.enter("forward");
+    replica_->forward_again(micro);
+    backward(micro);
+  }
+}
+
+void Trainer::backward(int64_t micro) {
+  clock_.enter("backward");
+  replica_->backward(micro, gradients_.slice(rows_of(micro)), layout_.may_reduce_during(world_.rank(), micro));
 }
 
 // This is the step's one wait for the device. The ranks take the maximum of each number, so that all decide from the

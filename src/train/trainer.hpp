@@ -72,6 +72,10 @@ class Trainer {
  private:
   Range rows_of(int64_t micro) const { return {micro * layout_.micro_batch(), (micro + 1) * layout_.micro_batch()}; }
   void run_wave(Range wave);
+  void run_whole_batch();
+  void backward(int64_t micro);
+  /// An entry of the tower's text side, for the objective.
+  LearntScalar learnt_scalar(int TextSide::* entry);
   StepStatus agree_on_status(const std::function<Requests()>& poll_requests);
   void note_outcome(const StepStatus& status);
   double gradient_factor(const StepStatus& status) const;
@@ -84,7 +88,7 @@ class Trainer {
   Communicator group_;
   std::unique_ptr<Collectives> collectives_;
   StepInputs inputs_;
-  Array embeddings_;           ///< [layout.embedding_rows(rank), dimensions] fp32
+  Array embeddings_;           ///< [layout.embedding_rows(rank), deck.embedding_columns()] fp32
   Array gradients_;            ///< the same: the loss's gradient by the embeddings
   Array squared_norm_;         ///< [1] fp32: of the tower's gradient
   Array staged_squared_norm_;  ///< the same, on the host

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "formats/text/tokenizer.hpp"
+
 namespace throng {
 
 int decoding_threads(const Device& device) {
@@ -10,13 +12,16 @@ int decoding_threads(const Device& device) {
 }
 
 BatchDecoder::BatchDecoder(const Device& device, int threads, int64_t most_images, ImageSize size,
-                           std::vector<View> views)
-    : views_(std::move(views)), makers_(threads), workers_(threads, "reading") {
+                           std::vector<View> views, const Tokenizer* tokenizer)
+    : views_(std::move(views)), tokenizer_(tokenizer), makers_(threads), workers_(threads, "reading") {
   for (Slot& slot : slots_) {
     slot = {Array::staging(device, DType::kUInt8, most_images, size.bytes()),
             Array::staging(device, DType::kInt64, most_images), Array::staging(device, DType::kInt64, most_images)};
     for (const View& view : views_)
       slot.views.push_back(Array::staging(device, DType::kUInt8, most_images, view.size.bytes()));
+    if (tokenizer == nullptr) continue;
+    slot.tokens = Array::staging(device, DType::kInt64, most_images, tokenizer->context());
+    slot.token_counts = Array::staging(device, DType::kInt64, most_images);
   }
 }
 
@@ -34,6 +39,11 @@ void BatchDecoder::start(int64_t images, Decode decode, DeviceMark copied) {
     }
     slot.labels.as<int64_t>()[index] = sample.label;
     slot.source_rows.as<int64_t>()[index] = sample.source_row;
+    if (tokenizer_ == nullptr) return;
+    const std::span row(slot.tokens.as<int64_t>() + index * slot.tokens.columns, slot.tokens.columns);
+    const Tokenizer::Encoded encoded = tokenizer_->encode(sample.caption, row);
+    slot.token_counts.as<int64_t>()[index] = encoded.tokens;
+    if (encoded.was_cut) ++cut_in_batch_;
   });
 }
 
@@ -44,6 +54,11 @@ Batch BatchDecoder::finish() {
               slot.source_rows.first(images_)};
   for (size_t view = 0; view < views_.size(); ++view)
     batch.fields[views_[view].field] = slot.views[view].first(images_);
+  if (tokenizer_ != nullptr) {
+    batch.fields[kTokens] = slot.tokens.first(images_);
+    batch.fields[kTokenCount] = slot.token_counts.first(images_);
+    cut_captions_ += cut_in_batch_.exchange(0);
+  }
   return batch;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <functional>
 #include <vector>
 
@@ -13,10 +14,13 @@
 
 namespace throng {
 
+class Tokenizer;
+
 struct DecodedSample {
   const Image& image;
   int64_t label;
   int64_t source_row;
+  std::string_view caption;
 };
 
 /// One for each of the rank's cores, except that the thread which launches a GPU's work keeps one.
@@ -27,14 +31,18 @@ class BatchDecoder {
   /// Returns the batch's `index`-th sample. It runs on the worker threads.
   using Decode = std::function<DecodedSample(int64_t index, InputMaker& maker)>;
 
-  /// A batch gets a field for each of `views`, from the views of the InputMaker that made the sample.
-  BatchDecoder(const Device& device, int threads, int64_t most_images, ImageSize size, std::vector<View> views = {});
+  /// A batch gets a field for each of `views`, from the views of the InputMaker that made the sample. With a
+  /// `tokenizer`, which must outlive this, it gets kTokens and kTokenCount too.
+  BatchDecoder(const Device& device, int threads, int64_t most_images, ImageSize size, std::vector<View> views = {},
+               const Tokenizer* tokenizer = nullptr);
 
   /// The threads overwrite the batch before the last. They first wait for `copied`, which must lie after any queued
   /// copy of it.
   void start(int64_t images, Decode decode, DeviceMark copied = {});
   /// Waits for the batch that was started. It stays valid until start() is called for the second time.
   Batch finish();
+  /// The captions in the finished batches that had more tokens than the context holds.
+  int64_t cut_captions() const { return cut_captions_; }
 
  private:
   struct Slot {
@@ -42,9 +50,14 @@ class BatchDecoder {
     Array labels;              ///< [most_images] int64
     Array source_rows;         ///< [most_images] int64
     std::vector<Array> views;  ///< each as `images`, in its own size
+    Array tokens;              ///< [most_images, context] int64
+    Array token_counts;        ///< [most_images] int64
   };
 
   std::vector<View> views_;
+  const Tokenizer* tokenizer_;
+  std::atomic<int64_t> cut_in_batch_ = 0;
+  int64_t cut_captions_ = 0;
   std::array<Slot, 2> slots_;
   size_t filling_ = 0;  ///< the slot that the threads write
   int64_t images_ = 0;

@@ -37,7 +37,7 @@ void DeviceFeed::fill(Slot& slot) {
   const Device host;
   copy(batch.ids, array_like(slot.ids, batch.ids, host));
   for (const auto& [name, values] : batch.fields) {
-    if (name == kLabel) {
+    if (name == kLabel || name == kTokenCount) {
       copy(values, array_like(slot.fields[name], values, host));
     } else {
       slot.uploaded = upload_beside_computing(values, array_like(slot.fields[name], values, device_));

@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "data/load/batch_decoder.hpp"
 #include "data/load/sample_stream.hpp"
+#include "formats/text/tokenizer.hpp"
 
 namespace throng {
 namespace {
@@ -43,7 +44,7 @@ int64_t unpacked_stream_bytes(const Deck& deck, int readers, int64_t images_of_r
 class Loader::Pipeline {
  public:
   Pipeline(const Deck& deck, const TrainingSet& set, const Communicator& readers, IoQueue& io, const Device& device,
-           Range mine, int64_t steps_done, const std::vector<View>& views)
+           Range mine, int64_t steps_done, const std::vector<View>& views, const Tokenizer* tokenizer)
       : set_(set),
         framing_(deck.data.framing),
         views_(views),
@@ -55,7 +56,7 @@ class Loader::Pipeline {
         plans_(plan_streams(deck, set_)),
         mix_(mix_of(plans_)),
         decoder_(device, deck.data.threads > 0 ? static_cast<int>(deck.data.threads) : decoding_threads(device),
-                 mine.size(), framing_.size, views) {
+                 mine.size(), framing_.size, views, tokenizer) {
     for (int64_t index = 0; index < mix_.sets(); ++index) {
       streams_.emplace_back(deck, plans_[index], mix_, index, readers, io, mine, steps_done);
     }
@@ -74,6 +75,7 @@ class Loader::Pipeline {
   }
 
   const std::deque<SampleStream>& streams() const { return streams_; }
+  const BatchDecoder& decoder() const { return decoder_; }
 
  private:
   /// Starts to decode the batch of step_.
@@ -84,7 +86,7 @@ class Loader::Pipeline {
       const SampleMix::Draw draw = mix_.draw(first + mine_.begin + index);
       const SampleStream::Sample sample = streams_[draw.set].wait_for(draw.number);
       const Image& image = maker.augmented(sample.image, framing_, augment_, random.fork(mine_.begin + index), views_);
-      return DecodedSample{image, sample.label, sample.source_row};
+      return DecodedSample{image, sample.label, sample.source_row, sample.caption};
     });
   }
 
@@ -103,9 +105,9 @@ class Loader::Pipeline {
 };
 
 Loader::Loader(const Deck& deck, const TrainingSet& set, const Communicator& readers, IoQueue& io, const Device& device,
-               Range mine, int64_t steps_done, const std::vector<View>& views) {
+               Range mine, int64_t steps_done, const std::vector<View>& views, const Tokenizer* tokenizer) {
   require_whole_batch(deck, set);
-  pipeline_ = std::make_unique<Pipeline>(deck, set, readers, io, device, mine, steps_done, views);
+  pipeline_ = std::make_unique<Pipeline>(deck, set, readers, io, device, mine, steps_done, views, tokenizer);
 }
 
 Loader::~Loader() = default;
@@ -117,6 +119,8 @@ int64_t Loader::bytes_read() const {
   for (const SampleStream& stream : pipeline_->streams()) bytes += stream.reader().bytes_read();
   return bytes;
 }
+
+int64_t Loader::cut_captions() const { return pipeline_->decoder().cut_captions(); }
 
 bool Loader::reads_were_collective() const {
   return std::ranges::all_of(pipeline_->streams(),
@@ -130,7 +134,7 @@ void require_whole_batch(const Deck& deck, const TrainingSet& set) {
 }
 
 int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, const TrainingSet* set,
-                     const std::vector<View>& views) {
+                     const std::vector<View>& views, const Tokenizer* tokenizer) {
   const int64_t input_bytes = deck.data.framing.size.bytes();
   int64_t picture = set != nullptr ? 0 : input_bytes;
   for (size_t i = 0; set != nullptr && i < set->parts.size(); ++i) {
@@ -140,6 +144,7 @@ int64_t loader_bytes(const Deck& deck, int readers, int64_t images_of_rank, cons
                                          : unpacked_stream_bytes(deck, readers, images_of_rank);
   int64_t sample_bytes = input_bytes;
   for (const View& view : views) sample_bytes += view.size.bytes();
+  if (tokenizer != nullptr) sample_bytes += (tokenizer->context() + 1) * int64_t{sizeof(int64_t)};
   // Without data.threads the cores are not known here; few ranks have more than eight.
   const int64_t decoding = (deck.data.threads > 0 ? deck.data.threads : 8) * (picture + 2 * sample_bytes);
   return streams + decoding + 2 * images_of_rank * (sample_bytes + 16) + kLibraryBytes;

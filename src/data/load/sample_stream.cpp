@@ -48,7 +48,8 @@ SampleStream::Sample SampleStream::wait_for(int64_t number) const {
   const Slot& slot = *std::ranges::find_if(slots_, [&](const Slot& one) { return one.numbers.contains(number); });
   slot.ready.wait();
   const WindowShare::Sample& sample = slot.share.at(number);
-  return {slot.share.bytes_of(sample), plan_.part->label_of(sample.label), sample.source_row};
+  return {slot.share.bytes_of(sample), plan_.part->label_of(sample.label), sample.source_row,
+          slot.share.caption_of(sample)};
 }
 
 /// Queues the next window's read, unless all of it lies before `first_number` or among what a pass leaves out.

@@ -20,6 +20,7 @@ class SampleStream {
     Bytes image;
     int64_t label;  ///< in the training set
     int64_t source_row;
+    std::string_view caption;
   };
 
   /// This is the stream `index` of `mix`, which must outlive it, as must the plan's part. `mine` is this rank's

@@ -21,8 +21,9 @@ void unpack(Bytes message, WindowShare& share) {
   while (!message.empty()) {
     SampleHeader header{};
     std::memcpy(&header, message.data(), sizeof header);
-    share.add(header, message.subspan(sizeof header, header.size));
-    message = message.subspan(sizeof header + header.size);
+    const Bytes content = message.subspan(sizeof header, header.size + header.caption_size);
+    share.add(header, content);
+    message = message.subspan(sizeof header + content.size());
   }
 }
 
@@ -123,6 +124,7 @@ void WindowReader::read_blocks(std::span<const int64_t> blocks) {
 
 void WindowReader::replace_damaged(int64_t epoch, bool already_logged) {
   substitutes_.clear();
+  substitute_captions_.clear();
   ImageNamer name(dataset_);
   for (StoredSample& sample : contents_.samples) {
     if (sample.intact) continue;
@@ -132,6 +134,7 @@ void WindowReader::replace_damaged(int64_t epoch, bool already_logged) {
     }
     sample = substitute(epoch, sample.image);
     sample.bytes = substitutes_.emplace_back(sample.bytes.begin(), sample.bytes.end());
+    sample.caption = substitute_captions_.emplace_back(sample.caption);
   }
 }
 
@@ -175,8 +178,10 @@ void WindowReader::add_to_messages(std::span<const Window> passes, int64_t first
                     [&](const Addressed& one) { return std::pair(one.rank <= ranks_.rank(), one.rank); });
   for (const auto& [rank, position, sample] : addressed) {
     if (messages_.empty() || messages_.back().rank != rank) messages_.push_back({rank, {std::ssize(outgoing_), 0}});
-    const SampleHeader header{position, sample->label, sample->source_row, std::ssize(sample->bytes)};
-    for (const Bytes part : {Bytes(std::as_bytes(std::span(&header, 1))), sample->bytes}) {
+    const SampleHeader header{position, sample->label, sample->source_row, std::ssize(sample->bytes),
+                              std::ssize(sample->caption)};
+    for (const Bytes part : {Bytes(std::as_bytes(std::span(&header, 1))), sample->bytes,
+                             Bytes(std::as_bytes(std::span(sample->caption)))}) {
       outgoing_.insert(outgoing_.end(), part.begin(), part.end());
     }
     messages_.back().bytes.end = std::ssize(outgoing_);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -22,7 +23,8 @@ struct SampleHeader {
   int64_t position;  ///< its number in its stream
   int64_t label;
   int64_t source_row;
-  int64_t size;  ///< of the encoded image, in bytes
+  int64_t size;              ///< of the encoded image, in bytes
+  int64_t caption_size = 0;  ///< of the caption that follows it
 };
 constexpr int64_t kSampleHeaderBytes = sizeof(SampleHeader);
 
@@ -32,15 +34,20 @@ struct WindowShare {
     int64_t offset;  ///< where the image starts in `bytes`
   };
 
-  std::vector<std::byte> bytes;  ///< the encoded images, end to end
+  std::vector<std::byte> bytes;  ///< the encoded images, each with its caption, end to end
   std::vector<Sample> samples;   ///< sorted by position, once the window has been read
 
-  void add(const SampleHeader& header, Bytes image) {
+  /// `content` is the image, and then any caption.
+  void add(const SampleHeader& header, Bytes content) {
     samples.push_back({header, std::ssize(bytes)});
-    bytes.insert(bytes.end(), image.begin(), image.end());
+    bytes.insert(bytes.end(), content.begin(), content.end());
   }
   const Sample& at(int64_t position) const;
   Bytes bytes_of(const Sample& sample) const { return std::span(bytes).subspan(sample.offset, sample.size); }
+  std::string_view caption_of(const Sample& sample) const {
+    return {reinterpret_cast<const char*>(bytes.data()) + sample.offset + sample.size,
+            static_cast<size_t>(sample.caption_size)};
+  }
 };
 
 class WindowReader {
@@ -92,7 +99,8 @@ class WindowReader {
   BlockContents spare_;  ///< the block from which a damaged image's substitute was last taken
   int64_t spare_block_ = -1;
   std::vector<std::vector<std::byte>> substitutes_;  ///< the bytes of the substitutes in contents_
-  std::vector<std::byte> outgoing_;                  ///< a round's samples, each after its header
+  std::deque<std::string> substitute_captions_;
+  std::vector<std::byte> outgoing_;  ///< a round's samples, each after its header
   std::vector<OutgoingMessage> messages_;
   std::atomic<int64_t> bytes_read_ = 0;
   std::atomic<bool> collective_;

@@ -79,8 +79,8 @@ Job describe_job(const Deck& deck, const ModelSpec& model, const std::optional<T
     BackboneCosts costs = known->at(settings);
     const int64_t images = layout.most_micro_batches() * layout.micro_batch();
     costs.sent_image_bytes = dataset ? sent_image_bytes(*dataset) : 0;
-    costs.loader_bytes =
-        loader_bytes(planned, layout.backbone_ranks(), images, dataset ? &*dataset : nullptr, model.objective->views);
+    costs.loader_bytes = loader_bytes(planned, layout.backbone_ranks(), images, dataset ? &*dataset : nullptr,
+                                      model.objective->views, training_tokenizer(planned, model));
     const ValidationMemory::Need validating = validation.need(layout.backbone_ranks(), layout.micro_batch(), space);
     costs.validation_bytes = validating.host_bytes;
     costs.validation_gpu_bytes = validating.gpu_bytes;
@@ -149,13 +149,19 @@ void require_fit(const Job& job, const MemoryPlan& plan, const Communicator& wor
 }
 
 std::string describe_layout(const Layout& layout) {
-  std::string text = layout.is_split()
-                         ? fmt::format("Backbone on {}, head on {}", ranks_in_words({0, layout.backbone_ranks()}),
-                                       ranks_in_words({layout.first_head_rank(), layout.ranks()}))
-                         : "Backbone and head on " + ranks_in_words({0, layout.ranks()});
+  std::string text =
+      layout.is_split()
+          ? fmt::format("Backbone on {}, head on {}", ranks_in_words({0, layout.backbone_ranks()}),
+                        ranks_in_words({layout.first_head_rank(), layout.ranks()}))
+          : fmt::format("{} on {}", layout.scores_whole_batch() ? "Both towers and the loss" : "Backbone and head",
+                        ranks_in_words({0, layout.ranks()}));
   const int64_t most = layout.most_micro_batches();
   text += fmt::format("; {}{} of {} a rank, {} at a time.", layout.is_even() ? "" : "up to ",
                       counted(most, "micro-batch", "micro-batches"), layout.micro_batch(), layout.wave());
+  if (layout.most_repeated_micro_batches() > 0) {
+    text += fmt::format(" {} forward twice; layout.wave={} would hold all at once, if there is the memory.",
+                        counted(layout.most_repeated_micro_batches(), "goes", "go"), most);
+  }
   if (!layout.is_even()) {
     const int64_t places = most * layout.backbone_ranks();
     const int64_t dealt = layout.micro_batches(layout.backbone_ranks() - 1).end;
