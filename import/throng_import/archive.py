@@ -1,4 +1,4 @@
-"""Joins the two exports into one .pt2 archive, under the model's own names. docs/importing.md lists its members."""
+"""Joins the exports into one .pt2 archive, under the model's own names. docs/importing.md lists its members."""
 
 import io
 import json
@@ -17,6 +17,8 @@ CONSTANTS = "data/constants/"
 CONSTANTS_INDEX = CONSTANTS + "model_constants_config.json"
 SAMPLE_INPUTS = "data/sample_inputs/model.pt"
 NAME_FIELDS = ("parameter_name", "buffer_name", "tensor_constant_name", "fqn")
+
+Programs = dict[bool, torch.export.ExportedProgram]  # of one side, by whether the model was training
 
 
 def saved(program: torch.export.ExportedProgram) -> PT2ArchiveReader:
@@ -63,22 +65,33 @@ def index_of(archive: PT2ArchiveReader, member: str) -> dict[str, Any]:
     return index
 
 
-def training_members(program: torch.export.ExportedProgram) -> dict[str, bytes]:
-    archive = saved(program)
-    members = {"extra/throng_training.json": graph_of(archive).encode()}
+def members_of(program: torch.export.ExportedProgram, name: str) -> dict[str, bytes]:
+    """A graph other than the archive's own, and its constants."""
+    # The archive holds the weights once. Saving them with each graph would take most of an import's time.
+    weights = dict(program.state_dict)
+    for entry_name, weight in weights.items():
+        is_parameter = isinstance(weight, torch.nn.Parameter)
+        program.state_dict[entry_name] = torch.nn.Parameter(torch.zeros(1)) if is_parameter else torch.zeros(1)
+    try:
+        archive = saved(program)
+    finally:
+        program.state_dict.update(weights)
+    members = {f"extra/throng_{name}.json": graph_of(archive).encode()}
     index = index_of(archive, CONSTANTS_INDEX)
     for entry in index.values():
         content = archive.read_bytes(CONSTANTS + entry["path_name"])
-        entry["path_name"] = f"training_{entry['path_name']}"
+        entry["path_name"] = f"{name}_{entry['path_name']}"
         members[CONSTANTS + entry["path_name"]] = content
-    return members | {CONSTANTS + "training_constants_config.json": json.dumps({"config": index}).encode()}
+    return members | {f"{CONSTANTS}{name}_constants_config.json": json.dumps({"config": index}).encode()}
 
 
-def join(programs: dict[bool, torch.export.ExportedProgram], description: dict[str, Any]) -> io.BytesIO:
-    """`programs` is indexed by whether the model was training."""
-    members = training_members(programs[True])
+def join(image: Programs, text: Programs | None, description: dict[str, Any], tokenizer: bytes | None) -> io.BytesIO:
+    members = members_of(image[True], "training")
+    if text and tokenizer:
+        members |= members_of(text[False], "text") | members_of(text[True], "text_training")
+        members["extra/throng_tokenizer.json"] = tokenizer
     members["extra/throng.json"] = json.dumps(description, indent=1).encode()
-    archive = saved(programs[False])
+    archive = saved(image[False])
     members[GRAPH] = graph_of(archive).encode()
     members[SAMPLE_INPUTS] = b""  # the only pickle
     for index in WEIGHTS_INDEX, CONSTANTS_INDEX:

@@ -1,19 +1,21 @@
-"""Wraps the model so that it takes images alone and returns [batch, dimensions]."""
+"""Wraps the model so that it takes one tensor and returns [batch, dimensions]."""
 
 import argparse
 import dataclasses
 import traceback
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from .messages import InputError, last_line_outside_torch, module_called, note, some, summary_of
-from .model import Model, buffers_restored, example_images, set_buffer
+from .model import Forward, Model, buffers_restored, example_images, set_buffer
 
 # The wrapper's name for the model. Neither the file nor a message shows it.
 INNER = "model"
+NUDGE = 1 + 2**-22  # a factor that changes the last bits of an fp32 number
 
 
 def own_name(name: str) -> str:
@@ -63,35 +65,76 @@ def assigned_buffers(model: Model, training: bool) -> list[str]:
         return []
     with buffers_restored(model.module), torch.no_grad():
         model.module.train(training)
-        model.module(example_images(2, model.preprocessing.size), **model.forward_arguments)
+        model.outputs_for(example_images(2, model.preprocessing.size))
         after = dict(model.module.named_buffers())
     replaced = [(name, old, after[name]) for name, old in before.items() if after.get(name, old) is not old]
     return [name for name, old, new in replaced if (old.shape, old.dtype) == (new.shape, new.dtype)]
 
 
 class Embedder(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, model: Model, readouts: dict[bool, Readout], projection: torch.nn.Linear | None) -> None:
-        """`readouts` is indexed by whether the model is training."""
+    """One side of a model, which is what is exported. It holds the whole model, so a graph lists every weight."""
+
+    def __init__(self, model: Model, lean_forward: Forward | None) -> None:
         super().__init__()
         self.model = model.module
+        self.lean_forward = lean_forward
+        self.is_lean = False
+        self.token_counts: range | None = None  # those to which rows of tokens may be cut, if they may
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.lean_forward(inputs) if self.is_lean and self.lean_forward else self.as_written(inputs)
+
+    @contextmanager
+    def as_exported(self) -> Iterator[None]:
+        """Within, forward() takes the lean way if there is one."""
+        self.is_lean = True
+        try:
+            yield
+        finally:
+            self.is_lean = False
+
+    def as_written(self, inputs: torch.Tensor) -> torch.Tensor:
+        """The embeddings, by the model's own code."""
+        raise NotImplementedError
+
+    def example(self, batch: int, tokens: int | None = None) -> torch.Tensor:
+        """Always the same input. In rows of tokens, all beyond the first `tokens` is padding."""
+        raise NotImplementedError
+
+    def nudged(self, inputs: torch.Tensor) -> torch.Tensor:
+        """The embeddings after a change in the input's last bits."""
+        raise NotImplementedError
+
+
+class ImageEmbedder(Embedder):
+    def __init__(self, model: Model, readouts: dict[bool, Readout], projection: torch.nn.Linear | None) -> None:
+        """`readouts` is indexed by whether the model is training."""
+        super().__init__(model, model.lean_forward)
         self.throng_projection = projection
-        self.forward_arguments = model.forward_arguments
+        self.outputs_for = model.outputs_for
+        self.size = model.preprocessing.size
         self.readouts = readouts
         self.assigned_buffers = {training: assigned_buffers(model, training) for training in (False, True)}
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
+    def as_written(self, inputs: torch.Tensor) -> torch.Tensor:
         # Export drops `self.mean = ...` in every module but the outermost, so such an assignment becomes a copy_.
         # The model works on a clone, since the backward pass may still need the old values.
         buffers = {name: self.model.get_buffer(name) for name in self.assigned_buffers[self.training]}
         for name, buffer in buffers.items():
             set_buffer(self.model, name, buffer.clone())
-        embeddings = self.readouts[self.training](self.model(images, **self.forward_arguments))
+        embeddings = self.readouts[self.training](self.outputs_for(inputs))
         for name, buffer in buffers.items():
             buffer.copy_(self.model.get_buffer(name).detach())
             set_buffer(self.model, name, buffer)
         if embeddings.dtype != torch.float32:
             embeddings = embeddings.float()
         return embeddings if self.throng_projection is None else self.throng_projection(embeddings)
+
+    def example(self, batch: int, tokens: int | None = None) -> torch.Tensor:
+        return example_images(batch, self.size)
+
+    def nudged(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self(inputs * NUDGE)
 
 
 def where_raised(error: BaseException, root: torch.nn.Module) -> str:
@@ -109,7 +152,7 @@ def probe(model: Model, training: bool) -> dict[str, torch.Tensor]:
     try:
         with buffers_restored(model.module), torch.no_grad():
             model.module.train(training)
-            result = model.module(example_images(2, size), **model.forward_arguments)
+            result = model.outputs_for(example_images(2, size))
     except Exception as error:
         raise InputError(
             f"in {mode_called(training)}, the model fails on images of [2, 3, {size[0]}, {size[1]}], in "

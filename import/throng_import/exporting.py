@@ -5,13 +5,13 @@ import io
 import logging
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 
 from .embedder import INNER, Embedder, mode_called, own_name, where_raised
 from .messages import InputError, module_called, some, summary_of
-from .model import buffers_restored, example_images
+from .model import buffers_restored
 
 EXAMPLE_BATCH = 2  # export would take a batch of 1 for a constant
 LARGE_BATCH = 4096
@@ -81,21 +81,28 @@ def refuse_other_state(program: torch.export.ExportedProgram, embedder: Embedder
         )
 
 
-def batches_not_traced(program: torch.export.ExportedProgram) -> list[int]:
-    """The sizes of batch, up to LARGE_BATCH, that break an assumption which export made while tracing."""
+def sizes_not_traced(program: torch.export.ExportedProgram, axis: int, sizes: Iterable[int]) -> list[int]:
+    """Those sizes of a free axis of the input that break an assumption which export made while tracing."""
     name = program.graph_signature.user_inputs[0]
-    batch = next(node for node in program.graph.nodes if node.name == name).meta["val"].shape[0].node
-    guards = {guard.expr for guard in batch.shape_env.guards if guard.expr.free_symbols == {batch.expr}}
-    sizes = [*range(EXAMPLE_BATCH, 65), LARGE_BATCH - 1, LARGE_BATCH]
-    return [size for size in sizes if not all(guard.subs(batch.expr, size) for guard in guards)]
+    free = next(node for node in program.graph.nodes if node.name == name).meta["val"].shape[axis].node
+    guards = {guard.expr for guard in free.shape_env.guards if guard.expr.free_symbols == {free.expr}}
+    return [size for size in sizes if not all(guard.subs(free.expr, size) for guard in guards)]
 
 
-def export(embedder: Embedder, size: tuple[int, ...], training: bool) -> torch.export.ExportedProgram:
+def batches_not_traced(program: torch.export.ExportedProgram) -> list[int]:
+    return sizes_not_traced(program, 0, [*range(EXAMPLE_BATCH, 65), LARGE_BATCH - 1, LARGE_BATCH])
+
+
+def export(embedder: Embedder, training: bool) -> torch.export.ExportedProgram:
     embedder.train(training)
-    images, dynamic_batch = example_images(EXAMPLE_BATCH, size), {0: torch.export.Dim.DYNAMIC}
+    inputs, free_axes = embedder.example(EXAMPLE_BATCH), {0: torch.export.Dim.DYNAMIC}
+    if counts := embedder.token_counts:
+        # At the whole context, export would take a slice of the positions for all of them.
+        inputs = embedder.example(EXAMPLE_BATCH, counts[-2])[:, : counts[-2]].contiguous()
+        free_axes[1] = torch.export.Dim.DYNAMIC(min=counts[0], max=counts[-1])
     try:
-        with quietly(), buffers_restored(embedder):
-            program = torch.export.export(embedder, (images,), dynamic_shapes=(dynamic_batch,), strict=False)
+        with quietly(), buffers_restored(embedder), embedder.as_exported():
+            program = torch.export.export(embedder, (inputs,), dynamic_shapes=(free_axes,), strict=False)
     except Exception as error:
         raise InputError(explain(error, embedder, training)) from error
     refuse_foreign_operators(program)

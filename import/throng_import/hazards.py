@@ -15,7 +15,7 @@ import torch
 
 from .embedder import Embedder, mode_called, outputs_in, own_name
 from .messages import InputError, module_called, warn
-from .model import buffers_restored, example_images
+from .model import buffers_restored
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                     self.hazards.append(lost_backward(path, f"the autograd.Function {function} with its own backward"))
 
 
-def watch_pass(embedder: Embedder, size: tuple[int, ...]) -> list[Hazard]:
+def watch_pass(embedder: Embedder) -> list[Hazard]:
     watcher = Watcher()
     with ExitStack() as stack:
         for path, module in embedder.named_modules():
@@ -100,7 +100,7 @@ def watch_pass(embedder: Embedder, size: tuple[int, ...]) -> list[Hazard]:
                 stack.enter_context(enter)
                 stack.enter_context(module.register_forward_hook(lambda _, __, outputs: watcher.leave(outputs)))
         with buffers_restored(embedder), watcher:
-            embedder(example_images(2, size))
+            embedder(embedder.example(2))
     return watcher.hazards
 
 
@@ -144,16 +144,16 @@ def hazards_at_rest(embedder: Embedder) -> Iterator[Hazard]:
             yield Hazard(path, "is a BatchNorm with momentum=None, which export cannot follow", "Give it one, as 0.1.")
 
 
-def hazards_in_motion(embedder: Embedder, size: tuple[int, ...], training: bool) -> Iterator[Hazard]:
+def hazards_in_motion(embedder: Embedder, training: bool) -> Iterator[Hazard]:
     embedder.train(training)
     generator_state = torch.get_rng_state()
     with torch.set_grad_enabled(training):
-        yield from watch_pass(embedder, size)  # which also fills whatever the model caches
+        yield from watch_pass(embedder)  # which also fills whatever the model caches
     if not training and not torch.equal(generator_state, torch.get_rng_state()):
-        warn("the model draws random numbers in eval mode, so an image's embedding may vary. An --arg may stop that.")
+        warn("the model draws random numbers in eval mode, so an embedding may vary. An --arg may stop that.")
     before = python_state(embedder)
     with buffers_restored(embedder), torch.no_grad():
-        embedder(example_images(2, size))
+        embedder(embedder.example(2))
     for (path, name), value in python_state(embedder).items():
         if value != before.get((path, name)):
             what = f"changes its attribute {name} at each call in {mode_called(training)}, and export would freeze it"
@@ -181,9 +181,9 @@ def refusing_writes_to_weights(module: torch.nn.Module) -> Iterator[None]:
             )
 
 
-def refuse_hazards(embedder: Embedder, size: tuple[int, ...], allowed: list[str]) -> None:
+def refuse_hazards(embedder: Embedder, allowed: list[str]) -> None:
     hazards = list(hazards_at_rest(embedder))
-    hazards += [hazard for training in (True, False) for hazard in hazards_in_motion(embedder, size, training)]
+    hazards += [hazard for training in (True, False) for hazard in hazards_in_motion(embedder, training)]
     for hazard in hazards:
         if hazard.allowed_by not in allowed:
             escape = f" If losing it changes nothing, pass --allow {hazard.allowed_by}." if hazard.allowed_by else ""

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 
 from . import archive, sources
-from .comparison import TOLERANCE, compare, difference
-from .embedder import Embedder, choose_readouts, probe
+from .comparison import TOLERANCE, Verdict, compare, difference
+from .embedder import Embedder, ImageEmbedder, choose_readouts, own_name, probe
 from .exporting import export, quietly
 from .hazards import refuse_hazards, refusing_writes_to_weights
 from .messages import InputError, note, refusing, some
-from .model import Model, buffers_restored, example_images, tensors_of
+from .model import Model, buffers_restored, tensors_of
 from .options import repeating_line
+from .text_embedder import export_text, make_text_embedder, note_scale_and_bias
 from .trained_preprocessing import adopt_trained_preprocessing
 from .weights import PROJECTION, load_weights, make_projection
 from .weights_file import read_weights
@@ -61,21 +62,24 @@ def make_embedder(options: argparse.Namespace) -> tuple[Model, Embedder]:
     model.preprocessing.print()
     with refusing_writes_to_weights(model.module):
         readouts, width = choose_readouts(model, options)
-    return model, Embedder(model, readouts, make_projection(width, options, weights))
+    return model, ImageEmbedder(model, readouts, make_projection(width, options, weights))
 
 
 def describe(model: Model, options: argparse.Namespace) -> dict[str, Any]:
     """The content of extra/throng.json."""
     preprocessing = dict(vars(model.preprocessing))
     origin = {"name": model.name, "source": repeating_line(options), "loads_into": model.loads_into}
-    return {"version": 1, **origin, "input_size": preprocessing.pop("size"), **preprocessing}
+    description = {"version": 1, **origin, "input_size": preprocessing.pop("size"), **preprocessing}
+    if text := model.text:
+        description |= {"text": {"log_scale": text.log_scale, "bias": text.bias}, "no_decay": text.no_decay}
+    return description
 
 
-def embed(embedder: Embedder, images: torch.Tensor) -> torch.Tensor:
+def embed(embedder: Embedder, inputs: torch.Tensor) -> torch.Tensor:
     embedder.eval()
     with buffers_restored(embedder), torch.no_grad():
         torch.manual_seed(0)
-        embeddings = embedder(images.clone())
+        embeddings = embedder(inputs.clone())
     if not embeddings.isfinite().all():
         broken = [name for name, tensor in tensors_of(embedder.model).items() if not tensor.isfinite().all()]
         raise InputError(f"the model's embeddings are not finite. Check {some(broken) or 'its forward pass'}.")
@@ -95,21 +99,44 @@ def check_archive(content: io.BytesIO, images: torch.Tensor, expected: torch.Ten
         )
 
 
+def export_side(embedder: Embedder, allowed: list[str], verdict: Verdict) -> archive.Programs:
+    """The graphs of both modes, each compared with eager PyTorch."""
+    refuse_hazards(embedder, allowed)
+    programs = {}
+    for training in False, True:
+        programs[training] = export(embedder, training)
+        compare(programs[training], embedder, training, verdict)
+    return programs
+
+
+def export_text_side(model: Model, dimensions: int, allowed: list[str], verdict: Verdict) -> archive.Programs:
+    embedder = make_text_embedder(model, dimensions)
+    embed(embedder, embedder.example(3))
+    refuse_hazards(embedder, allowed)
+    programs = export_text(embedder)
+    for training, program in programs.items():
+        compare(program, embedder, training, verdict)
+    return programs
+
+
 def import_model(options: argparse.Namespace) -> tuple[io.BytesIO, dict[str, Any]]:
     """The archive, and what --json prints."""
     model, embedder = make_embedder(options)
-    size = model.preprocessing.size
-    images = example_images(3, size)
+    images = embedder.example(3)
     expected = embed(embedder, images)
-    refuse_hazards(embedder, size, options.allow)
-    programs, worst = {}, 0.0
-    for training in False, True:
-        programs[training] = export(embedder, size, training)
-        worst = max(worst, compare(programs[training], embedder, size, training))
+    dimensions, verdict, text = expected.shape[1], Verdict(), model.text
+    trainable = [own_name(name) for name, weight in embedder.named_parameters() if weight.requires_grad]
+    text_programs = None
+    if text:
+        note_scale_and_bias(model.module, text)
+        text_programs = export_text_side(model, dimensions, options.allow, verdict)
+        trainable = [name for name in trainable if name not in (text.log_scale, text.bias)]  # the loss reaches those
+    image_programs = export_side(embedder, options.allow, verdict)
+    verdict.warn_of_gradients(trainable)
     description = describe(model, options)
-    content = archive.join(programs, description)
+    content = archive.join(image_programs, text_programs, description, text.tokenizer if text else None)
     check_archive(content, images, expected)
-    note(f"checked: outputs in both modes, gradients and buffers are within {worst:.1g} of eager PyTorch's")
+    note(f"checked: outputs in both modes, gradients and buffers are within {verdict.worst:.1g} of eager PyTorch's")
     note(f"trained weights load into: {model.loads_into}")
     parameters = sum(weight.numel() for weight in embedder.parameters())
-    return content, description | {"dimensions": expected.shape[1], "parameters": parameters, "difference": worst}
+    return content, description | {"dimensions": dimensions, "parameters": parameters, "difference": verdict.worst}

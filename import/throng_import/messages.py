@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
+IMAGE_SIDE_CURE = "With --side image, the image tower is imported alone."
+
 
 class InputError(Exception):
     """The source, the weights or the options cannot be imported. The message names the cause and the cure."""

@@ -10,6 +10,22 @@ import torch
 from .preprocessing import Preprocessing
 
 StateDict = dict[str, torch.Tensor]
+Forward = Callable[[torch.Tensor], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class TextSide:
+    """What a model of two towers has beyond the image tower."""
+
+    forward: Forward  # the library's own, from [batch, context] token ids to [batch, dimensions]
+    lean_forward: Forward | None  # as Model.lean_forward
+    tokenizer: bytes  # its definition, as the file holds it
+    context: int
+    start_token: int
+    end_token: int
+    log_scale: str  # an entry of the state dict, as the next two are
+    bias: str | None
+    no_decay: list[str]  # of two dimensions or more
 
 
 @dataclass
@@ -26,6 +42,13 @@ class Model:
     dropped: tuple[str, ...] = ()
     # The library's own conversion of a state dict that does not fit as it is.
     convert: Callable[[StateDict], StateDict] | None = None
+    # Gives the embeddings with less work. It is what is exported, and is compared with the library's own code.
+    lean_forward: Forward | None = None
+    image_tower: str = ""  # the path of the module that takes the images
+    text: TextSide | None = None
+
+    def outputs_for(self, images: torch.Tensor) -> object:
+        return self.module.get_submodule(self.image_tower)(images, **self.forward_arguments)
 
 
 def call_text(function: str, *arguments: object, **keywords: object) -> str:

@@ -16,14 +16,14 @@ Run it under the Python that has the model: python $(which throng-import) ...
 SOURCE is one of:
   timm:NAME                  a timm model
   hf:NAME                    a Hugging Face transformers model
-  open_clip:NAME             the image tower of an open_clip model, or of open_clip:CONFIG.json
+  open_clip:NAME             both towers of an open_clip model, or of open_clip:CONFIG.json
   FOLDER                     a model that one of those three libraries saved
   FILE.py:FUNCTION           the nn.Module that FUNCTION() returns"""
 
 # The options that shape the network or its input, and so belong in the line that imports it again.
 SHAPING = (
     *("tag", "trust_remote_code", "drop", "keep_classifier", "output", "training_output", "pool", "channel_axis"),
-    *("projection", "size", "allow"),
+    *("projection", "size", "allow", "side", "siglip", "as_written"),
 )  # Not the preprocessing, since an option would outrank what a run's exported weights say of that.
 
 
@@ -99,6 +99,11 @@ def make_parser() -> argparse.ArgumentParser:
         default=[],
         help="accept what export drops, provided that the comparison with PyTorch finds no difference",
     )
+
+    add = parser.add_argument_group("open_clip's two towers").add_argument
+    add("--side", choices=["both", "image"], help="image: the image tower alone, without text tower and tokenizer")
+    add("--siglip", action="store_true", help="add a bias of -10, and start the scale at 10; weights outrank both")
+    add("--as-written", action="store_true", help="export open_clip's own code, and not a leaner form of it")
 
     add = parser.add_argument_group("preprocessing, which by default is the model's or the run's own").add_argument
     add("--size", nargs="+", metavar=("H", "W"), help="the input's height and width; also HxW or H,W")

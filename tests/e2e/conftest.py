@@ -1,5 +1,6 @@
 import pytest
 from harness import shared, throng
+from two_towers import clip_file, open_clip_model_fixture, siglip_file  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from . import from_function, from_open_clip, from_timm, from_transformers
 
 LIBRARIES = ("timm", "hf", "open_clip")
 KINDS_BY_OPTION = {
-    "tag": ["open_clip:NAME"],
+    **{option: ["open_clip:NAME"] for option in ("tag", "siglip", "as_written")},
     "trust_remote_code": ["hf:NAME"],
     "drop": ["FILE.py:FUNCTION"],
     "keep_classifier": ["timm:NAME", "FILE.py:FUNCTION"],
@@ -54,7 +54,10 @@ def build(options: argparse.Namespace, weights: StateDict | None) -> Model:
     for option, forms in KINDS_BY_OPTION.items():
         if getattr(options, option) and form not in forms:
             raise InputError(f"{flag(option)} is for {' or '.join(forms)}, not for {options.source}. Leave it out.")
+    if kind == "open_clip":
+        return from_open_clip.build(name, options, weights)
+    if options.side == "both":
+        raise InputError(f"--side both is for open_clip:NAME. Of {options.source} only an image tower is imported.")
     if kind == "hf":
         return from_transformers.build(name, options, weights)
-    makers = {"timm": from_timm.build, "open_clip": from_open_clip.build, "function": from_function.build}
-    return makers[kind](name, options)
+    return (from_timm if kind == "timm" else from_function).build(name, options)
