@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 import torch
 
 from .archive import Programs
-from .comparison import TRIAL_BATCH, difference, faint_weights_raised
+from .comparison import TOLERANCE, TRIAL_BATCH, difference, faint_weights_raised
 from .embedder import NUDGE, Embedder
 from .exporting import export, sizes_not_traced
 from .hazards import refusing_writes_to_weights
@@ -14,7 +14,6 @@ from .model import Model, TextSide, buffers_restored
 
 FEWEST_TOKENS = 2  # an empty caption's: the start and the end
 PADDING = 0
-ROUNDING = 2e-5  # of the largest value. Padding that is attended to changes an embedding by far more.
 
 
 class TextEmbedder(Embedder):
@@ -69,8 +68,10 @@ def make_text_embedder(model: Model, dimensions: int) -> TextEmbedder:
     return embedder
 
 
-def ignores_padding(embedder: TextEmbedder) -> bool:
-    """Whether, in both modes, cut rows give what the model's own code gives for whole ones."""
+def why_rows_stay_whole(embedder: TextEmbedder) -> str | None:
+    """Nothing if, in both modes, cut rows give what the model's own code gives for whole ones."""
+    if embedder.side.context == FEWEST_TOKENS:
+        return "no caption has fewer"
     tokens = FEWEST_TOKENS + embedder.side.context // 8
     rows = embedder.example(TRIAL_BATCH, tokens)
 
@@ -82,26 +83,27 @@ def ignores_padding(embedder: TextEmbedder) -> bool:
     with faint_weights_raised(embedder):
         for training in False, True:
             embedder.train(training)
-            whole, cut = embeddings_of(rows), None
-            with suppress(RuntimeError, IndexError), embedder.as_exported():  # it may take whole rows only
-                cut = embeddings_of(rows[:, :tokens].contiguous())
-            if cut is None or difference(whole, cut) > ROUNDING:
-                return False
-    return True
+            whole = embeddings_of(rows)
+            try:
+                with embedder.as_exported():
+                    cut = embeddings_of(rows[:, :tokens].contiguous())
+            except (RuntimeError, IndexError):
+                return "the tower's code takes no fewer"
+            if difference(whole, cut) > TOLERANCE:
+                return "the tower's result depends on the padding"
+    return None
 
 
 def export_text(embedder: TextEmbedder) -> Programs:
     """With a free count of tokens if that is exact, which it leaves in `embedder.token_counts`."""
-    context = embedder.side.context
-    reason = "the tower's result depends on the padding"
-    if context > FEWEST_TOKENS and ignores_padding(embedder):
-        reason = "export cannot free their number"
+    context, reason = embedder.side.context, why_rows_stay_whole(embedder)
+    if reason is None:
         embedder.token_counts = counts = range(FEWEST_TOKENS, context + 1)
         with suppress(InputError):
             programs = {training: export(embedder, training) for training in (False, True)}
             if not any(sizes_not_traced(program, 1, counts) for program in programs.values()):
                 note(f"text: up to {context} tokens; cutting the padding changes nothing")
                 return programs
-        embedder.token_counts = None
+        embedder.token_counts, reason = None, "export cannot free their number"
     note(f"text: always {context} tokens, since {reason}")
     return {training: export(embedder, training) for training in (False, True)}

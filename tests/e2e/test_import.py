@@ -396,7 +396,7 @@ def test_open_clips_image_tower_comes_from_a_configuration_or_a_folder(imported,
     clip = open_clip.CLIP(**config).eval()
     (tmp_path / "tiny.json").write_text(json.dumps(config))
     torch.save(clip.state_dict(), weights := tmp_path / "open_clip_pytorch_model.bin")
-    result = imported(f"open_clip:{tmp_path}/tiny.json", "--weights", weights)
+    result = imported(f"open_clip:{tmp_path}/tiny.json", "--weights", weights, "--side", "image")
     assert (result.mean, result.centre_crop) == (list(open_clip.OPENAI_DATASET_MEAN), 1)
     original(result, result.program.state_dict, open_clip=open_clip)
     expected = clip.encode_image(images(result))
@@ -404,13 +404,13 @@ def test_open_clips_image_tower_comes_from_a_configuration_or_a_folder(imported,
 
     described = {"model_cfg": config, "preprocess_cfg": {"resize_mode": "squash", "std": [0.25] * 3}}
     (tmp_path / "open_clip_config.json").write_text(json.dumps(described))
-    from_folder = built(tmp_path)
+    from_folder = built(tmp_path, "--side", "image")
     assert (from_folder.std, from_folder.centre_crop) == ((0.25,) * 3, 0)
     torch.testing.assert_close(from_folder.embedder(images(result)), expected)
     described["preprocess_cfg"]["std"] = [51] * 3
     (tmp_path / "open_clip_config.json").write_text(json.dumps(described))
     with pytest.raises(InputError, match="the source's std, 51 51 51, must be in"):
-        built(tmp_path)
+        built(tmp_path, "--side", "image")
     weights.unlink()
     with pytest.raises(InputError, match="--random-weights"):
         built(tmp_path)

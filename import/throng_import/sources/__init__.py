@@ -60,4 +60,4 @@ def build(options: argparse.Namespace, weights: StateDict | None) -> Model:
         raise InputError(f"--side both is for open_clip:NAME. Of {options.source} only an image tower is imported.")
     if kind == "hf":
         return from_transformers.build(name, options, weights)
-    return (from_timm if kind == "timm" else from_function).build(name, options)
+    return from_timm.build(name, options) if kind == "timm" else from_function.build(name, options)

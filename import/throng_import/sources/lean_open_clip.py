@@ -1,8 +1,8 @@
 """open_clip's plain transformers, computed over the same modules with less work.
 
-Queries, keys and values come from one product. Causal attention has no mask to add. The last block computes only the
-token that is pooled, and rows of tokens may be shorter than the context. Each graph that is made so is compared with
-open_clip's own code.
+Patches are embedded by one product, and queries, keys and values by another. Causal attention has no mask to add. The
+last block computes only the token that is pooled, and rows of tokens may be shorter than the context. Each graph that
+is made so is compared with open_clip's own code.
 """
 
 from functools import partial
@@ -81,8 +81,20 @@ def projected(pooled: torch.Tensor, projection: torch.Tensor | torch.nn.Module |
     return projection(pooled) if isinstance(projection, torch.nn.Module) else pooled @ projection
 
 
+def embedded_patches(convolution: Any, images: torch.Tensor) -> torch.Tensor:
+    """[batch, patches, width]. Patches do not overlap, so the convolution is one product."""
+    height, width = convolution.kernel_size
+    rows, columns = images.shape[2] // height, images.shape[3] // width
+    if images.shape[2:] != (rows * height, columns * width):
+        images = images[:, :, : rows * height, : columns * width]
+    patches = images.unflatten(3, (columns, width)).unflatten(2, (rows, height)).permute(0, 2, 4, 1, 3, 5)
+    return functional.linear(patches.flatten(3).flatten(1, 2), convolution.weight.flatten(1), convolution.bias)
+
+
 def embed_images(tower: Any, images: torch.Tensor) -> torch.Tensor:
-    states = tower._embeds(images)
+    class_tokens = tower.class_embedding.expand(images.shape[0], 1, -1)
+    states = torch.cat([class_tokens, embedded_patches(tower.conv1, images)], dim=1) + tower.positional_embedding
+    states = tower.ln_pre(tower.patch_dropout(states))
     if tower.pool_type == "tok" and tower.attn_pool is None:
         return projected(tower.ln_post(pooled_token(tower.transformer, states, 0, is_causal=False)), tower.proj)
     for block in tower.transformer.resblocks:
@@ -91,7 +103,7 @@ def embed_images(tower: Any, images: torch.Tensor) -> torch.Tensor:
 
 
 def image_forward(tower: Any) -> Forward | None:
-    is_known = is_a(tower, "VisionTransformer") and hasattr(tower, "_embeds") and hasattr(tower, "_pool")
+    is_known = is_a(tower, "VisionTransformer") and hasattr(tower, "_pool")
     return partial(embed_images, tower) if is_known and all(map(is_plain, tower.transformer.resblocks)) else None
 
 
