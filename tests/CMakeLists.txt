@@ -24,7 +24,7 @@ throng_test_program(unit_tests unit mpi_main.cpp throng_diagnostics throng_cuda)
 throng_test_program(mpi_tests mpi mpi_main.cpp throng_diagnostics throng_cuda)
 
 # The end-to-end tests run these.
-foreach(name failing decoding sharding)
+foreach(name failing decoding sharding tokenizing)
   add_executable(${name}_program support/${name}_main.cpp)
   target_link_libraries(${name}_program PRIVATE throng_formats)
   set_target_properties(${name}_program PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
