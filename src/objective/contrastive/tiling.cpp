@@ -1,0 +1,26 @@
+#include "objective/contrastive/tiling.hpp"
+
+#include <algorithm>
+
+namespace throng {
+namespace {
+
+/// A CPU wants a tile to stay in its cache between the products, and a GPU wants few launches.
+constexpr TileLimits kOnCpu{.images = 1024, .texts = 1024};
+constexpr TileLimits kOnGpu{.images = 4096, .texts = 8192};
+
+/// The size of the fewest equal parts of at most `limit` that cover `total`.
+int64_t even_part(int64_t total, int64_t limit) { return ceil_div(total, ceil_div(total, limit)); }
+
+}  // namespace
+
+ContrastiveTiling::ContrastiveTiling(const Deck& deck, const Layout& layout, int rank, Space space, TileLimits limits)
+    : rank(rank), ranks(layout.ranks()), dimensions(deck.backbone.embedding), pairs(layout.samples(rank).size()) {
+  const TileLimits usual = space == Space::kHost ? kOnCpu : kOnGpu;
+  const int64_t largest_share = layout.most_micro_batches() * layout.micro_batch();
+  run = even_part(largest_share, std::max<int64_t>(1, (limits.texts > 0 ? limits.texts : usual.texts) / ranks));
+  blocks = ceil_div(largest_share, run);
+  tile_images = even_part(pairs, limits.images > 0 ? limits.images : usual.images);
+}
+
+}  // namespace throng
