@@ -13,6 +13,7 @@ from . import lean_open_clip, two_towers
 from .pretrained import DOWNLOAD_CURE, short_name, wants_own_weights
 
 PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode")
+CONFIG_CURE = "Check its keys and any --arg. A size is a whole number, without quotes or a decimal point."
 
 
 def preprocessing_of(config: dict[str, Any], options: argparse.Namespace) -> Preprocessing:
@@ -91,6 +92,8 @@ def find_recipe(open_clip: Any, name: str, options: argparse.Namespace) -> Recip
         if wants_own_weights(options):
             warn(f"{name} holds no weights, so they are random. Give --weights F, or --random-weights to mean it.")
             options.random_weights = True
+    elif Path(name).is_file():
+        raise InputError(f"{name} is a file, but open_clip reads a configuration only if its name ends in .json.")
     elif Path(name).is_dir() or "/" in name or ":" in name:
         recipe.name = f"local-dir:{name}" if Path(name).is_dir() else name if ":" in name else f"hf-hub:{name}"
         if wants_own_weights(options):
@@ -109,7 +112,7 @@ def build(name: str, options: argparse.Namespace, weights: StateDict | None) -> 
     recipe = find_recipe(open_clip, name, options)
     title = short_name(recipe.name if recipe.name == name.replace("/", "-") else name).removesuffix(".json")
     has_both = two_towers.wants_both(options, weights)
-    with refusing(f"open_clip cannot build {name}", DOWNLOAD_CURE):
+    with refusing(f"open_clip cannot build {name}", CONFIG_CURE if recipe.registration else DOWNLOAD_CURE):
         if has_both:  # before any weights are downloaded
             config = open_clip.get_model_config(recipe.name) | recipe.arguments
             two_towers.refuse_other_models(title, recipe.name, config)
