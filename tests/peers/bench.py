@@ -17,10 +17,14 @@ import bench_inspect
 import bench_memory
 import bench_pack
 import bench_speed
+import bench_tokenizer
+import bench_two_towers
 
 BENCHMARKS = bench_speed.BENCHMARKS | bench_memory.BENCHMARKS | bench_data.BENCHMARKS | bench_pack.BENCHMARKS
 BENCHMARKS |= bench_distil.BENCHMARKS | bench_exported.BENCHMARKS | bench_fine_tuning.BENCHMARKS
 BENCHMARKS |= bench_audit.BENCHMARKS | bench_cluster.BENCHMARKS | bench_inspect.BENCHMARKS
+BENCHMARKS |= bench_two_towers.BENCHMARKS
+BENCHMARKS |= bench_tokenizer.BENCHMARKS
 
 
 def main():
@@ -30,7 +34,7 @@ def main():
     parser.add_argument("--scratch", help="a folder on the disk to measure, with 20 GiB free")
     options = parser.parse_args()
     if options.list:
-        return print("\n".join(f"{name:18}{function.__doc__}" for name, function in BENCHMARKS.items()))
+        return print("\n".join(f"{name:20}{function.__doc__}" for name, function in BENCHMARKS.items()))
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"{', '.join(unknown)} is none of {', '.join(BENCHMARKS)}")
     for name in options.names or bench_speed.BENCHMARKS:
