@@ -10,16 +10,17 @@
 #include "device/array.hpp"
 #include "device/device.hpp"
 #include "device/tf32.hpp"
+#include "formats/text/tokenizer.hpp"
 #include "train/replica.hpp"
 #include "weights/initial_weights.hpp"
 
 namespace throng {
 namespace {
 
-/// One rank's micro-batch: random images, and a random gradient for their embeddings.
+/// One rank's micro-batch: random images and captions, and a random gradient for their embeddings.
 struct Inputs {
   Inputs(const Deck& deck, const Device& device, int rank)
-      : embeddings(device, DType::kFloat32, deck.train.micro_batch, deck.backbone.embedding),
+      : embeddings(device, DType::kFloat32, deck.train.micro_batch, deck.embedding_columns()),
         squared_norm(device, DType::kFloat32, 1) {
     const Random random(deck.seed, "bench backbone", rank);
     const int64_t row = deck.data.framing.size.bytes();
@@ -31,15 +32,35 @@ struct Inputs {
     gradient = to_device(device, values, embeddings.columns);
   }
 
-  Array images;        ///< [batch, height x width x 3] uint8
-  Array gradient;      ///< [batch, dimensions] fp32
+  /// Each has `length` ids. The last is the highest, as a caption's end token is.
+  void add_captions(const Tokenizer& tokenizer, int64_t length, const Device& device) {
+    const Random random(1, "bench captions");
+    std::vector<int64_t> ids(images.rows * tokenizer.context());
+    for (int64_t i = 0; i < std::ssize(ids); ++i) {
+      const int64_t place = i % tokenizer.context() + 1;
+      if (place <= length)
+        ids[i] = place < length ? random.below(i, tokenizer.vocabulary() - 1) : tokenizer.vocabulary() - 1;
+    }
+    tokens = to_device(device, ids, tokenizer.context());
+    token_counts.assign(images.rows, length);
+  }
+
+  Batch batch() const {
+    if (token_counts.empty()) return {{{kPixels, images}}};
+    return {{{kPixels, images}, {kTokens, tokens}, {kTokenCount, host_buffer(token_counts)}}};
+  }
+
+  Array images;  ///< [batch, height x width x 3] uint8
+  Array tokens;  ///< [batch, context] int64; empty unless the objective is contrastive
+  std::vector<int64_t> token_counts;
+  Array gradient;      ///< [batch, deck.embedding_columns()] fp32
   Array embeddings;    ///< the same
   Array squared_norm;  ///< [1] fp32
 };
 
 void take_step(Replica& replica, const Deck& deck, const Inputs& inputs, StepInputs& step_inputs, int64_t step) {
   step_inputs.set({.step = step});
-  replica.begin_step({{{kPixels, inputs.images}}});
+  replica.begin_step(inputs.batch());
   replica.forward(0, inputs.embeddings);
   replica.backward(0, inputs.gradient, /*starts_reducing=*/true);
   replica.reduce_gradients(inputs.squared_norm);
@@ -60,6 +81,8 @@ class BenchBackbone final : public Command {
     arguments.add("--warmup", warmup_, "Steps before those").at_least(0);
     arguments.add("--size", size_, "The images' side, or HEIGHT,WIDTH");
     arguments.add("--model", model_, "In place of --arch and --size: a .pt2, or any other backbone.init").path();
+    arguments.add("--tokens", tokens_, "With objective=clip or siglip: each caption's tokens; 0 fills the context")
+        .at_least(0);
     arguments.add("overrides", overrides_, "A deck's keys, as in backbone.recompute=true");
   }
 
@@ -69,9 +92,13 @@ class BenchBackbone final : public Command {
     Deck deck;
     context.world.agree([&] { deck = make_deck(context.world.size()); });
     const std::unique_ptr<Collectives> ranks = make_collectives(context.world, context.device);
-    const Inputs inputs(deck, context.device, ranks->rank());
+    Inputs inputs(deck, context.device, ranks->rank());
     const int64_t at_start = peak_bytes(context.device);
     const std::shared_ptr<const TowerSpec> tower = tower_spec(deck, tower_definition(deck));
+    if (tower->text && deck.is_contrastive()) {
+      const Tokenizer& tokenizer = *tower->text->tokenizer;
+      inputs.add_captions(tokenizer, caption_length(tokenizer.context()), context.device);
+    }
     StepInputs step_inputs(context.device);
     Replica replica(deck, *tower, Range{0, batch_}.shifted(ranks->rank() * batch_), batch_, context.device, *ranks,
                     step_inputs);
@@ -122,13 +149,23 @@ class BenchBackbone final : public Command {
     if (deck.train.batch != batch_ * ranks || deck.train.micro_batch != batch_) {
       throw InputError("the benchmark runs one micro-batch on each rank. Give its size with --batch.");
     }
+    if (tokens_ > 0 && !deck.is_contrastive()) {
+      throw InputError("--tokens is for a step of both towers. Add objective=clip, or leave it out.");
+    }
     return deck;
+  }
+
+  int64_t caption_length(int64_t context) const {
+    if (tokens_ > context)
+      throw InputError("--tokens {} is more than the model's context. Give at most {}.", tokens_, context);
+    return tokens_ > 0 ? tokens_ : context;
   }
 
   std::string arch_ = "iresnet18";
   std::string model_;
   std::string precision_ = "bf16";
   int64_t batch_ = 16;
+  int64_t tokens_ = 0;
   int64_t steps_ = 10;
   int64_t warmup_ = 1;
   std::string size_ = "112";

@@ -30,6 +30,9 @@ struct Entry {
     kStatistic,  ///< running_mean or running_var
     kCounter,    ///< num_batches_tracked, an int64 scalar
   };
+  /// Which tower of a two-tower model reads an entry. The scale and the bias of the logits belong to neither.
+  enum class Side { kImage, kText, kNeither };
+
   std::string name;
   std::vector<int64_t> shape;  ///< as PyTorch has it
   Role role = Role::kTrained;
@@ -41,12 +44,14 @@ struct Entry {
   int64_t order_of_use = 0;
   /// The deck holds it still: a kFrozen parameter that would otherwise train, or a statistic that would otherwise move.
   bool is_locked = false;
+  Side side = Side::kImage;
+  bool counts_as_vector = false;  ///< whatever its shape, as a table of positions does
 
   int64_t size() const { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()); }
   int64_t rows() const { return shape.empty() ? 1 : shape.front(); }
   ParameterGroup group() const {
     if (of_norm) return ParameterGroup::kNorms;
-    return shape.size() > 1 ? ParameterGroup::kMatrices : ParameterGroup::kVectors;
+    return shape.size() > 1 && !counts_as_vector ? ParameterGroup::kMatrices : ParameterGroup::kVectors;
   }
 };
 

@@ -16,7 +16,9 @@ struct RateLayer {
 };
 
 /// Not a bias, a norm's scale or a class token, whatever dimensions of 1 they have; nor a table of positions.
-bool is_weight_matrix(const Entry& entry) { return entry.rows() > 1 && entry.size() > entry.rows(); }
+bool is_weight_matrix(const Entry& entry) {
+  return entry.rows() > 1 && entry.size() > entry.rows() && !entry.counts_as_vector;
+}
 
 std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
 
@@ -29,11 +31,12 @@ std::vector<std::string> numbered_modules(const std::string& name) {
   return modules;
 }
 
-/// The parameters that train unless they are locked, in the order of their use.
-std::vector<size_t> trainable_in_order(const std::vector<Entry>& entries) {
+/// The side's parameters that train unless they are locked, in the order of their use.
+std::vector<size_t> trainable_in_order(const std::vector<Entry>& entries, Entry::Side side) {
   std::vector<size_t> order;
   for (size_t index = 0; index < entries.size(); ++index) {
     const Entry& entry = entries[index];
+    if (entry.side != side) continue;
     if (entry.role == Entry::Role::kTrained || (entry.role == Entry::Role::kFrozen && entry.is_locked)) {
       order.push_back(index);
     }
@@ -84,8 +87,8 @@ std::vector<RateLayer> layers_by_matrix(const std::vector<Entry>& entries, const
 }
 
 /// From the input to the output. What lies between two blocks joins the later one, and a final norm the last.
-std::vector<RateLayer> find_layers(const std::vector<Entry>& entries) {
-  const std::vector<size_t> order = trainable_in_order(entries);
+std::vector<RateLayer> find_layers(const std::vector<Entry>& entries, Entry::Side side) {
+  const std::vector<size_t> order = trainable_in_order(entries, side);
   const std::vector<std::string> blocks = find_blocks(entries, order);
   std::set<std::string> distinct(blocks.begin(), blocks.end());
   distinct.erase("");
@@ -97,7 +100,9 @@ std::vector<RateLayer> find_layers(const std::vector<Entry>& entries) {
   const auto add_outer_layer = [&] {
     if (outside.empty()) return;
     const auto matrix = std::ranges::find_if(outside, is_matrix);
-    layers.push_back({module_of(entries[matrix == outside.end() ? outside.front() : *matrix].name), outside});
+    const std::string& name = entries[matrix == outside.end() ? outside.front() : *matrix].name;
+    const bool has_own_module = matrix == outside.end() || name.ends_with("weight");  // which visual.proj has not
+    layers.push_back({has_own_module ? module_of(name) : name, outside});
     outside.clear();
   };
   for (size_t place = 0; place < order.size(); ++place) {
@@ -123,21 +128,8 @@ double factor_of(size_t layer, size_t layers, double layer_decay) {
   return std::pow(layer_decay, static_cast<double>(layers - 1 - layer));
 }
 
-}  // namespace
-
-std::vector<double> rate_factors(const std::vector<Entry>& entries, double layer_decay) {
-  std::vector<double> factors(entries.size(), 1);
-  if (layer_decay == 1) return factors;
-  const std::vector<RateLayer> layers = find_layers(entries);
-  for (size_t layer = 0; layer < layers.size(); ++layer) {
-    for (const size_t index : layers[layer].entries) factors[index] = factor_of(layer, layers.size(), layer_decay);
-  }
-  return factors;
-}
-
-std::string describe_layer_decay(const std::vector<Entry>& entries, double layer_decay) {
+std::string describe_layers(const std::vector<RateLayer>& layers, double layer_decay) {
   constexpr size_t kShownAtEachEnd = 5;
-  const std::vector<RateLayer> layers = find_layers(entries);
   std::vector<std::string> shown;
   for (size_t layer = 0; layer < layers.size(); ++layer) {
     if (layer < kShownAtEachEnd || layer + kShownAtEachEnd >= layers.size()) {
@@ -146,8 +138,29 @@ std::string describe_layer_decay(const std::vector<Entry>& entries, double layer
       shown.emplace_back("...");
     }
   }
-  return fmt::format("optimizer.layer_decay finds {} layer{}, whose rates it multiplies by: {}.", layers.size(),
-                     layers.size() == 1 ? "" : "s", fmt::join(shown, ", "));
+  return fmt::format("{} layer{}, whose rates it multiplies by: {}.", layers.size(), layers.size() == 1 ? "" : "s",
+                     fmt::join(shown, ", "));
+}
+
+}  // namespace
+
+std::vector<double> rate_factors(const std::vector<Entry>& entries, double layer_decay) {
+  std::vector<double> factors(entries.size(), 1);
+  if (layer_decay == 1) return factors;
+  for (const Entry::Side side : {Entry::Side::kImage, Entry::Side::kText}) {
+    const std::vector<RateLayer> layers = find_layers(entries, side);
+    for (size_t layer = 0; layer < layers.size(); ++layer) {
+      for (const size_t index : layers[layer].entries) factors[index] = factor_of(layer, layers.size(), layer_decay);
+    }
+  }
+  return factors;
+}
+
+std::string describe_layer_decay(const std::vector<Entry>& entries, double layer_decay) {
+  std::string line =
+      "optimizer.layer_decay finds " + describe_layers(find_layers(entries, Entry::Side::kImage), layer_decay);
+  if (trainable_in_order(entries, Entry::Side::kText).empty()) return line;
+  return line + " In the text tower it finds " + describe_layers(find_layers(entries, Entry::Side::kText), layer_decay);
 }
 
 }  // namespace throng

@@ -1,5 +1,6 @@
 // optimizer.layer_decay: a learning rate that falls from a tower's output to its input. A layer is what timm takes for
-// one: the stem, each residual or transformer block, and any weight matrices after the last block.
+// one: the stem, each residual or transformer block, and any weight matrices after the last block. Each side
+// of a two-tower model counts from its own output.
 #pragma once
 
 #include <string>

@@ -12,6 +12,7 @@ namespace {
 /// A frozen entry has no gradient either, so the optimiser passes over it without effect.
 bool decays(const Entry& entry, SparedFromDecay spare) {
   if (entry.role != Entry::Role::kTrained) return false;
+  if (entry.side == Entry::Side::kNeither) return false;  // decay would outpull the gradient of a bias of -10
   if (spare == SparedFromDecay::kNorms) return entry.group() != ParameterGroup::kNorms;
   return spare == SparedFromDecay::kNone || entry.group() == ParameterGroup::kMatrices;
 }

@@ -66,6 +66,13 @@ void lock_parameters(const Deck& deck, std::vector<Entry>& entries, const std::m
       deck.refuse("backbone.lock", fmt::format("holds \"{}\", which matches no parameter. {}", pattern,
                                                cure_for(pattern, parameters, buffers)));
     }
+    const auto is_of_images = [&](int index) { return entries[index].side == Entry::Side::kImage; };
+    if (!deck.is_contrastive() && std::ranges::none_of(matched, is_of_images)) {
+      deck.refuse("backbone.lock",
+                  fmt::format("holds \"{0}\", which matches nothing in the image tower, and this objective "
+                              "trains no other. Did you mean \"visual.{0}\"?",
+                              pattern));
+    }
     for (const int index : matched) {
       if (!is_trained_entry(entries[index])) continue;
       entries[index].role = Entry::Role::kFrozen;

@@ -86,9 +86,9 @@ class TowerSpec {
 std::shared_ptr<const TowerSpec> tower_spec(const Deck& deck, std::string definition = {});
 
 /// One rank's copy of a tower. All Buffers are on the device, and no call waits for it. The embeddings and their
-/// gradient are [samples, dimensions] fp32, and are not normalised. In training under a contrastive objective, a row has
-/// the image's embedding and then the caption's (Deck::embedding_columns()). On a GPU, forward() and backward() are called once
-/// and their launches replayed (device/step_graphs.hpp), so only kernels may read the step's inputs.
+/// gradient are [samples, dimensions] fp32, and are not normalised. In training under a contrastive objective, a row
+/// has the image's embedding and then the caption's (Deck::embedding_columns()). On a GPU, forward() and backward() are
+/// called once and their launches replayed (device/step_graphs.hpp), so only kernels may read the step's inputs.
 class Tower {
  public:
   Tower(const TowerSpec& spec, DType product_type, const Device& device, Parameters::Use use)

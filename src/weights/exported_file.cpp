@@ -9,6 +9,8 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "formats/pt2/last_linear.hpp"
+#include "formats/text/tokenizer.hpp"
+#include "tower/exported/captions.hpp"
 #include "tower/exported/exported_spec.hpp"
 #include "weights/logits.hpp"
 
@@ -56,7 +58,7 @@ ImageInput choose_input(const Path& path, const exported::Model& graph, const Mo
 /// Many a model ends in a linear layer that gives its embedding, so only a classifier's name or width is remarked on.
 void warn_of_logits(const Path& path, const exported::Model& graph, const ModelOptions& options) {
   const int64_t outputs = graph.dimensions();
-  const std::optional<std::string> module = pt2::last_linear_module(graph.evaluation().graph);
+  const std::optional<std::string> module = pt2::last_linear_module(graph.image.evaluation.graph);
   if (!module) {
     if (!is_imagenet_class_count(outputs)) return;
     return log_warning(
@@ -108,6 +110,17 @@ std::vector<NamedTensor> entries_as_tensors(const Model& model) {
   return tensors;
 }
 
+int64_t parameters_of(const TowerSpec& tower, Entry::Side side) {
+  std::vector<Entry> entries = tower.entries;
+  std::erase_if(entries, [&](const Entry& entry) { return entry.side != side; });
+  return count_parameters(entries);
+}
+
+std::string describe_side(const TowerSpec& tower, const exported::Side& graphs, Entry::Side side) {
+  return fmt::format("{} parameters; {} nodes in {} blocks", parameters_of(tower, side),
+                     graphs.training().graph.nodes.size(), graphs.training().blocks.size());
+}
+
 }  // namespace
 
 bool is_exported_file(const Path& path) { return pt2::is_archive(MappedFile(path, "the model").bytes()); }
@@ -138,7 +151,7 @@ Model read_exported_file(const Path& path, const ModelOptions& options) {
            image.framing.centre_crop > 0 ? fmt::format("cropped to their central {:.3g}", image.framing.centre_crop)
                                          : "stretched",
            name_of(image.framing.filter));
-  if (!options.pooled) warn_of_logits(path, *graph, options);
+  if (!options.pooled && !graph->text) warn_of_logits(path, *graph, options);
   return model;
 }
 
@@ -146,13 +159,24 @@ bool is_exported(const TowerSpec& tower) { return dynamic_cast<const ExportedSpe
 
 std::string describe_exported(const TowerSpec& tower) {
   const exported::Model& graph = graph_of(tower);
-  const std::string& sign = graph.evaluation().sign_of_training;
-  const char* modes = graph.has_both_modes() ? "both modes" : "one mode";
+  const std::string sign = graph.sign_of_training();
   const Range batches = graph.input_shape()[0].allowed;
-  return fmt::format("{} parameters; {} nodes in {} blocks; {}{}; {}\n", count_parameters(tower.entries),
-                     graph.training().graph.nodes.size(), graph.training().blocks.size(), modes,
-                     sign.empty() ? "" : ", and it cannot embed, since " + sign,
-                     batches.size() == 1 ? fmt::format("batches of {} alone", batches.begin) : "a free batch size");
+  const std::string images = describe_side(tower, graph.image, Entry::Side::kImage);
+  const std::string uses =
+      fmt::format("{}{}; {}", graph.has_both_modes() ? "both modes" : "one mode",
+                  sign.empty() ? "" : ", and it cannot embed, since " + sign,
+                  batches.size() == 1 ? fmt::format("batches of {} alone", batches.begin) : "a free batch size");
+  if (!graph.text || !tower.text) return fmt::format("{}; {}\n", images, uses);
+  const Tokenizer& tokenizer = *tower.text->tokenizer;
+  return fmt::format(
+      "{} parameters in two towers; {}\n"
+      "  image: {}\n"
+      "  text: {}; a vocabulary of {}; a context of {} tokens, {}\n"
+      "  logits: a learnt scale, {}\n",
+      count_parameters(tower.entries), uses, images, describe_side(tower, *graph.text, Entry::Side::kText),
+      tokenizer.vocabulary(), tokenizer.context(),
+      exported::takes_cut_captions(*graph.text) ? "which is cut to the longest caption" : "which always runs whole",
+      graph.bias == kNone ? "and no bias" : "and a learnt bias");
 }
 
 void write_exported_file(const Model& model, const Path& path) {

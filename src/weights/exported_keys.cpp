@@ -80,6 +80,10 @@ void check_fixed_keys(const Deck& given, const Deck& settled, const ExportedKeys
                    fmt::format("is not the {} that backbone.init was exported for. Remove the key, or import the model "
                                "again with --size {} {}.",
                                settled.data.framing.size, size.height, size.width));
+    } else if (key == "backbone.embedding" && given.is_contrastive()) {
+      given.refuse(
+          key,
+          fmt::format("is not the {} of backbone.init. Remove the key, or import a model with that embed_dim.", value));
     } else if (key == "backbone.embedding") {
       given.refuse(key, fmt::format("is not the {} of backbone.init. Remove the key, or import the model again with "
                                     "--projection {}.",

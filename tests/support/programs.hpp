@@ -15,13 +15,23 @@ inline const std::string& golden_program() {
 inline constexpr std::array kJsonMembers{pt2::kMainGraph.graph, pt2::kTrainingGraph.graph, pt2::kWeightIndex,
                                          pt2::kTrainingGraph.constants, pt2::kDescriptionMember};
 
-inline std::string golden_program_with(const std::string& member, std::string_view content) {
+inline std::string with_member(std::string_view program, const std::string& member, std::string_view content) {
   std::string zip;
   ZipWriter writer(zip);
-  for (const auto& [name, stored] : zip_members(golden_program(), "the golden program")) {
+  for (const auto& [name, stored] : zip_members(program, "the program")) {
     writer.add(name, name.ends_with("/" + member) ? content : stored.bytes);
   }
   writer.close();
+  return zip;
+}
+
+inline std::string golden_program_with(const std::string& member, std::string_view content) {
+  return with_member(golden_program(), member, content);
+}
+
+/// What tests/peers/make_two_towers.py wrote.
+inline const std::string& golden_two_towers() {
+  static const std::string zip = read_file("tests/golden/two_towers.pt2", "the golden model of two towers");
   return zip;
 }
 

@@ -6,6 +6,7 @@
 
 #include "comm/collectives.hpp"
 #include "formats/pt2/guards.hpp"
+#include "support/decks.hpp"
 #include "support/fixture.hpp"
 #include "support/mutate.hpp"
 #include "support/programs.hpp"
@@ -78,6 +79,36 @@ TEST(Parsers, TakeOrRefuseAnyDamageToAProgram) {
     damage(aims_at_nodes ? json["graph_module"]["graph"]["nodes"] : json, Random(1, "damage", trial));
     refused += runs(golden_program_with(member, json.dump())) ? 0 : 1;
     if (trial % 5 == 0) runs(mutated(golden_program(), trial));
+  }
+  EXPECT_GT(refused, count / 4);
+  EXPECT_LT(refused, count);
+}
+
+TEST(Parsers, TakeOrRefuseAnyDamageToTheTextSideOfAProgram) {
+  const auto both_sides_run = [](std::string_view zip) {
+    try {
+      const Deck deck = deck_with({"objective=siglip", "backbone.arch=exported", "backbone.init=m.pt2", "data.size=9",
+                                   "train.batch=3", "train.micro_batch=3"});
+      const auto spec = tower_spec(deck, pt2::definition_of(pt2::Archive(zip, "m.pt2", pt2::Archive::Kind::kWhole)));
+      spec->cost(deck, Space::kHost);
+      spec->evaluation_cost(Precision::kBFloat16, Space::kHost, 2);
+      return true;
+    } catch (const InputError&) {
+      return false;
+    }
+  };
+  ASSERT_TRUE(both_sides_run(golden_two_towers()));
+  const pt2::Archive whole(golden_two_towers(), "the model", pt2::Archive::Kind::kWhole);
+  constexpr std::array kMembers{pt2::kTextGraph.graph, pt2::kTextTrainingGraph.graph, pt2::kDescriptionMember};
+  int refused = 0;
+  const int count = trials(60);
+  for (int trial = 0; trial < count; ++trial) {
+    SCOPED_TRACE(trial);
+    const char* member = kMembers[trial % kMembers.size()];
+    Json json = Json::parse(whole.bytes(member));
+    const bool aims_at_nodes = json.contains("graph_module") && trial % 2 > 0;
+    damage(aims_at_nodes ? json["graph_module"]["graph"]["nodes"] : json, Random(2, "damage", trial));
+    refused += both_sides_run(with_member(golden_two_towers(), member, json.dump())) ? 0 : 1;
   }
   EXPECT_GT(refused, count / 4);
   EXPECT_LT(refused, count);

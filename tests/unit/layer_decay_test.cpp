@@ -46,5 +46,14 @@ TEST(LayerDecay, WithoutBlocksEachMatrixIsALayer) {
               ElementsAre(2, 2, 2, 1, 0, 0));
 }
 
+TEST(LayerDecay, EachOfTwoTowersCountsFromItsOwnOutput) {
+  using enum Entry::Side;
+  std::vector<Entry> entries;
+  for (const Entry::Side side : {kImage, kImage, kImage, kText, kText, kNeither}) {
+    entries.push_back({.name = "w", .shape = {4, 4}, .order_of_use = std::ssize(entries), .side = side});
+  }
+  EXPECT_THAT(rate_factors(entries, 0.5), ElementsAre(0.25, 0.5, 1, 0.5, 1, 1));
+}
+
 }  // namespace
 }  // namespace throng::test

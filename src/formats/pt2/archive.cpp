@@ -130,11 +130,11 @@ Records Archive::read_index(const std::string& index) const {
 
 std::map<std::string, std::string_view> Archive::defining_members() const {
   std::set<std::string> names{std::string(kFormatMember), "archive_version", ".data/version", "byteorder", kWeightIndex,
-                              kDescriptionMember};
+                              kDescriptionMember,         kTokenizerMember};
   for (const auto& [name, record] : weights_) {
     if (!record.is_fp32_parameter()) names.insert(record.member);
   }
-  for (const GraphMembers& graph : {kMainGraph, kTrainingGraph}) {
+  for (const GraphMembers& graph : {kMainGraph, kTrainingGraph, kTextGraph, kTextTrainingGraph}) {
     if (!has(graph.graph)) continue;
     names.insert({graph.graph, graph.constants});
     for (const auto& [name, record] : constants(graph)) names.insert(record.member);

@@ -13,16 +13,22 @@
 namespace throng::pt2 {
 
 constexpr const char* kDescriptionMember = "extra/throng.json";
+constexpr const char* kTokenizerMember = "extra/throng_tokenizer.json";
 
 /// The members that hold one graph, and the index of its constants.
 struct GraphMembers {
   const char* graph;
   const char* constants;
+  bool takes_tokens = false;  ///< in place of images
 };
 
 /// What PyTorch loads. From throng-import, it is the evaluation mode.
 constexpr GraphMembers kMainGraph{"models/model.json", "data/constants/model_constants_config.json"};
 constexpr GraphMembers kTrainingGraph{"extra/throng_training.json", "data/constants/training_constants_config.json"};
+/// The text side of a two-tower model, in evaluation and in training mode.
+constexpr GraphMembers kTextGraph{"extra/throng_text.json", "data/constants/text_constants_config.json", true};
+constexpr GraphMembers kTextTrainingGraph{"extra/throng_text_training.json",
+                                          "data/constants/text_training_constants_config.json", true};
 constexpr const char* kWeightIndex = "data/weights/model_weights_config.json";
 
 /// In the file's numbering.

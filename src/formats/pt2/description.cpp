@@ -32,6 +32,11 @@ Description from_json(const Archive& archive, const Json& json) {
       .bgr = choice(archive, json, "colour_order", colour_orders()) == 1,
       .mean = json.at("mean").get<std::array<double, 3>>(),
       .deviation = json.at("std").get<std::array<double, 3>>()};
+  if (const Json names = json.value("text", Json()); !names.is_null()) {
+    description.text = {.log_scale = text(names.at("log_scale"))};
+    if (!names.at("bias").is_null()) description.text->bias = text(names.at("bias"));
+  }
+  description.no_decay = json.value("no_decay", std::vector<std::string>());
   const auto is_fraction = [](double value) { return value >= 0 && value <= 1; };
   if (!is_fraction(description.framing.centre_crop) || !std::ranges::all_of(description.mean, is_fraction) ||
       !std::ranges::all_of(description.deviation, [&](double value) { return value > 0 && is_fraction(value); })) {
@@ -49,17 +54,21 @@ std::optional<Description> read_description(const Archive& archive) {
 
 std::string to_json(const Description& description) {
   const Framing& framing = description.framing;
-  const Json json{{"version", kVersion},
-                  {"name", description.name},
-                  {"source", description.source},
-                  {"loads_into", description.loads_into},
-                  {"input_size", {framing.size.height, framing.size.width}},
-                  {"mean", description.mean},
-                  {"std", description.deviation},
-                  {"colour_order", colour_orders()[description.bgr ? 1 : 0]},
-                  {"filter", filter_names()[static_cast<size_t>(framing.filter)]},
-                  {"centre_crop", framing.centre_crop},
-                  {"crop_rounding", crop_rounding_names()[static_cast<size_t>(framing.crop_rounding)]}};
+  Json json{{"version", kVersion},
+            {"name", description.name},
+            {"source", description.source},
+            {"loads_into", description.loads_into},
+            {"input_size", {framing.size.height, framing.size.width}},
+            {"mean", description.mean},
+            {"std", description.deviation},
+            {"colour_order", colour_orders()[description.bgr ? 1 : 0]},
+            {"filter", filter_names()[static_cast<size_t>(framing.filter)]},
+            {"centre_crop", framing.centre_crop},
+            {"crop_rounding", crop_rounding_names()[static_cast<size_t>(framing.crop_rounding)]}};
+  if (const std::optional<LogitNames>& names = description.text) {
+    json["text"] = {{"log_scale", names->log_scale}, {"bias", names->bias ? Json(*names->bias) : Json()}};
+  }
+  if (!description.no_decay.empty()) json["no_decay"] = description.no_decay;
   return json.dump(1, ' ', false, Json::error_handler_t::replace);
 }
 

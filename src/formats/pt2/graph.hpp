@@ -24,7 +24,7 @@ struct Dimension {
 
 /// A tensor, or a number that is computed, such as a size.
 struct Value {
-  enum class Source { kNode, kImages, kWeight, kConstant };
+  enum class Source { kNode, kInput, kWeight, kConstant };
 
   Source source = Source::kNode;
   std::string record;  ///< a weight's or constant's name in the archive
@@ -73,7 +73,7 @@ struct Graph {
   std::vector<Node> nodes;
   Records constants;
   std::vector<std::string> guards;  ///< see guards.hpp
-  int images = kNoValue;            ///< [batch, 3, height, width] fp32
+  int input = kNoValue;             ///< images, [batch, 3, height, width] fp32; or tokens, [batch, tokens] int64
   int embeddings = kNoValue;        ///< [batch, dimensions], maybe with further dimensions of 1
 };
 

@@ -47,8 +47,11 @@ struct Scope {
 
 class GraphReader {
  public:
-  GraphReader(const Archive& archive, const Json& program, Records constants)
-      : archive_(archive), program_(program), graph_{.constants = std::move(constants)} {}
+  GraphReader(const Archive& archive, const Json& program, const GraphMembers& members)
+      : archive_(archive),
+        program_(program),
+        takes_tokens_(members.takes_tokens),
+        graph_{.constants = archive.constants(members)} {}
 
   Graph read() {
     if (const int64_t major = integer(program_.at("schema_version").at("major")); major != kSchemaMajor) {
@@ -58,7 +61,7 @@ class GraphReader {
     const Json& module = program_.at("graph_module");
     Scope scope{module.at("graph")};
     for (const Json& input : items(module.at("signature").at("input_specs"))) read_input(scope, input);
-    check_images();
+    takes_tokens_ ? check_tokens() : check_images();
     graph_.guards = program_.value("guards_code", std::vector<std::string>());
     read_changed_buffers(scope, module.at("signature").at("output_specs"));
     for (const Json& node : items(scope.graph.at("nodes"))) read_node(scope, node);
@@ -272,10 +275,11 @@ class GraphReader {
     if (kind == "constant_input") return;  // export has written its value into the nodes
     if (kind == "user_input") {
       if (!content.at("arg").contains("as_tensor")) return;
-      if (graph_.images != kNoValue) {
+      if (graph_.input != kNoValue) {
+        if (takes_tokens_) archive_.fail("its text side takes several tensors");
         throw InputError("{} takes several tensors, and a tower takes the images alone. {}", archive_.what(), kWrapIt);
       }
-      graph_.images = define(scope, text(content.at("arg").at("as_tensor").at("name")), true, Source::kImages);
+      graph_.input = define(scope, text(content.at("arg").at("as_tensor").at("name")), true, Source::kInput);
       return;
     }
     if (kind != "parameter" && kind != "buffer" && kind != "tensor_constant") refuse("an input of the kind " + kind);
@@ -300,7 +304,7 @@ class GraphReader {
   }
 
   void check_images() const {
-    const Value images = graph_.images == kNoValue ? Value{} : graph_.values[graph_.images];
+    const Value images = graph_.input == kNoValue ? Value{} : graph_.values[graph_.input];
     if (images.shape.size() != 4 || images.shape[1].example != 3 || images.example_elements() == 0) {
       throw InputError("{} takes a tensor of the shape {}, and a tower takes [images, 3, height, width]. {}",
                        archive_.what(), example_shape(images), kWrapIt);
@@ -311,8 +315,15 @@ class GraphReader {
     }
   }
 
-  bool is_row_for_each_image(const Value& value) const {
-    const Dimension& batch = graph_.values[graph_.images].shape[0];
+  void check_tokens() const {
+    const Value tokens = graph_.input == kNoValue ? Value{} : graph_.values[graph_.input];
+    if (tokens.shape.size() != 2 || tokens.type != ScalarType::kInt64 || tokens.example_elements() == 0) {
+      archive_.fail("its text side does not take [captions, tokens] in int64");
+    }
+  }
+
+  bool is_row_for_each_sample(const Value& value) const {
+    const Dimension& batch = graph_.values[graph_.input].shape[0];
     const auto is_one = [](const Dimension& dimension) { return dimension.is_fixed() && dimension.example == 1; };
     return value.shape.size() >= 2 && is_differentiable(value.type) && value.shape[0].example == batch.example &&
            value.shape[0].allowed == batch.allowed && value.shape[1].is_fixed() && value.shape[1].example > 0 &&
@@ -346,19 +357,21 @@ class GraphReader {
         refuse("an output of the kind " + kind);
       }
     }
-    if (outputs.size() != 1 || !is_row_for_each_image(graph_.values[outputs[0]])) {
+    if (outputs.size() != 1 || !is_row_for_each_sample(graph_.values[outputs[0]])) {
+      if (takes_tokens_) archive_.fail("its text side does not give one tensor of [captions, dimensions]");
       std::vector<std::vector<int64_t>> shapes;
       shapes.reserve(outputs.size());
       for (const int output : outputs) shapes.push_back(example_shape(graph_.values[output]));
       throw InputError("{} gives {} for {} images, and a tower gives one tensor of [images, dimensions]. {}",
                        archive_.what(), shapes.empty() ? "nothing" : fmt::format("{}", fmt::join(shapes, " and ")),
-                       graph_.values[graph_.images].shape[0].example, kWrapIt);
+                       graph_.values[graph_.input].shape[0].example, kWrapIt);
     }
     graph_.embeddings = outputs[0];
   }
 
   const Archive& archive_;
   const Json& program_;
+  bool takes_tokens_;
   Graph graph_;
   std::map<std::string, std::pair<int, std::string>> state_;  ///< each record's value, and its name in the graph
 };
@@ -366,9 +379,8 @@ class GraphReader {
 }  // namespace
 
 Graph read_graph(const Archive& archive, const GraphMembers& members) {
-  return read_json(archive, members.graph, [&](const Json& program) {
-    return GraphReader(archive, program, archive.constants(members)).read();
-  });
+  return read_json(archive, members.graph,
+                   [&](const Json& program) { return GraphReader(archive, program, members).read(); });
 }
 
 }  // namespace throng::pt2

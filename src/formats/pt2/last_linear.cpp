@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/pt2/description.hpp"
 #include "formats/pt2/json.hpp"
 
 namespace throng::pt2 {
@@ -49,14 +50,18 @@ std::optional<std::string> last_linear_module(const Graph& graph) {
 }
 
 std::optional<std::string> definition_before_last_linear(const Archive& archive) {
-  std::map<std::string, std::string> graphs;
+  std::map<std::string, std::string> replaced;
   for (const GraphMembers& mode : {kMainGraph, kTrainingGraph}) {
     if (!archive.has(mode.graph)) continue;
     std::optional<std::string> graph = read_json(archive, mode.graph, ending_before_linear);
     if (!graph) return std::nullopt;
-    graphs[mode.graph] = std::move(*graph);
+    replaced[mode.graph] = std::move(*graph);
   }
-  return definition_of(archive, graphs);
+  if (std::optional<Description> description = read_description(archive); description && description->text) {
+    description->text.reset();
+    replaced[kDescriptionMember] = to_json(*description);
+  }
+  return definition_of(archive, replaced);
 }
 
 }  // namespace throng::pt2

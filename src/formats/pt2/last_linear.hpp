@@ -13,7 +13,8 @@ namespace throng::pt2 {
 std::optional<std::string> last_linear_module(const Graph& graph);
 
 /// definition_of() for a model that gives that layer's input, in both modes and in PyTorch too. Its state dict is the
-/// same. Nothing unless each mode ends in a linear layer.
+/// same, but it has no text side, whose embeddings would no longer match. Nothing unless each mode ends in a linear
+/// layer.
 std::optional<std::string> definition_before_last_linear(const Archive& archive);
 
 }  // namespace throng::pt2

@@ -1,6 +1,7 @@
 // An exported tower: a graph from torch.export, which LibTorch runs with autograd and without Python.
 #pragma once
 
+#include "tower/exported/exported_tower.hpp"
 #include "tower/exported/rehearsal.hpp"
 #include "tower/tower.hpp"
 
@@ -10,6 +11,8 @@ class ExportedSpec final : public TowerSpec {
  public:
   /// Throws an InputError if the model does not take images of that size.
   ExportedSpec(std::shared_ptr<const exported::Model> described, const ImageInput& input);
+  ExportedSpec(const ExportedSpec&) = delete;
+  ExportedSpec& operator=(const ExportedSpec&) = delete;
 
   TowerCost cost(const Deck& deck, Space space) const override;
   TowerCost evaluation_cost(Precision precision, Space space, int64_t samples) const override;
@@ -20,11 +23,12 @@ class ExportedSpec final : public TowerSpec {
   const std::shared_ptr<const exported::Model> model;
 
  private:
-  void check_training(const Deck& deck) const;
-  void require_evaluation_mode(std::string_view purpose) const;
-  int64_t images_evaluated_together(Space space, int64_t most) const;
-  /// The images' area over that of the export's example.
-  double relative_area() const;
+  /// How many samples, of `most`, go through `side` at once in evaluation.
+  int64_t evaluated_together(const exported::Side& side, Space space, int64_t most) const;
+  exported::TowerOptions evaluation_options(Space space, int64_t most) const;
+  /// The images' area, or the context, over that of the export's example.
+  double relative_size(const exported::Side& side) const;
+  double training_flops(const exported::Side& side, const exported::Method& method) const;
 
   mutable exported::Rehearsals rehearsals_;
 };

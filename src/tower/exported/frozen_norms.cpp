@@ -48,7 +48,7 @@ void use_running_statistics(pt2::Node& node, Operator& called) {
 void refuse_other_statistics(const Program& program, const Sharing& sharing) {
   const pt2::Graph& graph = program.graph;
   std::vector<bool> follows_images(sharing.groups().size());
-  follows_images[sharing.group_of(graph.images)] = true;
+  follows_images[sharing.group_of(graph.input)] = true;
   const auto follows = [&](int value) { return follows_images[sharing.group_of(value)]; };
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const pt2::Node& node = graph.nodes[index];

@@ -9,6 +9,7 @@
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "device/aten.hpp"
+#include "tower/exported/lookup.hpp"
 #include "tower/exported/numbers.hpp"
 #include "tower/exported/precision.hpp"
 #include "tower/exported/unchecked.hpp"
@@ -27,14 +28,14 @@ c10::TypePtr without_optional(const c10::TypePtr& type) {
 /// One node's call.
 class NodeCall {
  public:
-  NodeCall(const Program& program, int64_t index, const Method& method, const std::vector<at::Tensor>& narrowed,
-           Frame& frame)
-      : node_(program.graph.nodes[index]),
-        called_(program.operators[index]),
+  NodeCall(const Bound& bound, int64_t index, const Method& method, Frame& frame)
+      : node_(bound.program.graph.nodes[index]),
+        called_(bound.program.operators[index]),
         index_(index),
-        takes_any_strides_(program.takes_any_strides),
+        takes_any_strides_(bound.program.takes_any_strides),
         method_(method),
-        narrowed_(narrowed),
+        narrowed_(bound.narrowed),
+        gradients_(bound.gradients),
         frame_(frame),
         narrows_(method.type != DType::kFloat32 && !node_.is_fp32 && called_.arithmetic == Arithmetic::kProduct) {}
 
@@ -125,6 +126,10 @@ class NodeCall {
       return call_random_operator(called_, draws, stack);
     }
     if (narrows_ && method_.widens_products && called_.name != "prelu") return call_widened(called_, stack);
+    if (called_.name == "embedding" && node_.input("weight")->kind == Kind::kValue) {
+      const at::Tensor& total = gradients_[node_.input("weight")->integer];
+      if (total.defined()) return call_lookup(called_, total, stack);
+    }
     // A view was possible with the export's strides, but channels-last tensors and a GPU's attention have others.
     if (takes_any_strides_ && (called_.name == "view" || called_.name == "view_as")) {
       const c10::IValue& shape = stack.back();
@@ -150,7 +155,8 @@ class NodeCall {
   int64_t index_;
   bool takes_any_strides_;
   const Method& method_;
-  const std::vector<at::Tensor>& narrowed_;
+  const Tensors& narrowed_;
+  const Tensors& gradients_;
   Frame& frame_;
   bool narrows_;
 };
@@ -161,13 +167,13 @@ bool is_taken(const pt2::Node& node, const Frame& frame) {
 
 }  // namespace
 
-void run_nodes(const Program& program, Range nodes, const Method& method, const std::vector<at::Tensor>& narrowed,
-               Frame& frame) {
+void run_nodes(const Bound& bound, Range nodes, const Method& method, Frame& frame) {
+  const Program& program = bound.program;
   for (int64_t index = nodes.begin; index < nodes.end; ++index) {
     const pt2::Node& node = program.graph.nodes[index];
     if (program.operators[index].kind != Operator::Kind::kSkipped && (method.is_rehearsal || is_taken(node, frame))) {
       try {
-        NodeCall(program, index, method, narrowed, frame).run();
+        NodeCall(bound, index, method, frame).run();
       } catch (const std::exception& error) {
         if (!is_fault_of_graph(error)) throw;
         throw InputError("{} fails at {}: {}. Check that PyTorch runs the file on such a batch, or export it again.",

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "tower/exported/passes.hpp"
+#include "tower/exported/binding.hpp"
 #include "tower/exported/random_operators.hpp"
 
 namespace throng::exported {
@@ -16,10 +16,8 @@ struct Frame {
   Draws draws;
 };
 
-/// `narrowed` is [values], with a weight's 16-bit copy where it has one. A node that fails is an InputError that names
-/// it.
-void run_nodes(const Program& program, Range nodes, const Method& method, const std::vector<at::Tensor>& narrowed,
-               Frame& frame);
+/// A node that fails is an InputError that names it.
+void run_nodes(const Bound& bound, Range nodes, const Method& method, Frame& frame);
 
 /// Whether LibTorch threw it at what a graph asked, and not for lack of memory.
 bool is_fault_of_graph(const std::exception& error);

@@ -32,38 +32,87 @@ bool is_same_tensor(const pt2::Record& a, const pt2::Record& b) {
   return a.bytes == b.bytes && a.shape == b.shape && a.strides == b.strides;
 }
 
+int64_t dimensions_of(const Program& program) {
+  return program.graph.values[program.graph.embeddings].shape[1].example;
+}
+
+bool is_parameter(const Entry& entry) { return entry.role == Role::kTrained || entry.role == Role::kFrozen; }
+
 }  // namespace
 
-Model::Model(std::string zip, const std::string& what, bool keeps_strides)
+std::vector<pt2::Dimension> Side::input_shape() const {
+  std::vector<pt2::Dimension> shape = evaluation.graph.values[evaluation.graph.input].shape;
+  const pt2::Graph& trained = training().graph;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    shape[axis].allowed = shape[axis].allowed.intersect(trained.values[trained.input].shape[axis].allowed);
+  }
+  return shape;
+}
+
+Model::Model(std::string zip, const std::string& what, bool keeps_strides, Trained what_trains)
     : definition(std::move(zip)),
       archive(definition, what, pt2::Archive::Kind::kDefinition),
       description(pt2::read_description(archive)),
-      main_(archive, pt2::kMainGraph) {
-  if (archive.has(pt2::kTrainingGraph.graph)) training_.emplace(archive, pt2::kTrainingGraph);
-  const pt2::Graph& trained = training().graph;
-  if (trained.values[trained.embeddings].shape[1].example != dimensions() ||
-      std::ranges::any_of(input_shape(), &Range::empty, &pt2::Dimension::allowed)) {
+      trained(what_trains),
+      image{Program(archive, pt2::kMainGraph)} {
+  if (archive.has(pt2::kTrainingGraph.graph)) image.own_training.emplace(archive, pt2::kTrainingGraph);
+  if (description && description->text) {
+    text = Side{Program(archive, pt2::kTextGraph), Program(archive, pt2::kTextTrainingGraph),
+                std::ssize(image.training().graph.nodes)};
+  }
+  check_sides();
+  is_channels_last = !keeps_strides && image.evaluation.takes_any_strides && image.training().takes_any_strides;
+  list_entries();
+  describe_parameters();
+}
+
+void Model::check_sides() const {
+  const auto has_no_size = [](const std::vector<pt2::Dimension>& shape) {
+    return std::ranges::any_of(shape, &Range::empty, &pt2::Dimension::allowed);
+  };
+  if (dimensions_of(image.training()) != dimensions() || has_no_size(image.input_shape())) {
     archive.fail("its two modes differ in what they take or give");
   }
-  is_channels_last = !keeps_strides && main_.takes_any_strides && training().takes_any_strides;
-  list_entries();
-  describe_uses();
+  if (!text) return;
+  if (dimensions_of(text->evaluation) != dimensions() || dimensions_of(text->training()) != dimensions()) {
+    archive.fail("its image side and its text side give embeddings of different sizes");
+  }
+  if (has_no_size(text->input_shape()) || has_no_size(input_shape())) {
+    archive.fail("no batch suits all of its graphs");
+  }
 }
 
 void Model::freeze_norm_stats() {
-  for (const std::string& name : freeze_norms(training_ ? *training_ : main_)) {
+  std::set<std::string> frozen = freeze_norms(image.training());
+  if (text && trained.text_side) frozen.merge(freeze_norms(text->training()));
+  for (const std::string& name : frozen) {
     const auto entry = entry_of.find(name);
     if (entry != entry_of.end() && entries[entry->second].role == Role::kStatistic)
       entries[entry->second].is_locked = true;
   }
 }
 
+std::string Model::sign_of_training() const {
+  const std::string& of_images = image.evaluation.sign_of_training;
+  return of_images.empty() && text ? text->evaluation.sign_of_training : of_images;
+}
+
+bool Model::has_trained_entry(const Side& side) const {
+  const pt2::Graph& graph = side.training().graph;
+  const auto is_trained = [&](int value) {
+    const auto entry = entry_of.find(graph.values[value].record);
+    return graph.values[value].source == Source::kWeight && entry != entry_of.end() &&
+           entries[entry->second].role == Role::kTrained;
+  };
+  return std::ranges::any_of(side.training().blocks,
+                             [&](const Block& block) { return std::ranges::any_of(block.state, is_trained); });
+}
+
+int64_t Model::dimensions() const { return dimensions_of(image.evaluation); }
+
 std::vector<pt2::Dimension> Model::input_shape() const {
-  std::vector<pt2::Dimension> shape = main_.graph.values[main_.graph.images].shape;
-  const pt2::Graph& trained = training().graph;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    shape[axis].allowed = shape[axis].allowed.intersect(trained.values[trained.images].shape[axis].allowed);
-  }
+  std::vector<pt2::Dimension> shape = image.input_shape();
+  if (text) shape[0].allowed = shape[0].allowed.intersect(text->input_shape()[0].allowed);
   return shape;
 }
 
@@ -71,7 +120,7 @@ std::string Model::broken_guard(int64_t images, ImageSize size) const {
   if (has_both_modes()) return {};
   const std::vector<pt2::Dimension> shape = input_shape();
   const std::array<int64_t, 4> sizes{images, 3, size.height, size.width};
-  for (const std::string& guard : main_.graph.guards) {
+  for (const std::string& guard : image.evaluation.graph.guards) {
     // One that is not understood is known to hold only for the example's sizes.
     bool is_as_example = true;
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
@@ -83,13 +132,24 @@ std::string Model::broken_guard(int64_t images, ImageSize size) const {
   return {};
 }
 
+int64_t Model::after_all_uses() const {
+  const Side& last = text ? *text : image;
+  return last.first_order + std::ssize(last.training().graph.nodes);
+}
+
 void Model::list_entries() {
-  std::set<std::pair<std::string, int64_t>> written;  // by place, since a buffer may have several names
-  for (const std::string& name : training().written_buffers) {
-    written.emplace(archive.weights().at(name).member, archive.weights().at(name).bytes.begin);
-  }
+  // Whether a graph that runs in training writes it. By place, since a buffer may have several names.
+  std::map<std::pair<std::string, int64_t>, bool> written;
+  const auto note_writes = [&](const Side& side, bool runs) {
+    for (const std::string& name : side.training().written_buffers) {
+      written.try_emplace({archive.weights().at(name).member, archive.weights().at(name).bytes.begin}, runs);
+    }
+  };
+  note_writes(image, /*runs=*/true);
+  if (text) note_writes(*text, trained.text_side);
+
   std::map<std::string, std::map<int64_t, std::string>> starts;  // for each member, what starts at each byte
-  for (const std::string& name : names_in_order(main_.graph, archive.weights())) {
+  for (const std::string& name : names_in_order(image.evaluation.graph, archive.weights())) {
     const pt2::Record& record = archive.weights().at(name);
     if (!is_fit_name(name)) archive.fail(fmt::format("it has a tensor named \"{:.100}\"", name));
     if (record.is_parameter && pt2::is_differentiable(record.type) && record.type != pt2::ScalarType::kFloat32) {
@@ -117,24 +177,30 @@ void Model::list_entries() {
     entries.push_back({.name = name,
                        .shape = record.shape,
                        .role = is_statistic ? Role::kStatistic : (record.is_parameter ? Role::kFrozen : Role::kCounter),
-                       .order_of_use = std::ssize(training().graph.nodes)});
+                       .order_of_use = after_all_uses(),
+                       .is_locked = is_statistic && !written.at({record.member, record.bytes.begin})});
   }
 }
 
-void Model::describe_uses() {
-  const Program& program = training();
-  const auto is_trainable = [&](const Entry& entry) { return archive.weights().at(entry.name).requires_grad; };
+void Model::describe_uses(const Side& side, bool trains) {
+  const Program& program = side.training();
+  const bool is_image_side = &side == &image;
   const auto note_use = [&](int64_t node, const std::string& parameter, int number) {
     const pt2::Value& value = program.graph.values[number];
     if (value.source != Source::kWeight || !entry_of.contains(value.record)) return;
     Entry& entry = entries[entry_of.at(value.record)];
-    if (entry.role == Role::kCounter || entry.role == Role::kStatistic) return;
-    const std::string& name = program.operators[node].name;
-    entry.order_of_use = std::min(entry.order_of_use, node);
-    if (is_trainable(entry) && program.reaches_output[number]) entry.role = Role::kTrained;
+    if (!is_parameter(entry)) return;
+    if (side.first_order + node < entry.order_of_use) {
+      entry.order_of_use = side.first_order + node;
+      entry.side = is_image_side ? Entry::Side::kImage : Entry::Side::kText;
+    }
+    if (trains && archive.weights().at(entry.name).requires_grad && program.reaches_output[number]) {
+      entry.role = Role::kTrained;
+    }
     if (parameter != "weight" && parameter != "bias") return;
+    const std::string& name = program.operators[node].name;
     entry.of_norm = entry.of_norm || name.find("_norm") != std::string::npos;
-    if (is_channels_last && name.starts_with("conv") && entry.shape.size() == 4) {
+    if (is_image_side && is_channels_last && name.starts_with("conv") && entry.shape.size() == 4) {
       entry.pixels = entry.shape[2] * entry.shape[3];
     }
   };
@@ -143,8 +209,38 @@ void Model::describe_uses() {
       for (const int value : input.values()) note_use(node, input.name, value);
     }
   }
+}
+
+int Model::describe_scalar(const std::string& name, bool trains) {
+  const auto found = entry_of.find(name);
+  if (found == entry_of.end() || !is_parameter(entries[found->second]) || entries[found->second].size() != 1) {
+    archive.fail(fmt::format("it has no parameter \"{:.100}\" of one number", name));
+  }
+  Entry& entry = entries[found->second];
+  if (entry.order_of_use < after_all_uses())
+    archive.fail(fmt::format("a tower reads \"{}\", which is the loss's", name));
+  entry.side = Entry::Side::kNeither;
+  if (trains && archive.weights().at(name).requires_grad) entry.role = Role::kTrained;
+  return found->second;
+}
+
+void Model::describe_parameters() {
+  describe_uses(image, /*trains=*/true);
+  if (text) describe_uses(*text, trained.text_side);
+  if (description && description->text) {
+    log_scale = describe_scalar(description->text->log_scale, trained.text_side);
+    if (description->text->bias) bias = describe_scalar(*description->text->bias, trained.bias);
+  }
+  for (const std::string& name : description ? description->no_decay : std::vector<std::string>()) {
+    if (!entry_of.contains(name)) archive.fail(fmt::format("its no_decay has \"{:.100}\", which is no weight", name));
+    entries[entry_of.at(name)].counts_as_vector = true;
+  }
   for (const Entry& entry : entries) {
-    if (entry.role == Role::kFrozen && is_trainable(entry)) without_gradient.push_back(entry.name);
+    const bool is_meant_to_train =
+        entry.side == Entry::Side::kImage || (entry.side == Entry::Side::kText && trained.text_side);
+    if (entry.role == Role::kFrozen && is_meant_to_train && archive.weights().at(entry.name).requires_grad) {
+      without_gradient.push_back(entry.name);
+    }
   }
 }
 

@@ -1,12 +1,11 @@
-// The forward and backward passes of an exported model. Autograd gets one block at a time, from the last to the first.
-// So the gradients' all-reduce starts in a fixed order and from the rank's own thread, and a block can be computed
-// again instead of kept.
+// The forward and backward passes of an exported model, from Buffers to Buffers. Of two towers, the image side goes
+// forward first and backward last, as the order of the entries has it.
 #pragma once
 
 #include <functional>
 #include <memory>
 
-#include "core/step_random.hpp"
+#include "core/step_values.hpp"
 #include "tower/exported/model.hpp"
 #include "tower/tower.hpp"
 
@@ -37,23 +36,34 @@ struct Storage {
   Buffer batch_statistics;
 };
 
-/// Its calls are those of a Tower, with the pixels in place of a batch.
+struct Captions {
+  Buffer tokens;       ///< [samples, context] int64
+  int64_t length = 0;  ///< the text side reads so many of each row
+};
+
+/// Its calls are those of a Tower, with the pixels and the captions in place of a batch.
 class Passes {
  public:
-  /// What a forward pass needs to know besides its images.
   struct MicroBatch {
     int64_t index = 0;  ///< in the global batch
     double share = 1;   ///< of the global batch
-    StepRandom random;
+    int64_t seed = 0;
+    const StepValues* step = nullptr;  ///< on the device
+    Buffer pixels;
+    Captions captions;  ///< read only if the text side trains
   };
 
   Passes(std::shared_ptr<const Model> model, const ImageInput& image, const Method& method, const Storage& storage);
   ~Passes();
 
-  /// Fewer images than `padded_to` are followed by blank ones.
+  /// Fewer samples than `padded_to` are followed by blank ones.
   void embed(const Buffer& pixels, const Buffer& embeddings, int64_t padded_to = 0) const;
+  void embed_text(const Captions& captions, const Buffer& embeddings, int64_t padded_to = 0) const;
   /// Each micro-batch changes its own copy of the statistics, and adds its share of that to the batch's.
-  void forward(const MicroBatch& micro, const Buffer& pixels, const Buffer& embeddings);
+  void forward(const MicroBatch& micro, const Buffer& embeddings);
+  void forward_and_forget(const MicroBatch& micro, const Buffer& embeddings);
+  /// A side that has nothing to train is not run again, and no pass keeps its activations.
+  void forward_again(const MicroBatch& micro);
   void backward(int64_t micro, const Buffer& gradient, const std::function<void(int entry)>& finished);
 
   /// If set, it is called after each block of any pass.

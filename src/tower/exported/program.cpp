@@ -39,7 +39,7 @@ std::set<std::string> find_written_buffers(const pt2::Archive& archive, const pt
   for (int number = 0; number < std::ssize(graph.values); ++number) {
     const pt2::Value& value = graph.values[number];
     const int64_t write = sharing.groups()[sharing.group_of(number)].last_write;
-    if (value.source == Source::kNode || value.source == Source::kImages || write == Sharing::kBefore) continue;
+    if (value.source == Source::kNode || value.source == Source::kInput || write == Sharing::kBefore) continue;
     const pt2::Record* record = value.source == Source::kWeight ? &archive.weights().at(value.record) : nullptr;
     if (record == nullptr || record->is_parameter || !record->is_fp32_array()) {
       throw InputError(
@@ -140,7 +140,7 @@ double flops_per_element(const pt2::Graph& graph, const pt2::Node& node, const s
 }
 
 double example_batch(const pt2::Graph& graph) {
-  return static_cast<double>(graph.values[graph.images].shape[0].example);
+  return static_cast<double>(graph.values[graph.input].shape[0].example);
 }
 
 }  // namespace

@@ -53,7 +53,7 @@ struct Program {
   pt2::Graph graph;
   std::vector<Operator> operators;         ///< [nodes]
   std::vector<std::vector<int>> releases;  ///< [nodes]: the values that no later node reads
-  std::vector<Block> blocks;               ///< the first makes the images
+  std::vector<Block> blocks;               ///< the first makes the input
 
   std::set<std::string> written_buffers;  ///< by their names in the state dict
   std::vector<bool> reaches_output;       ///< [values]: whether the embeddings' gradient can get there
@@ -64,7 +64,7 @@ struct Program {
 
   /// Of the products in one sample's forward pass, at the example's size.
   double flops_per_sample() const;
-  /// Of the largest tensor that the images lead to, likewise.
+  /// Of the largest tensor that the input leads to, likewise.
   double elements_per_sample() const;
 };
 

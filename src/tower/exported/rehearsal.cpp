@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "core/random.hpp"
 #include "device/allocation_meter.hpp"
 #include "device/product.hpp"
+#include "formats/text/tokenizer.hpp"
 
 namespace throng::exported {
 namespace {
@@ -11,11 +13,10 @@ namespace {
 /// Room for the largest entry, which all entries share.
 class SharedStorage {
  public:
-  SharedStorage(const Model& model, const Method& method, Parameters::Use use) {
+  SharedStorage(const Model& model, const Method& method, bool trains) {
     const Device host;
     int64_t largest = 1;
     for (const Entry& entry : model.entries) largest = std::max(largest, entry.size());
-    const bool trains = use == Parameters::Use::kTraining;
     const int64_t statistic_rows = FlatLayout(model.entries).statistic_rows;
     values_ = Array(host, DType::kFloat32, largest);
     if (method.type != DType::kFloat32) narrowed_ = Array(host, method.type, largest);
@@ -47,9 +48,16 @@ class SharedStorage {
   Array batch_statistics_;
 };
 
+/// [samples, context] of the highest id, which shows up a table that is too short for the tokenizer.
+Array highest_tokens(const Tokenizer& tokenizer, int64_t samples) {
+  Array tokens(Device{}, DType::kInt64, samples, tokenizer.context());
+  std::fill_n(tokens.as<int64_t>(), tokens.size(), tokenizer.vocabulary() - 1);
+  return tokens;
+}
+
 }  // namespace
 
-Rehearsals::Bytes Rehearsals::memory(Parameters::Use use, Method method, int64_t images) {
+Rehearsals::Bytes Rehearsals::memory(Work work, Method method, int64_t samples) {
   if (method.space != Space::kHost)
     method.widens_products = method.type != DType::kBFloat16 || !has_fast_bf16(Space::kHost);
   method.space = Space::kHost;
@@ -57,36 +65,41 @@ Rehearsals::Bytes Rehearsals::memory(Parameters::Use use, Method method, int64_t
 
   const int64_t fewer = std::max<int64_t>(2, model_->input_shape()[0].allowed.begin);
   const int64_t more = fewer + 2;
-  const auto is_allowed = [&](int64_t batch) { return model_->broken_guard(batch, image_.framing.size).empty(); };
-  const bool is_scaled = images > more && is_allowed(fewer) && is_allowed(more);
-  Readings bytes = readings(use, method, is_scaled ? more : images);
+  const auto is_allowed = [&](int64_t batch) { return model_->broken_guard(batch, spec_.image.framing.size).empty(); };
+  const bool is_scaled = samples > more && is_allowed(fewer) && is_allowed(more);
+  Readings bytes = readings(work, method, is_scaled ? more : samples);
   if (is_scaled) {
-    const Readings& before = readings(use, method, fewer);
+    const Readings& before = readings(work, method, fewer);
     for (size_t i = 0; i < bytes.size(); ++i) {
-      bytes[i] += std::max<int64_t>(0, bytes[i] - before[i]) * (images - more) / (more - fewer);
+      bytes[i] += std::max<int64_t>(0, bytes[i] - before[i]) * (samples - more) / (more - fewer);
     }
   }
   return {bytes.back(), std::ranges::max(bytes)};
 }
 
-const Rehearsals::Readings& Rehearsals::readings(Parameters::Use use, const Method& method, int64_t images) {
-  const std::tuple key(use, method, images);
+const Rehearsals::Readings& Rehearsals::readings(Work work, const Method& method, int64_t samples) {
+  const std::tuple key(work, method, samples);
   if (known_.contains(key)) return known_.at(key);
-  const SharedStorage shared(*model_, method, use);
-  const Array pixels(Device{}, DType::kUInt8, images, image_.framing.size.bytes());
-  const Array embeddings(Device{}, DType::kFloat32, images, model_->dimensions());
+  const bool trains = work == Work::kTraining;
+  const SharedStorage shared(*model_, method, trains);
+  const Array pixels(Device{}, DType::kUInt8, samples, spec_.image.framing.size.bytes());
+  const Array tokens = spec_.text ? highest_tokens(*spec_.text->tokenizer, samples) : Array();
+  const int64_t sides = trains && model_->trained.text_side ? 2 : 1;
+  const Array embeddings(Device{}, DType::kFloat32, samples, sides * model_->dimensions());
   const StepValues step;
 
   AllocationMeter meter(model_->archive.what());
-  Passes passes(model_, image_, method, shared.storage);
+  Passes passes(model_, spec_.image, method, shared.storage);
   const int64_t constant_bytes = meter.bytes_in_use();
   Readings bytes;
   passes.after_block = [&] { bytes.push_back(meter.take_peak()); };
   int64_t held = 0;
-  if (use == Parameters::Use::kEvaluation) {
+  if (work == Work::kEmbeddingImages) {
     passes.embed(pixels, embeddings);
+  } else if (work == Work::kEmbeddingText) {
+    passes.embed_text({tokens, tokens.columns}, embeddings);
   } else {
-    passes.forward({.random = {Random(), &step}}, pixels, embeddings);
+    passes.forward({.step = &step, .pixels = pixels, .captions = {tokens, tokens.columns}}, embeddings);
     held = meter.bytes_in_use() - constant_bytes;
     passes.backward(0, embeddings, [](int /*entry*/) {});
   }

@@ -17,20 +17,24 @@ class Rehearsals {
     int64_t peak = 0;  ///< while a pass runs, with what is held and with the constants
   };
 
-  Rehearsals(std::shared_ptr<const Model> model, const ImageInput& image) : model_(std::move(model)), image_(image) {}
+  /// Training takes all the sides that train. Captions always fill the context.
+  enum class Work { kTraining, kEmbeddingImages, kEmbeddingText };
 
-  /// For batches of `images` on `method`'s device. Each measurement is made once.
-  Bytes memory(Parameters::Use use, Method method, int64_t images);
+  /// `spec` describes `model`, and must outlive this.
+  Rehearsals(std::shared_ptr<const Model> model, const TowerSpec& spec) : model_(std::move(model)), spec_(spec) {}
+
+  /// For batches of `samples` on `method`'s device. Each measurement is made once.
+  Bytes memory(Work work, Method method, int64_t samples);
 
  private:
   /// The peak in each block of each pass, and then what is held.
   using Readings = std::vector<int64_t>;
 
-  const Readings& readings(Parameters::Use use, const Method& method, int64_t images);
+  const Readings& readings(Work work, const Method& method, int64_t samples);
 
   std::shared_ptr<const Model> model_;
-  ImageInput image_;
-  std::map<std::tuple<Parameters::Use, Method, int64_t>, Readings> known_;
+  const TowerSpec& spec_;
+  std::map<std::tuple<Work, Method, int64_t>, Readings> known_;
 };
 
 }  // namespace throng::exported

@@ -128,7 +128,7 @@ Sharing::Sharing(const pt2::Graph& graph, const std::vector<Operator>& operators
 
 std::vector<bool> activations_of(const pt2::Graph& graph) {
   std::vector<bool> is_activation(graph.values.size());
-  is_activation[graph.images] = true;
+  is_activation[graph.input] = true;
   for (const pt2::Node& node : graph.nodes) {
     if (std::ranges::none_of(node.input_values(), [&](int value) { return is_activation[value]; })) continue;
     for (const int value : node.output_values()) is_activation[value] = graph.values[value].is_tensor;
@@ -144,7 +144,7 @@ std::vector<Block> cut_into_blocks(const pt2::Graph& graph, const std::vector<Op
     const Range nodes{cuts[index], cuts[index + 1]};
     std::set<int> used;
     std::set<int> made;
-    if (index == 0) made.insert(graph.images);
+    if (index == 0) made.insert(graph.input);
     for (int64_t node = nodes.begin; node < nodes.end; ++node) {
       for (const int value : graph.nodes[node].input_values()) used.insert(value);
       for (const int value : graph.nodes[node].output_values()) made.insert(value);

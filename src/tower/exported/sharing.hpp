@@ -7,7 +7,7 @@
 
 namespace throng::exported {
 
-/// Times are indices of nodes. Weights, constants and images are made at kBefore.
+/// Times are indices of nodes. Weights, constants and the input are made at kBefore.
 class Sharing {
  public:
   static constexpr int64_t kBefore = -1;
@@ -33,7 +33,7 @@ class Sharing {
   std::vector<Group> groups_;
 };
 
-/// [values]: whether each is a tensor that is computed from the images' values.
+/// [values]: whether each is a tensor that is computed from the input's values.
 std::vector<bool> activations_of(const pt2::Graph& graph);
 
 /// Cuts a program where little is alive between two nodes, which finds a network's residual blocks.
