@@ -5,11 +5,14 @@
 #include <algorithm>
 
 #include "data/pack/overview.hpp"
+#include "data/pack/sources/captions.hpp"
 
 namespace throng {
 namespace {
 
 constexpr int64_t kNamesShown = 3;
+constexpr std::string_view kNotLookedFor =
+    "not looked for, since the set is larger than --read-limit. --verify reads every image";
 
 std::string class_name(const DatasetInfo& dataset, int64_t label) {
   std::string name;
@@ -67,15 +70,15 @@ void add_classes(const DatasetInfo& dataset, const census::ClassSizes& sizes, Re
   }
 }
 
-void add_files(const DatasetInfo& dataset, const census::FileSizes& files, Result& result) {
-  const int64_t bytes = dataset.blocks.first_byte.back();
-  result.json["file_bytes"] = {{"least", files.least},
-                               {"median", files.median},
-                               {"mean", static_cast<double>(bytes) / static_cast<double>(dataset.images)},
-                               {"most", files.most}};
+nlohmann::json json_of(const census::FileSizes& sizes) {
+  return {{"least", sizes.least}, {"median", sizes.median}, {"mean", sizes.mean}, {"most", sizes.most}};
+}
+
+void add_files(const census::FileSizes& files, Result& result) {
+  result.json["file_bytes"] = json_of(files);
   add_line("File sizes",
            fmt::format("least {}, median {}, mean {}, most {}", format_bytes(files.least), format_bytes(files.median),
-                       format_bytes(bytes / dataset.images), format_bytes(files.most)),
+                       format_bytes(static_cast<int64_t>(files.mean)), format_bytes(files.most)),
            result);
 }
 
@@ -140,35 +143,70 @@ void add_copies(const DatasetInfo& dataset, const census::Copies& copies, Result
   }
 }
 
+void add_repeats(const census::Repeats& repeats, Result& result) {
+  nlohmann::json& json = result.json["captions"]["repeats"] = {{"distinct", repeats.distinct},
+                                                               {"captions", repeats.captions},
+                                                               {"images", repeats.images},
+                                                               {"chance", repeats.chance},
+                                                               {"commonest", nlohmann::json::array()}};
+  if (repeats.captions == 0) return add_line("Repeated captions", "none", result);
+  add_line("Repeated captions",
+           fmt::format("{} of the {} different ones, on {} images", repeats.captions, repeats.distinct, repeats.images),
+           result);
+  add_line("  false negatives", fmt::format("1 in {:.0f} pairs of images has the same caption", 1 / repeats.chance),
+           result);
+  std::vector<std::string> shown;
+  for (const auto& [images, start] : repeats.commonest) {
+    json["commonest"].push_back({{"caption", start}, {"images", images}});
+    shown.push_back(fmt::format("{} ({})", pack::shown_caption(start), images));
+  }
+  add_line("  commonest", fmt::format("{}", fmt::join(shown, ", ")), result);
+}
+
+void add_captions(const census::Captions& captions, bool is_sample, Result& result) {
+  const census::FileSizes& bytes = captions.bytes;
+  result.json["captions"] = {{"read", captions.count}, {"bytes", json_of(bytes)}, {"repeats", nullptr}};
+  add_line("Captions",
+           fmt::format("{}{}; bytes: least {}, median {}, mean {:.1f}, most {}", is_sample ? "a sample of " : "",
+                       captions.count, bytes.least, bytes.median, bytes.mean, bytes.most),
+           result);
+  if (captions.repeats) return add_repeats(*captions.repeats, result);
+  add_line("Repeated captions", kNotLookedFor, result);
+}
+
 }  // namespace
 
 Result census_result(const DatasetInfo& dataset, const census::Census& census) {
   std::vector<std::string> names(std::min(dataset.classes, kNamesShown));
   for (int64_t label = 0; label < std::ssize(names); ++label) names[label] = class_name(dataset, label);
   const int64_t bytes = dataset.blocks.first_byte.back();
-  Result result{
-      {{"kind", "dataset"},
-       {"images", dataset.images},
-       {"classes", dataset.classes},
-       {"shards", dataset.blocks.shards()},
-       {"bytes", bytes},
-       {"fingerprint", dataset.fingerprint},
-       {"images_read", census.images_read},
-       {"damage", census.damage.size()},
-       {"copies", nullptr}},
-      fmt::format("{}: {} images of {} classes ({}{}), {} in {} shards, fingerprint {}\n", dataset.folder.string(),
-                  dataset.images, dataset.classes, fmt::join(names, ", "), dataset.classes > kNamesShown ? ", ..." : "",
-                  format_bytes(bytes), dataset.blocks.shards(), dataset.fingerprint)};
+  Result result{{{"kind", "dataset"},
+                 {"images", dataset.images},
+                 {"classes", dataset.classes},
+                 {"shards", dataset.blocks.shards()},
+                 {"bytes", bytes},
+                 {"fingerprint", dataset.fingerprint},
+                 {"images_read", census.images_read},
+                 {"damage", census.damage.size()},
+                 {"copies", nullptr},
+                 {"has_captions", dataset.has_captions}},
+                fmt::format("{}: {} images{} of {} classes ({}{}), {} in {} shards, fingerprint {}\n",
+                            dataset.folder.string(), dataset.images, dataset.has_captions ? " with captions," : "",
+                            dataset.classes, fmt::join(names, ", "), dataset.classes > kNamesShown ? ", ..." : "",
+                            format_bytes(bytes), dataset.blocks.shards(), dataset.fingerprint)};
+  const size_t heading_bytes = result.text.size();
   add_classes(dataset, census.classes, result);
-  add_files(dataset, census.files, result);
+  // Most sets with captions have no labels, and then the size of their one class says nothing.
+  if (dataset.has_captions && dataset.classes == 1) result.text.resize(heading_bytes);
+  add_files(census.files, result);
   const bool is_sample = census.images_read < dataset.images;
   add_pictures(census.pictures, is_sample ? fmt::format(", in a sample of {} images", census.images_read) : "", result);
   if (census.copies) {
     add_copies(dataset, *census.copies, result);
   } else {
-    add_line("Exact copies", "not looked for, since the set is larger than --read-limit. --verify reads every image",
-             result);
+    add_line("Exact copies", kNotLookedFor, result);
   }
+  if (census.captions) add_captions(*census.captions, is_sample, result);
   return result;
 }
 

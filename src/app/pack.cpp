@@ -9,11 +9,9 @@ namespace throng {
 namespace {
 
 nlohmann::json json_of(const DatasetInfo& dataset) {
-  return {{"out", dataset.folder.string()},
-          {"images", dataset.images},
-          {"classes", dataset.classes},
-          {"shards", dataset.blocks.shards()},
-          {"fingerprint", dataset.fingerprint}};
+  return {{"out", dataset.folder.string()},     {"images", dataset.images},
+          {"classes", dataset.classes},         {"shards", dataset.blocks.shards()},
+          {"fingerprint", dataset.fingerprint}, {"has_captions", dataset.has_captions}};
 }
 
 nlohmann::json json_of(const pack::Saved& saved) { return {{"images", saved.images}, {"shards", saved.shards}}; }
@@ -42,8 +40,41 @@ nlohmann::json json_of(const pack::Counts& counts, const pack::Options& options)
   return json;
 }
 
+nlohmann::json json_of(const pack::CaptionFaults& faults, const std::vector<pack::CaptionExample>& examples) {
+  nlohmann::json json{{"missing", faults.missing},
+                      {"empty", faults.empty},
+                      {"overlong", faults.overlong},
+                      {"not_utf8", faults.not_utf8},
+                      {"examples", nlohmann::json::array()}};
+  for (const auto& [name, caption] : examples) json["examples"].push_back({{"name", name}, {"caption", caption}});
+  return json;
+}
+
+/// What follows a count of images.
+std::string text_of_contents(int64_t classes, bool has_captions) {
+  if (!has_captions) return fmt::format("of {} classes", classes);
+  return classes == 1 ? "with captions" : fmt::format("with captions, of {} classes", classes);
+}
+
+/// `found` is a Report or a Preview.
+template <class Found>
+std::string text_of_examples(const Found& found, bool has_captions) {
+  const bool shows_classes = !has_captions || !pack::is_unlabelled(found.spread, found.examples);
+  return (shows_classes ? pack::describe(found.spread, found.examples) : "") + pack::describe(found.caption_examples);
+}
+
+char parse_separator(const std::string& text) {
+  if (text.empty()) return 0;
+  if (text == "tab" || text == "\\t") return '\t';
+  if (text == "comma") return ',';
+  if (text == "semicolon") return ';';
+  if (text.size() == 1 && text.find_first_of("\"\r\n") == std::string::npos) return text[0];
+  throw InputError("--separator {} must be tab, comma, semicolon, or one character that is no quote.", text);
+}
+
 std::string text_of(const pack::Counts& counts, const pack::Options& options) {
   std::string text;
+  if (counts.bad_captions.total() > 0) text += fmt::format("bad captions: {}\n", counts.bad_captions.describe());
   if (const pack::EditCounts& edits = counts.edits; !options.edits.empty()) {
     text += fmt::format(
         "by --edits: {} images dropped and {} relabelled; {} classes merged into others, {} dropped and {} new\n",
@@ -65,22 +96,23 @@ std::string text_of(const pack::Counts& counts, const pack::Options& options) {
 std::string text_of(const pack::Report& report, const pack::Options& options) {
   std::string text;
   for (const DatasetInfo& dataset : report.datasets) {
-    text += fmt::format("{}: {} images of {} classes, {}\n", dataset.folder.string(), dataset.images, dataset.classes,
+    text += fmt::format("{}: {} images {}, {}\n", dataset.folder.string(), dataset.images,
+                        text_of_contents(dataset.classes, dataset.has_captions),
                         format_bytes(dataset.blocks.first_byte.back()));
   }
   if (report.counts.skipped > 0) {
     text += fmt::format("skipped as bad: {}, listed in {}\n", report.counts.skipped,
                         (report.datasets[0].folder / pack::kSkippedName).string());
   }
-  return text + text_of(report.counts, options) + pack::describe(report.spread, report.examples);
+  return text + text_of(report.counts, options) + text_of_examples(report, report.datasets[0].has_captions);
 }
 
 std::string text_of(const pack::Preview& preview, const pack::Options& options) {
   const int64_t bad_samples = preview.counts.skipped;
-  std::string text =
-      fmt::format("{} {} images of {} classes{}. No image was decoded, and nothing was written.\n",
-                  preview.is_whole ? "The sources have" : "The start of the sources has", preview.source_images,
-                  preview.source_classes, bad_samples > 0 ? fmt::format(", and {} bad samples", bad_samples) : "");
+  std::string text = fmt::format("{} {} images {}{}. No image was decoded, and nothing was written.\n",
+                                 preview.is_whole ? "The sources have" : "The start of the sources has",
+                                 preview.source_images, text_of_contents(preview.source_classes, preview.has_captions),
+                                 bad_samples > 0 ? fmt::format(", and {} bad samples", bad_samples) : "");
   const pack::ClassOptions& cuts = options.classes;
   if (!preview.is_whole && (cuts.min_images > 1 || cuts.max_images > 0 || cuts.max_classes > 0 || cuts.holdout > 0)) {
     text += "not applied, since they need all of the sources: --min-images, --max-images, --max-classes, --holdout\n";
@@ -89,7 +121,7 @@ std::string text_of(const pack::Preview& preview, const pack::Options& options) 
   if (preview.spread.images != preview.source_images || preview.spread.classes != preview.source_classes) {
     text += fmt::format("left to pack: {} images of {} classes\n", preview.spread.images, preview.spread.classes);
   }
-  return text + pack::describe(preview.spread, preview.examples);
+  return text + text_of_examples(preview, preview.has_captions);
 }
 
 class Pack final : public Command {
@@ -98,11 +130,18 @@ class Pack final : public Command {
     arguments
         .add("sources", options_.sources,
              "Identity folders, loose or in tar or zip files; RecordIO; WebDataset shards, with {0..9}, :: or "
-             "pipe:COMMAND; Parquet; lists or CSV of path and label; packed data sets")
+             "pipe:COMMAND; Parquet; lists or CSV of path and label or caption; packed data sets")
         .required();
     arguments.add("--out", options_.out, "The folder to write; all ranks must see it").path();
     arguments.flag("--dry-run", dry_run_, "Show the classes that would be found, in seconds, and write nothing");
     arguments.add("--label-from", options_.label_from, "Where a label is: folder, cls, json:KEY, name:REGEX or none");
+    arguments.flag("--captions", options_.captions.wanted,
+                   "Store each image's caption, from its .txt file or a column");
+    arguments.flag("--no-captions", options_.no_captions, "Leave out the captions that the sources have");
+    arguments.add("--caption-column", options_.captions.column, "The column of captions, by name or from 1");
+    arguments.add("--image-column", options_.captions.image_column, "With --captions, the column of paths or images");
+    arguments.add("--separator", separator_, "Of a table of captions: tab, comma, semicolon or one character");
+    arguments.add("--encoding", options_.captions.encoding, "Of captions' text files that are not UTF-8 or UTF-16");
     arguments.add("--password-file", options_.password_file, "A file or pipe that holds the password of encrypted zips")
         .path();
     arguments.add("--on-bad", on_bad_, "Whether bad samples fail the pack or are left out").one_of({"fail", "skip"});
@@ -144,6 +183,7 @@ class Pack final : public Command {
     options_.skip_bad = on_bad_ == "skip";
     options_.classes.apart = classes_ == "apart";
     options_.classes.seed = seed_;
+    options_.captions.separator = parse_separator(separator_);
     options_.shard_bytes = parse_bytes(shard_size_, "--shard-size");
     if (options_.shard_bytes < 16 * kKiB || options_.shard_bytes > kGiB) {
       throw InputError("--shard-size {} must lie between 16KiB and 1GiB. Give its unit, as in 256MiB.", shard_size_);
@@ -167,6 +207,8 @@ class Pack final : public Command {
     json.update(json_of(report.counts, options_));
     if (report.datasets.size() > 1) json["holdout"] = json_of(report.datasets[1]);
     json.update(json_of(report.spread, report.examples));
+    if (report.datasets[0].has_captions)
+      json["captions"] = json_of(report.counts.bad_captions, report.caption_examples);
     pack::warn_of_shape(report.spread, report.examples);
     return {json, text_of(report, options_)};
   }
@@ -181,7 +223,9 @@ class Pack final : public Command {
                  {"source_images", found.source_images},
                  {"source_classes", found.source_classes},
                  {"bad", found.counts.skipped},
-                 {"whole", found.is_whole}});
+                 {"whole", found.is_whole},
+                 {"has_captions", found.has_captions}});
+    if (found.has_captions) json["captions"] = json_of(found.counts.bad_captions, found.caption_examples);
     json.update(json_of(found.counts, options_));
     pack::warn_of_shape(found.spread, found.examples);
     return {json, text_of(found, options_)};
@@ -189,6 +233,7 @@ class Pack final : public Command {
 
   bool dry_run_ = false;
   pack::Options options_;
+  std::string separator_;
   std::string on_bad_ = "fail";
   std::string classes_ = "merge";
   std::string shard_size_ = fmt::format("{}MiB", pack::kDefaultShardBytes / kMiB);

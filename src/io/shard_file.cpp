@@ -15,10 +15,19 @@ namespace {
 constexpr const char* kFormat = "throng-shard";
 constexpr int64_t kTransferBytes = 8 * kMiB;
 
-/// Covers the label and the source row too, so that no part of a sample can change unnoticed.
-int64_t checksum_of(std::span<const std::byte> bytes, int64_t label, int64_t source_row) {
-  const uint64_t seed = (static_cast<uint64_t>(label) << 32) + static_cast<uint64_t>(source_row);
-  return static_cast<int64_t>(XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed));
+/// How many entries of `offsets` a sample has. Its caption lies behind its image in `bytes`, so that both arrive in the
+/// reads that images alone would take.
+int64_t offsets_per_sample(bool has_captions) { return has_captions ? 2 : 1; }
+
+int64_t stored_bytes(const SampleToStore& sample) { return std::ssize(sample.bytes) + std::ssize(sample.caption); }
+
+/// Covers the label, the source row and the caption too, so that no part of a sample can change unnoticed.
+template <class Sample>
+int64_t sample_checksum(const Sample& sample) {
+  const uint64_t seed = (static_cast<uint64_t>(sample.label) << 32) + static_cast<uint64_t>(sample.source_row);
+  const uint64_t of_image = XXH3_64bits_withSeed(sample.bytes.data(), sample.bytes.size(), seed);
+  if (sample.caption.empty()) return static_cast<int64_t>(of_image);
+  return static_cast<int64_t>(XXH3_64bits_withSeed(sample.caption.data(), sample.caption.size(), of_image));
 }
 
 int64_t checksum_of(const StringTable& names) {
@@ -32,6 +41,8 @@ void write_images(const h5::File& file, std::span<const SampleToStore> samples, 
   int64_t written = 0;
   for (const SampleToStore& sample : samples) {
     pending.insert(pending.end(), sample.bytes.begin(), sample.bytes.end());
+    const std::span<const std::byte> caption = std::as_bytes(std::span(sample.caption));
+    pending.insert(pending.end(), caption.begin(), caption.end());
     if (std::ssize(pending) < kTransferBytes && &sample != &samples.back()) continue;
     stored.write({written, written + std::ssize(pending)}, host_buffer(pending));
     written += std::ssize(pending);
@@ -42,7 +53,7 @@ void write_images(const h5::File& file, std::span<const SampleToStore> samples, 
 void cut_into_blocks(std::span<const SampleToStore> samples, int64_t block_bytes, ShardSummary& summary) {
   int64_t room = 0;
   for (const SampleToStore& sample : samples) {
-    const int64_t weight = std::ssize(sample.bytes) + kSampleOverheadBytes;
+    const int64_t weight = stored_bytes(sample) + kSampleOverheadBytes;
     if (weight > room) {
       summary.block_images.push_back(0);
       summary.block_bytes.push_back(0);
@@ -50,7 +61,7 @@ void cut_into_blocks(std::span<const SampleToStore> samples, int64_t block_bytes
     }
     room -= weight;
     ++summary.block_images.back();
-    summary.block_bytes.back() += std::ssize(sample.bytes);
+    summary.block_bytes.back() += stored_bytes(sample);
   }
 }
 
@@ -115,11 +126,14 @@ ShardSummary write_shard(const Path& path, std::span<const SampleToStore> sample
   std::vector<int64_t> source_rows;
   std::vector<int64_t> checksums;
   StringTable names;
+  const bool has_captions = !samples.empty() && !samples.front().caption.empty();
   for (const SampleToStore& sample : samples) {
+    require(sample.caption.empty() != has_captions, "all samples of a shard must have a caption, or none");
     offsets.push_back(offsets.back() + std::ssize(sample.bytes));
+    if (has_captions) offsets.push_back(offsets.back() + std::ssize(sample.caption));
     labels.push_back(sample.label);
     source_rows.push_back(sample.source_row);
-    checksums.push_back(checksum_of(sample.bytes, sample.label, sample.source_row));
+    checksums.push_back(sample_checksum(sample));
     names.push_back(sample.name);
   }
   ShardSummary summary{static_cast<int64_t>(XXH3_64bits(checksums.data(), checksums.size() * sizeof(int64_t)))};
@@ -127,7 +141,7 @@ ShardSummary write_shard(const Path& path, std::span<const SampleToStore> sample
 
   h5::File file = h5::File::create(path);
   file.set_attribute("format", kFormat);
-  file.set_attribute("version", kDatasetVersion);
+  file.set_attribute("version", dataset_version(has_captions));
   file.set_attribute("digest", summary.digest);
   write_list(file, "offsets", host_buffer(offsets));
   write_list(file, "labels", host_buffer(labels));
@@ -160,8 +174,9 @@ ShardReader::ShardReader(const DatasetInfo& dataset, int64_t shard, h5::File fil
   const int64_t images = dataset.blocks.images_of(blocks).size();
   const auto holds = [](const h5::Dataset& list, int64_t rows) { return list.shape() == std::vector{rows}; };
   if (file_.integer_attribute("digest") != dataset.shard_digests[shard]) throw Error("it is from another data set");
-  if (!holds(bytes_, dataset.blocks.bytes_of(blocks).size()) || !holds(offsets_, images + 1) ||
-      !holds(labels_, images) || !holds(source_rows_, images) || !holds(checksums_, images)) {
+  if (!holds(bytes_, dataset.blocks.bytes_of(blocks).size()) ||
+      !holds(offsets_, images * offsets_per_sample(dataset.has_captions) + 1) || !holds(labels_, images) ||
+      !holds(source_rows_, images) || !holds(checksums_, images)) {
     throw Error("its arrays do not have the sizes that the index gives");
   }
 }
@@ -185,7 +200,11 @@ void ShardReader::read(std::span<const int64_t> blocks, BlockContents& contents)
     list.read(rows, host_buffer(values));
     return values;
   };
-  const std::vector<int64_t> offsets = column(offsets_);
+  const int64_t stride = offsets_per_sample(dataset_.has_captions);
+  std::vector<Range> offset_rows = rows;
+  for (Range& range : offset_rows) range = {range.begin * stride, range.end * stride};
+  std::vector<int64_t> offsets(count * stride);
+  offsets_.read(offset_rows, host_buffer(offsets));
   const std::vector<int64_t> labels = column(labels_);
   const std::vector<int64_t> source_rows = column(source_rows_);
   const std::vector<int64_t> checksums = column(checksums_);
@@ -199,12 +218,17 @@ void ShardReader::read(std::span<const int64_t> blocks, BlockContents& contents)
     const Range extent = table.bytes_of(block).shifted(-first_byte);
     for (int64_t image = images.begin; image < images.end; ++image) {
       const size_t i = contents.samples.size();
-      const Range place{offsets[i], image + 1 < images.end ? offsets[i + 1] : extent.end};
+      const Range place{offsets[i * stride], image + 1 < images.end ? offsets[(i + 1) * stride] : extent.end};
+      const int64_t image_end = dataset_.has_captions ? offsets[i * stride + 1] : place.end;
       StoredSample& sample = contents.samples.emplace_back(StoredSample{image, labels[i], source_rows[i]});
-      if (!extent.contains(place.begin) || place.end <= place.begin || place.end > extent.end) continue;
-      sample.bytes = rest.subspan(place.begin - extent.begin, place.size());
-      sample.intact = checksum_of(sample.bytes, sample.label, sample.source_row) == checksums[i] &&
-                      Range{0, dataset_.classes}.contains(sample.label) &&
+      if (!extent.contains(place.begin) || image_end <= place.begin || place.end < image_end ||
+          place.end > extent.end) {
+        continue;
+      }
+      sample.bytes = rest.subspan(place.begin - extent.begin, image_end - place.begin);
+      sample.caption = {reinterpret_cast<const char*>(sample.bytes.data() + sample.bytes.size()),
+                        static_cast<size_t>(place.end - image_end)};
+      sample.intact = sample_checksum(sample) == checksums[i] && Range{0, dataset_.classes}.contains(sample.label) &&
                       Range{0, dataset_.images}.contains(sample.source_row);
     }
     rest = rest.subspan(extent.size());
@@ -222,10 +246,12 @@ std::vector<int64_t> ShardReader::source_rows() const { return read_list(file_, 
 std::vector<int64_t> ShardReader::labels() const { return read_list(file_, "labels"); }
 
 std::vector<int64_t> ShardReader::image_bytes() const {
-  std::vector<int64_t> sizes = read_list(file_, "offsets");
+  const std::vector<int64_t> offsets = read_list(file_, "offsets");
+  std::vector<int64_t> sizes;
   // Damaged offsets may be any numbers, and unsigned ones wrap where signed ones would overflow.
-  for (size_t i = 0; i + 1 < sizes.size(); ++i) sizes[i] = static_cast<uint64_t>(sizes[i + 1]) - sizes[i];
-  sizes.pop_back();
+  for (size_t i = 0; i + 1 < offsets.size(); i += offsets_per_sample(dataset_.has_captions)) {
+    sizes.push_back(static_cast<int64_t>(static_cast<uint64_t>(offsets[i + 1]) - offsets[i]));
+  }
   return sizes;
 }
 

@@ -1,4 +1,4 @@
-// One shard of a packed data set: encoded images with their labels, source rows, names and checksums.
+// One shard of a packed data set: encoded images with their labels, source rows, names, checksums and any captions.
 // docs/formats.md describes it.
 #pragma once
 
@@ -19,6 +19,7 @@ struct SampleToStore {
   std::string_view name;
   int64_t label = 0;
   int64_t source_row = 0;
+  std::string_view caption;  ///< UTF-8; empty for all samples of a data set, or for none
 };
 
 /// What the index needs to know of a shard.
@@ -35,9 +36,9 @@ struct StoredSample {
   int64_t image = 0;  ///< its number in the data set
   int64_t label = 0;
   int64_t source_row = 0;
-  std::span<const std::byte> bytes;
-  std::string_view caption;  ///< UTF-8; empty in a set without captions
-  bool intact = false;  ///< otherwise only `image` can be trusted
+  std::span<const std::byte> bytes;  ///< the image alone
+  std::string_view caption;          ///< UTF-8; empty in a set without captions
+  bool intact = false;               ///< otherwise only `image` can be trusted
 };
 
 /// The samples of some blocks, in order. Reading into the same one again reuses its memory.
@@ -62,7 +63,8 @@ class ShardReader {
   /// The name and the row that each image had in the source. Not collective, so open the shard alone.
   StringTable names() const;
   std::vector<int64_t> source_rows() const;
-  /// The same for each image's label and its size in bytes. No image is read, so no checksum vouches for them.
+  /// The same for each image's label and its bytes without the caption. No image is read, so no checksum vouches for
+  /// them.
   std::vector<int64_t> labels() const;
   std::vector<int64_t> image_bytes() const;
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <functional>
+#include <utility>
 
 #include "core/error.hpp"
 #include "io/shard_file.hpp"
@@ -16,12 +17,15 @@ namespace {
 constexpr const char* kFormat = "throng-dataset";
 /// An index may lack this list.
 constexpr const char* kFileBytes = "shard_file_bytes";
+/// Only the index of a set with captions has this attribute.
+constexpr const char* kCaptions = "captions";
 
 std::string fingerprint_of(const DatasetInfo& info) {
   uint64_t hash = 0;
-  const std::vector<int64_t> counts{info.images, info.classes};
-  for (const auto* list :
-       {&counts, &info.blocks.first_block, &info.blocks.first_image, &info.blocks.first_byte, &info.shard_digests}) {
+  std::vector<int64_t> counts{info.images, info.classes};
+  if (info.has_captions) counts.push_back(1);
+  for (const std::vector<int64_t>* list : {&std::as_const(counts), &info.blocks.first_block, &info.blocks.first_image,
+                                           &info.blocks.first_byte, &info.shard_digests}) {
     hash = XXH3_64bits_withSeed(list->data(), list->size() * sizeof(int64_t), hash);
   }
   return fmt::format("{:016x}", hash);
@@ -78,7 +82,8 @@ void write_index(const Path& folder, DatasetInfo& info, const StringParts& class
   }
   h5::File file = h5::File::create(folder / kIndexName);
   file.set_attribute("format", kFormat);
-  file.set_attribute("version", kDatasetVersion);
+  file.set_attribute("version", dataset_version(info.has_captions));
+  if (info.has_captions) file.set_attribute(kCaptions, int64_t{1});
   file.set_attribute("images", info.images);
   file.set_attribute("classes", info.classes);
   file.set_attribute("most_pixels", info.most_pixels);
@@ -101,6 +106,7 @@ DatasetInfo read_index(const Path& folder) {
                      .classes = file.integer_attribute("classes"),
                      .fingerprint = file.text_attribute("fingerprint"),
                      .most_pixels = file.integer_attribute("most_pixels"),
+                     .has_captions = file.has_attribute(kCaptions),
                      .blocks = {read_list(file, "shard_first_block"), read_list(file, "block_first_image"),
                                 read_list(file, "block_first_byte")},
                      .shard_numbers = read_list(file, "shard_numbers"),

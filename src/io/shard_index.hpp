@@ -12,7 +12,11 @@
 
 namespace throng {
 
-constexpr int64_t kDatasetVersion = 1;
+/// The newest format that this program reads. Only a set with captions needs it, so any other is written as version 1.
+constexpr int64_t kDatasetVersion = 2;
+constexpr int64_t dataset_version(bool has_captions) { return has_captions ? 2 : 1; }
+/// No stored caption is longer, and none is empty.
+constexpr int64_t kMaxCaptionBytes = 16384;
 constexpr std::string_view kIndexName = "dataset.h5";
 
 /// Many strings end to end.
@@ -31,10 +35,10 @@ struct DatasetInfo {
   Path folder;
   int64_t images = 0;
   int64_t classes = 0;
-  std::string fingerprint;  ///< a hash of the images, labels and order; not of the names or the folder
-  int64_t most_pixels = 0;  ///< the pixels of the largest image
-  bool has_captions = false;
-  BlockTable blocks;
+  std::string fingerprint;    ///< a hash of the images, labels, captions and order; not of the names or the folder
+  int64_t most_pixels = 0;    ///< the pixels of the largest image
+  bool has_captions = false;  ///< then every image has one
+  BlockTable blocks;          ///< its bytes count the captions too
   std::vector<int64_t> shard_numbers;     ///< [shards] the numbers in their file names
   std::vector<int64_t> shard_digests;     ///< [shards] each holds its own too, which shows up a foreign shard
   std::vector<int64_t> shard_file_bytes;  ///< [shards] as they were packed; empty if the index does not say

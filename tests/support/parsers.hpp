@@ -7,6 +7,7 @@
 #include "data/pack/sources/source.hpp"
 #include "formats/archives/archive.hpp"
 #include "formats/archives/record_io.hpp"
+#include "formats/tables/csv_reader.hpp"
 #include "formats/tables/pair_list.hpp"
 #include "formats/tables/table.hpp"
 #include "formats/tensors/npy.hpp"
@@ -65,6 +66,9 @@ inline int parse_as_everything(std::string_view bytes, const Path& scratch) {
   });
   attempt([&] {
     for (TableReader table(scratch, "the table"); table.next();) table.joined(0, table.fields().size());
+  });
+  attempt([&] {
+    for (CsvReader table(scratch, ','); table.next();) continue;
   });
   attempt([&] { read_pair_list(scratch); });
   attempt([&] { read_as_list(scratch); });

@@ -24,7 +24,8 @@ std::vector<std::string> gather_sentences(const std::vector<std::string>& mine, 
 
 /// Finds out before the long work whether the scratch folder will do, unless all fits in memory.
 void check_scratch(const DatasetInfo& dataset, const Request& request, const Communicator& ranks) {
-  const int64_t rank_bytes = ceil_div(dataset.images, ranks.size()) * CopyFinder::kBytesPerImage;
+  const int64_t image_bytes = CopyFinder::kBytesPerImage + (dataset.has_captions ? CaptionCounter::kBytesPerImage : 0);
+  const int64_t rank_bytes = ceil_div(dataset.images, ranks.size()) * image_bytes;
   if (2 * rank_bytes < request.memory_bytes) return;
   const int64_t node_bytes = rank_bytes * ranks.node().size();
   log_info("Finding copies takes about {} of scratch files in {}. --scratch names another folder.",
@@ -43,7 +44,10 @@ class Counters {
  public:
   Counters(const DatasetInfo& dataset, const Request& request, const Communicator& ranks)
       : dataset_(dataset), ranks_(ranks), classes_(dataset.classes, ranks) {
-    if (request.read_all) copies_.emplace(ranks, request.memory_bytes, request.scratch);
+    const int64_t bytes_a_sort = request.memory_bytes / (dataset.has_captions ? 2 : 1);
+    if (request.read_all) copies_.emplace(ranks, bytes_a_sort, request.scratch);
+    if (dataset.has_captions) captions_.emplace(ranks);
+    if (captions_ && request.read_all) captions_->find_repeats(bytes_a_sort, request.scratch);
   }
 
   void count_shard(int64_t shard) {
@@ -56,6 +60,7 @@ class Counters {
   void exchange() {
     classes_.exchange();
     if (copies_) copies_->exchange();
+    if (captions_) captions_->exchange();
   }
 
   Census finish() {
@@ -66,6 +71,7 @@ class Counters {
     census_.images_read = ranks_.all_reduce(census_.images_read, Reduction::kSum);
     census_.pictures = pictures_.finish(ranks_);
     if (copies_) census_.copies = copies_->finish();
+    if (captions_) census_.captions = captions_->finish();
     return std::move(census_);
   }
 
@@ -124,6 +130,7 @@ class Counters {
     for (const StoredSample& sample : contents_.samples) {
       if (sample.intact) {
         pictures_.add(sample.bytes);
+        if (captions_) captions_->add(sample.caption);
       } else {
         census_.damage.push_back(name_(sample.image) + " fails its checksum");
       }
@@ -139,6 +146,7 @@ class Counters {
   FileSizeCounter files_;
   PictureCounter pictures_;
   std::optional<CopyFinder> copies_;  ///< if all images are read
+  std::optional<CaptionCounter> captions_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "data/census/caption_counter.hpp"
 #include "data/census/class_counter.hpp"
 #include "data/census/copy_finder.hpp"
 #include "data/census/size_counters.hpp"
@@ -14,7 +15,7 @@ namespace throng::census {
 struct Request {
   /// Without it, only the images' labels and sizes are read, and a sample of the images themselves.
   bool read_all = false;
-  /// For finding copies: what a rank may hold, and the folder that takes the rest.
+  /// For finding copies and repeated captions: what a rank may hold, and the folder that takes the rest.
   int64_t memory_bytes = 0;
   Path scratch;
 };
@@ -27,8 +28,9 @@ struct Census {
   ClassSizes classes;
   FileSizes files;
   int64_t images_read = 0;
-  Pictures pictures;             ///< of those that were read
-  std::optional<Copies> copies;  ///< if all were
+  Pictures pictures;                 ///< of those that were read
+  std::optional<Copies> copies;      ///< if all were
+  std::optional<Captions> captions;  ///< of those that were read, if the set has any
 };
 
 /// Collective: each rank opens its share of the shards once, calling HDF5 on this thread. The figures do not depend on

@@ -59,16 +59,16 @@ std::vector<CopyGroup> gather_examples(const std::vector<CopyGroup>& mine, const
   return examples;
 }
 
-/// Others may write in the folder too, as in /tmp, so the name is one that they cannot foresee.
-Path scratch_file(const Path& folder) {
-  std::random_device random;
-  return folder / fmt::format("throng-inspect-{:08x}{:08x}", random(), random());
-}
-
 }  // namespace
 
+Path scratch_file(const Path& folder, const Communicator& ranks) {
+  // Others may write in the folder too, as in /tmp, so the name is one that they cannot foresee.
+  std::random_device random;
+  return ranks.broadcast((folder / fmt::format("throng-inspect-{:08x}{:08x}", random(), random())).string());
+}
+
 CopyFinder::CopyFinder(const Communicator& ranks, int64_t memory_bytes, const Path& scratch)
-    : ranks_(ranks), sorter_(ranks, memory_bytes, ranks.broadcast(scratch_file(scratch).string())) {}
+    : ranks_(ranks), sorter_(ranks, memory_bytes, scratch_file(scratch, ranks)) {}
 
 void CopyFinder::add(const StoredSample& sample, std::string_view name) {
   const ContentHash hash = ContentHash::of(sample.bytes);

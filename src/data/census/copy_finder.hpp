@@ -28,6 +28,9 @@ struct Copies {
   std::vector<CopyGroup> examples;  ///< a few: those across classes first, and then the largest
 };
 
+/// Collective. A new name in `folder` for a RoutedSorter's files.
+Path scratch_file(const Path& folder, const Communicator& ranks);
+
 class CopyFinder {
  public:
   /// What an image takes in memory or in the scratch file, with a name of usual length.

@@ -42,6 +42,7 @@ FileSizeCounter::FileSizeCounter() : files_(bin_of(kMaxImageBytes) + 1) {}
 
 void FileSizeCounter::add(int64_t bytes) {
   ++files_[bin_of(std::min(bytes, kMaxImageBytes))];
+  total_bytes_ += bytes;
   sizes_.least = std::min(sizes_.least, bytes);
   sizes_.most = std::max(sizes_.most, bytes);
 }
@@ -52,7 +53,9 @@ FileSizes FileSizeCounter::finish(const Communicator& ranks) {
   if (files_.back() == 0) return {};
   const int64_t least = ranks.all_reduce(sizes_.least, Reduction::kMin);
   const int64_t median_bin = std::ranges::lower_bound(files_, (files_.back() + 1) / 2) - files_.begin();
-  return {least, std::max(least, start_of(median_bin)), ranks.all_reduce(sizes_.most, Reduction::kMax)};
+  const auto total_bytes = static_cast<double>(ranks.all_reduce(total_bytes_, Reduction::kSum));
+  return {least, std::max(least, start_of(median_bin)), ranks.all_reduce(sizes_.most, Reduction::kMax),
+          total_bytes / static_cast<double>(files_.back())};
 }
 
 void PictureCounter::add(Bytes file) {

@@ -15,6 +15,7 @@ struct FileSizes {
   int64_t least = 0;
   int64_t median = 0;  ///< the lower of two; beyond 16 KiB, rounded down by up to 0.013%
   int64_t most = 0;
+  double mean = 0;
 };
 
 class FileSizeCounter {
@@ -27,6 +28,7 @@ class FileSizeCounter {
 
  private:
   std::vector<int64_t> files_;  ///< [bins] whose width grows with the size, so that there are few enough
+  int64_t total_bytes_ = 0;
   FileSizes sizes_{.least = kMaxImageBytes};
 };
 

@@ -32,9 +32,9 @@ struct Extent {
 };
 
 /// Logs the first `most_shown` lines, and writes all of them to `copy` unless that is empty. Returns how often each
-/// reason occurred, ignoring the details in brackets.
+/// reason occurred, ignoring the details in brackets, and adds to `faults`.
 std::map<std::string, int64_t> list_lines(SpoolShare& spool, std::vector<Extent> extents, int64_t most_shown,
-                                          const Path& copy) {
+                                          const Path& copy, CaptionFaults& faults) {
   std::ranges::sort(extents, {}, &Extent::first);
   std::optional<PlainFile> copy_file;
   if (!copy.empty() && !extents.empty()) copy_file.emplace(copy, PlainFile::Mode::kCreate);
@@ -47,6 +47,7 @@ std::map<std::string, int64_t> list_lines(SpoolShare& spool, std::vector<Extent>
       const size_t tab = std::min(lines.find('\t', begin), end - 1);
       const std::string reason = lines.substr(tab + 1, end - tab - 1);
       if (most_shown-- > 0) log_info("bad: {}: {}", lines.substr(begin, tab - begin), reason);
+      faults.count(reason);
       const std::string kind = reason.substr(0, reason.find(" ("));
       if (reasons.size() < kMostReasonsCounted || reasons.contains(kind)) ++reasons[kind];
     }
@@ -55,7 +56,8 @@ std::map<std::string, int64_t> list_lines(SpoolShare& spool, std::vector<Extent>
   return reasons;
 }
 
-void refuse_samples(const Options& options, int64_t good, int64_t bad, const std::map<std::string, int64_t>& reasons) {
+void refuse_samples(const Options& options, int64_t good, int64_t bad, const std::map<std::string, int64_t>& reasons,
+                    const CaptionFaults& faults) {
   if (good == 0 && bad == 0) {
     std::vector<std::string> shown(options.sources.size());
     std::ranges::transform(options.sources, shown.begin(), shown_argument);
@@ -70,8 +72,9 @@ void refuse_samples(const Options& options, int64_t good, int64_t bad, const std
                      reason);
   }
   if (bad > 0 && !options.skip_bad) {
-    throw InputError("{} of {} samples {} bad, as listed above. Mend or remove them, or pass --on-bad skip.", bad,
-                     good + bad, bad == 1 ? "is" : "are");
+    throw InputError("{} of {} samples {} bad, as listed above{}. Mend or remove them, or pass --on-bad skip.", bad,
+                     good + bad, bad == 1 ? "is" : "are",
+                     faults.total() > 0 ? fmt::format(" (captions: {})", faults.describe()) : "");
   }
 }
 
@@ -81,8 +84,15 @@ std::string bad_line(std::string_view name, std::string_view reason) {
   return fmt::format("{}\t{}\n", on_one_line(name), on_one_line(reason));
 }
 
-void report_bad_samples(SpoolShare& spool, const Options& options, const std::vector<Source>& sources,
-                        const Path& skipped_file, const Communicator& ranks) {
+CaptionFaults sum_over_ranks(CaptionFaults faults, const Communicator& ranks) {
+  for (int64_t* count : {&faults.missing, &faults.empty, &faults.overlong, &faults.not_utf8}) {
+    *count = ranks.all_reduce(*count, Reduction::kSum);
+  }
+  return faults;
+}
+
+CaptionFaults report_bad_samples(SpoolShare& spool, const Options& options, const std::vector<Source>& sources,
+                                 const Path& skipped_file, const Communicator& ranks) {
   std::vector<int64_t> images_by_argument(options.sources.size());
   std::vector<Extent> extents;
   spool.for_each_manifest([&](int64_t run, const Manifest& manifest) {
@@ -95,15 +105,18 @@ void report_bad_samples(SpoolShare& spool, const Options& options, const std::ve
   });
   ranks.all_reduce(host_buffer(images_by_argument), Reduction::kSum);
   extents = gather_on_root(ranks, extents);
+  CaptionFaults faults;
   ranks.agree_on_root([&] {
     const int64_t good = sum_of(spool.all_runs(), &RunHeader::images);
     const int64_t most_shown = good > 0 ? std::numeric_limits<int64_t>::max() : kShownWhenAllAreBad;
-    refuse_samples(options, good, sum_of(spool.all_runs(), &RunHeader::bad_samples),
-                   list_lines(spool, std::move(extents), most_shown, options.skip_bad ? skipped_file : Path()));
+    const std::map<std::string, int64_t> reasons =
+        list_lines(spool, std::move(extents), most_shown, options.skip_bad ? skipped_file : Path(), faults);
+    refuse_samples(options, good, sum_of(spool.all_runs(), &RunHeader::bad_samples), reasons, faults);
   });
   for (size_t argument = 0; argument < images_by_argument.size(); ++argument) {
     if (images_by_argument[argument] == 0) log_warning("{} gave no image.", shown_argument(options.sources[argument]));
   }
+  return sum_over_ranks(faults, ranks);
 }
 
 }  // namespace throng::pack

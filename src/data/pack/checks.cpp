@@ -1,7 +1,9 @@
 #include "data/pack/checks.hpp"
 
+#include "core/encodings.hpp"
 #include "core/error.hpp"
 #include "data/dataset.hpp"
+#include "data/pack/sources/caption_table.hpp"
 
 namespace throng::pack {
 namespace {
@@ -45,9 +47,32 @@ void refuse_changing(const std::vector<Source>& sources, std::string_view option
   }
 }
 
+void check_caption_options(const Options& options) {
+  const CaptionOptions& captions = options.captions;
+  if (captions.wanted && options.no_captions) throw InputError("--captions and --no-captions contradict. Give one.");
+  const bool names_column = !captions.column.empty() || !captions.image_column.empty();
+  if (!captions.wanted && (names_column || captions.separator != 0 || !captions.encoding.empty())) {
+    throw InputError("--caption-column, --image-column, --separator and --encoding serve --captions. Give that too.");
+  }
+  if (names_column && !options.lists.columns.empty()) {
+    throw InputError(
+        "--columns says what every column holds, so --caption-column and --image-column do not go with it. Give one or "
+        "the other.");
+  }
+  if (captions.wanted && names_label_column(options.lists) && options.label_rule().kind() != LabelRule::Kind::kAuto) {
+    throw InputError("both a column and {} say where the labels are. Give one of them.",
+                     options.labels.empty() ? "--label-from" : "--labels");
+  }
+  if (!captions.encoding.empty() && !is_known_encoding(captions.encoding)) {
+    throw InputError("--encoding {} is not known. Give a name such as windows-1252, latin1, shift_jis or gbk.",
+                     captions.encoding);
+  }
+}
+
 }  // namespace
 
 void check_options(const Options& options) {
+  check_caption_options(options);
   const bool is_labelled_otherwise = LabelRule(options.label_from).kind() != LabelRule::Kind::kAuto;
   if (!options.lists.label_column.empty() && (is_labelled_otherwise || !options.lists.columns.empty())) {
     throw InputError("--label-column and {} both say where the labels are. Give one of them.",

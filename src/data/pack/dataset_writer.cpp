@@ -11,8 +11,8 @@ namespace throng::pack {
 
 namespace fs = std::filesystem;
 
-DatasetWriter::DatasetWriter(Outputs outputs, int64_t attempt, const Communicator& ranks)
-    : outputs_(std::move(outputs)), attempt_(attempt), ranks_(ranks) {
+DatasetWriter::DatasetWriter(Outputs outputs, int64_t attempt, const Communicator& ranks, bool has_captions)
+    : outputs_(std::move(outputs)), attempt_(attempt), ranks_(ranks), has_captions_(has_captions) {
   ranks.agree_on_root([&] {
     for (const OutputFolder* output : outputs_) fs::create_directories(attempt_folder(output->scratch(), attempt));
     while (resume_round()) continue;
@@ -58,8 +58,11 @@ void DatasetWriter::write_round(Shuffle& shuffle, int64_t shards, int64_t weight
   std::vector<Block> blocks;
   ranks_.agree([&] {
     for (int output = 0; output < std::ssize(outputs_); ++output) {
-      const std::vector<SampleToStore> samples = shuffle.samples(output);
+      std::vector<SampleToStore> samples = shuffle.samples(output);
       if (samples.empty()) continue;
+      if (has_captions_) {
+        for (SampleToStore& sample : samples) sample.caption = take_caption(sample.bytes);
+      }
       // Write in this attempt's own folder first, since a rank of a killed job may still be writing the same shard.
       const Path unfinished = shard_path(attempt_folder(outputs_[output]->scratch(), attempt_), number);
       const Path finished = shard_path(outputs_[output]->staging(), number);
@@ -79,7 +82,7 @@ void DatasetWriter::write_round(Shuffle& shuffle, int64_t shards, int64_t weight
 
 std::string DatasetWriter::write_index(int output, int64_t classes, const StringParts& class_names,
                                        int64_t most_pixels) const {
-  DatasetInfo info{.classes = classes, .most_pixels = most_pixels};
+  DatasetInfo info{.classes = classes, .most_pixels = most_pixels, .has_captions = has_captions_};
   ranks_.agree_on_root([&] {
     BlockTable& table = info.blocks;
     for (const Block& block : blocks_) {

@@ -19,7 +19,7 @@ using Outputs = std::vector<OutputFolder*>;
 class DatasetWriter {
  public:
   /// Keeps the shards that earlier attempts recorded, up to the first round in which a file has changed.
-  DatasetWriter(Outputs outputs, int64_t attempt, const Communicator& ranks);
+  DatasetWriter(Outputs outputs, int64_t attempt, const Communicator& ranks, bool has_captions = false);
 
   int64_t shards_written() const { return shards_written_; }
   /// Each rank writes one more of the `shards` in all. `weight` is RunHeader::weight, summed over all runs.
@@ -45,6 +45,7 @@ class DatasetWriter {
   Outputs outputs_;
   int64_t attempt_;
   const Communicator& ranks_;
+  bool has_captions_;
   int64_t shards_written_ = 0;
   std::vector<Block> blocks_;  ///< on rank 0, in the order of their shards
 };

@@ -26,7 +26,7 @@ uint64_t shuffle_key(const RawSample& sample, uint64_t seed) {
        {file_part(sample.label), file_part(sample.name), std::string_view(sample.bytes)}) {
     key = XXH3_64bits_withSeed(part.data(), part.size(), key);
   }
-  return key;
+  return sample.caption.empty() ? key : XXH3_64bits_withSeed(sample.caption.data(), sample.caption.size(), key);
 }
 
 std::string reported_name(const Source& source, const std::string& name) {
@@ -59,7 +59,7 @@ Intake::Intake(const Options& options, const std::vector<Source>& sources, RunWr
 }
 
 void Intake::add(Position position, RawSample&& sample) {
-  arriving_bytes_ += std::ssize(sample.bytes);
+  arriving_bytes_ += std::ssize(sample.bytes) + std::ssize(sample.caption);
   arriving_.push_back({position, std::move(sample)});
   if (arriving_.size() >= kBatchSamples || arriving_bytes_ >= kBatchBytes) start_next_batch();
 }
@@ -77,7 +77,7 @@ void Intake::finish(const Communicator& ranks) const {
 /// Stores the batch that was being decoded, and starts on the one that has arrived.
 void Intake::start_next_batch() {
   workers_.wait();
-  for (const Item& item : decoding_) store(item);
+  for (Item& item : decoding_) store(item);
   decoding_ = std::exchange(arriving_, {});
   decoding_bytes_ = std::exchange(arriving_bytes_, 0);
   workers_.start(std::ssize(decoding_), [this](int64_t index, int worker) {
@@ -135,8 +135,8 @@ void Intake::transform(Item& item, const Image& picture) const {
   item.sample.bytes = lossy ? encode_jpeg(result, static_cast<int>(options_.quality)) : encode_png(result);
 }
 
-void Intake::store(const Item& item) {
-  const RawSample& sample = item.sample;
+void Intake::store(Item& item) {
+  RawSample& sample = item.sample;
   const Source& source = sources_[item.position.source];
   if (!sample.problem.empty()) {
     has_bad_sample_ = true;
@@ -144,6 +144,7 @@ void Intake::store(const Item& item) {
   }
   // After a bad sample that may not be skipped the pack will fail, and reads on only to list and count the samples.
   if (has_bad_sample_ && !options_.skip_bad) return spool_.add(item.position, item.key, {}, {}, {}, 0);
+  if (options_.captions.wanted) append_caption(sample.bytes, sample.caption);
   spool_.add(item.position, item.key, naming_.key_of(item.position.source, sample),
              stored_name(sources_, item.position.source, sample.name), as_bytes(sample.bytes), item.pixels,
              sample.stored ? sample.stored->source_row : kNoStoredRow);

@@ -42,7 +42,7 @@ class Intake {
   void start_next_batch();
   void decode(Item& item, Image& picture);
   void transform(Item& item, const Image& picture) const;
-  void store(const Item& item);
+  void store(Item& item);
 
   const Options& options_;
   const std::vector<Source>& sources_;

@@ -6,6 +6,7 @@
 
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "data/pack/sources/captions.hpp"
 #include "data/pack/sources/labels.hpp"
 #include "formats/archives/names.hpp"
 #include "io/shard_file.hpp"
@@ -13,7 +14,6 @@
 namespace throng::pack {
 namespace {
 
-constexpr size_t kExamples = 3;
 constexpr int64_t kMostCandidates = 1000;
 
 bool has_any(const Example& example, const std::vector<std::string_view>& words) {
@@ -107,6 +107,34 @@ std::vector<Example> read_examples(const DatasetInfo& dataset) {
   return choose_examples(candidates);
 }
 
+std::vector<CaptionExample> read_caption_examples(const DatasetInfo& dataset) {
+  if (!dataset.has_captions) return {};
+  const ShardReader shard(dataset, 0);
+  const StringTable names = shard.names();
+  std::vector<CaptionExample> examples;
+  BlockContents contents;
+  for (int64_t block = 0; dataset.blocks.blocks_of(0).contains(block) && examples.size() < kExamples; ++block) {
+    shard.read({&block, 1}, contents);
+    for (const StoredSample& sample : contents.samples) {
+      if (!sample.intact || examples.size() == kExamples) continue;
+      examples.push_back({std::string(names[sample.image]), std::string(sample.caption)});
+    }
+  }
+  return examples;
+}
+
+std::string describe(const std::vector<CaptionExample>& examples) {
+  std::vector<std::string> shown(examples.size());
+  std::ranges::transform(examples, shown.begin(), [](const CaptionExample& one) {
+    return fmt::format("{} is {}", one.name, shown_caption(one.caption));
+  });
+  return examples.empty() ? "" : fmt::format("captions, for example: {}\n", fmt::join(shown, "; "));
+}
+
+bool is_unlabelled(const Spread& spread, const std::vector<Example>& examples) {
+  return spread.classes == 1 && !examples.empty() && examples.front().class_name == kUnlabelled;
+}
+
 std::string describe(const Spread& spread, const std::vector<Example>& examples) {
   std::vector<std::string> shown(examples.size());
   std::ranges::transform(examples, shown.begin(),
@@ -116,7 +144,7 @@ std::string describe(const Spread& spread, const std::vector<Example>& examples)
 }
 
 void warn_of_shape(const Spread& spread, const std::vector<Example>& examples) {
-  if (examples.empty() || (spread.classes == 1 && examples.front().class_name == kUnlabelled)) return;
+  if (examples.empty() || is_unlabelled(spread, examples)) return;
   const std::string odd = oddity(spread, examples);
   if (odd.empty()) return;
   log_warning(

@@ -23,6 +23,9 @@ struct Spread {
 /// `classes_by_size` says how many classes have each number of images.
 Spread spread_of(const std::map<int64_t, int64_t>& classes_by_size);
 
+/// How many images `pack` shows.
+constexpr size_t kExamples = 3;
+
 struct Example {
   std::string name;
   std::string class_name;
@@ -32,6 +35,19 @@ struct Example {
 std::vector<Example> choose_examples(const std::vector<Example>& candidates);
 /// The same among the first images of a data set.
 std::vector<Example> read_examples(const DatasetInfo& dataset);
+
+struct CaptionExample {
+  std::string name;
+  std::string caption;
+};
+
+/// The first images of a data set. Empty if it has no captions.
+std::vector<CaptionExample> read_caption_examples(const DatasetInfo& dataset);
+/// One line of text, or none without examples.
+std::string describe(const std::vector<CaptionExample>& examples);
+
+/// Whether the images were packed without labels.
+bool is_unlabelled(const Spread& spread, const std::vector<Example>& examples);
 
 /// Two lines of text.
 std::string describe(const Spread& spread, const std::vector<Example>& examples);

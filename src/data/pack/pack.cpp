@@ -10,6 +10,7 @@
 #include "core/log.hpp"
 #include "data/dataset.hpp"
 #include "data/pack/bad_samples.hpp"
+#include "data/pack/caption_survey.hpp"
 #include "data/pack/checks.hpp"
 #include "data/pack/messages.hpp"
 #include "data/pack/reading.hpp"
@@ -76,7 +77,10 @@ class Phases {
     report_.counts = work_.written()->counts;
     report_.spread = work_.written()->spread;
     report_.datasets = publish(outputs_, job_.ranks);
-    job_.ranks.agree_on_root([&] { report_.examples = read_examples(report_.datasets[0]); });
+    job_.ranks.agree_on_root([&] {
+      report_.examples = read_examples(report_.datasets[0]);
+      report_.caption_examples = read_caption_examples(report_.datasets[0]);
+    });
     return report_;
   }
 
@@ -86,7 +90,7 @@ class Phases {
  private:
   void begin() {
     stop_.emplace(attempt_folder(work_.scratch(), work_.attempt()) / "stop");
-    writer_.emplace(outputs_, work_.attempt(), job_.ranks);
+    writer_.emplace(outputs_, work_.attempt(), job_.ranks, job_.options.captions.wanted);
     report_.at_start = report_.at_end = {sum_of(work_.runs(), &RunHeader::images), writer_->shards_written()};
     if (work_.written()) report_.at_start = report_.at_end = work_.written()->saved;
     if (work_.runs().empty() && !work_.written()) return;
@@ -117,8 +121,10 @@ class Phases {
     const Options& options = job_.options;
     std::optional<SpoolShare> spool(std::in_place, work_.scratch(), work_.runs(), job_.ranks);
     is_checking_input_ = true;
-    report_bad_samples(*spool, options, job_.sources, outputs_[0]->staging() / kSkippedName, job_.ranks);
+    const CaptionFaults bad_captions =
+        report_bad_samples(*spool, options, job_.sources, outputs_[0]->staging() / kSkippedName, job_.ranks);
     Selection selection = selector_.select(spool->manifests(), sum_of(work_.runs(), &RunHeader::bad_samples));
+    selection.counts.bad_captions = bad_captions;
     is_checking_input_ = false;
     if (!write_shards(*spool, std::move(selection.assignments), weight_to_write(work_.runs(), selection))) return false;
     spool.reset();  // which closes its files before they are removed
@@ -173,8 +179,9 @@ std::vector<Source> agree_on_sources(const Options& options, const Communicator&
   std::string bytes;
   ranks.agree_on_root([&] {
     check_options(options);
-    const std::vector<Source> found = find_sources(options.sources);
+    std::vector<Source> found = find_sources(options.sources);
     check_sources(options, found);
+    if (options.captions.wanted) take_metadata_tables(options, found);
     for (const Source& source : found) {
       append_little_endian(bytes, source.kind);
       append_list(bytes, source.location);
@@ -193,8 +200,9 @@ std::vector<Source> agree_on_sources(const Options& options, const Communicator&
   return sources;
 }
 
-Preview preview(const Options& options, const Communicator& ranks) {
-  const std::vector<Source> sources = agree_on_sources(options, ranks);
+Preview preview(const Options& given, const Communicator& ranks) {
+  const std::vector<Source> sources = agree_on_sources(given, ranks);
+  const Options options = settle_captions(given, sources, ranks);
   const std::string password = agree_on_password(options, sources, ranks);
   require_packed_sources(options, sources, ranks);
   UnusedLabelFiles unused;
@@ -208,13 +216,17 @@ Preview preview(const Options& options, const Communicator& ranks) {
   return found;
 }
 
-Report run(const Options& options, const Communicator& ranks, int threads) {
-  const std::vector<Source> sources = agree_on_sources(options, ranks);
+Report run(const Options& given, const Communicator& ranks, int threads) {
+  const std::vector<Source> sources = agree_on_sources(given, ranks);
+  const Options options = settle_captions(given, sources, ranks);
   const std::string password = agree_on_password(options, sources, ranks);
   require_packed_sources(options, sources, ranks);
   UnusedLabelFiles unused;
   const Job job{options, sources, password, options.label_rule(), unused, ranks, threads};
-  ranks.agree_on_root([&] { introduce_sources(job); });
+  ranks.agree_on_root([&] {
+    survey_captions(job);
+    introduce_sources(job);
+  });
   unused.has_warned = ranks.all_reduce(unused.has_warned ? 1 : 0, Reduction::kMax) > 0;
   Selector selector(options, sources, ranks);
   check_names(job, selector);

@@ -38,10 +38,12 @@ struct Options {
   bool new_classes = false;         ///< whether edits may send images to classes that no source has
   std::string keep_classes;         ///< a file that lists the classes to keep, or empty
   ListOptions lists;
-  int64_t max_side = 0;                      ///< larger images are shrunk to this many pixels; 0 shrinks none
-  std::string landmarks;                     ///< a file of landmarks by which faces are aligned, or empty
-  std::string landmark_columns;              ///< its columns, or empty to infer them
-  int64_t quality = 95;                      ///< of a JPEG that is shrunk or aligned
+  CaptionOptions captions;
+  bool no_captions = false;      ///< whether the user has said that the sources' captions are to be left out
+  int64_t max_side = 0;          ///< larger images are shrunk to this many pixels; 0 shrinks none
+  std::string landmarks;         ///< a file of landmarks by which faces are aligned, or empty
+  std::string landmark_columns;  ///< its columns, or empty to infer them
+  int64_t quality = 95;          ///< of a JPEG that is shrunk or aligned
   int64_t shard_bytes = kDefaultShardBytes;  ///< a run of the spool is half this size
 
   /// Whether a user's file names images or classes, which can be checked only against all of the sources' names.
@@ -66,6 +68,7 @@ struct EditCounts {
 /// How the data sets differ from their sources.
 struct Counts {
   int64_t skipped = 0;             ///< bad samples
+  CaptionFaults bad_captions;      ///< among those
   int64_t shared_classes = 0;      ///< that have one name in several sources, and are one class
   int64_t unclustered_images = 0;  ///< to which --labels gives -1
   EditCounts edits;
@@ -84,7 +87,8 @@ struct Report {
   std::vector<DatasetInfo> datasets;
   Counts counts;
   Spread spread;
-  std::vector<Example> examples;  ///< on rank 0
+  std::vector<Example> examples;  ///< this and the next on rank 0
+  std::vector<CaptionExample> caption_examples;
   Saved at_start;
   Saved at_end;
 };
@@ -97,6 +101,8 @@ struct Preview {
   std::vector<Example> examples;
   Counts counts;          ///< its `skipped` are the samples that show that they are bad without being decoded
   bool is_whole = false;  ///< false if the time was up before the sources' end; then nothing is cut
+  bool has_captions = false;
+  std::vector<CaptionExample> caption_examples;
 };
 
 /// Collective. Checks the options and finds their sources. Rank 0 looks, so that thousands of ranks do not all list one
@@ -104,9 +110,9 @@ struct Preview {
 std::vector<Source> agree_on_sources(const Options& options, const Communicator& ranks);
 
 /// Collective, but the result is rank 0's alone. It writes nothing.
-Preview preview(const Options& options, const Communicator& ranks);
+Preview preview(const Options& given, const Communicator& ranks);
 
 /// Collective. Each rank decodes in `threads` threads.
-Report run(const Options& options, const Communicator& ranks, int threads);
+Report run(const Options& given, const Communicator& ranks, int threads);
 
 }  // namespace throng::pack

@@ -27,6 +27,7 @@ int64_t stamp_of(const Source& source, Position position, const RawSample& sampl
   const auto add = [&](const std::string& text) { stamp = XXH3_64bits_withSeed(text.data(), text.size(), stamp); };
   add(sample.name);
   add(sample.label);
+  if (!sample.caption.empty()) add(sample.caption);
   if (source.kind == SourceKind::kCommand) {
     add(sample.bytes);
     add(sample.problem);
@@ -37,7 +38,7 @@ int64_t stamp_of(const Source& source, Position position, const RawSample& sampl
 using NewSampleVisitor = std::function<void(Position, int64_t stamp, RawSample&&)>;
 
 /// Goes through a task's samples. Those that earlier attempts read add their stamps to `old_stamp_sum`, and the others
-/// go to `visit_new`. Without a visitor no new sample is wanted, and no file of a folder or list is opened.
+/// go to `visit_new`. Without a visitor no new sample is wanted, and no image of a folder or list is opened.
 /// Throws an Interruption when `stop` is raised.
 void visit_samples(const Job& job, const Task& task, const Bookmarks& bookmarks, StopFlag& stop, int64_t& old_stamp_sum,
                    const NewSampleVisitor& visit_new) {
@@ -65,7 +66,8 @@ void visit_samples(const Job& job, const Task& task, const Bookmarks& bookmarks,
                             job.options.lists,
                             job.labels,
                             job.unused_label_files,
-                            say};
+                            say,
+                            job.options.captions};
 
   Position position{task.source, -1, 0};
   int64_t samples_read = 0;

@@ -21,7 +21,9 @@ namespace throng::pack {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Removed, classes, images)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EditCounts, dropped_images, relabelled_images, merged_classes, dropped_classes,
                                    new_classes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counts, skipped, shared_classes, unclustered_images, edits, too_rare, cut)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CaptionFaults, missing, empty, overlong, not_utf8)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counts, skipped, bad_captions, shared_classes, unclustered_images, edits, too_rare,
+                                   cut)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Spread, classes, images, least, median, most, single_image_classes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Saved, images, shards)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Written, counts, spread, saved, fingerprints, stamp_sums)
@@ -46,7 +48,12 @@ uint64_t digest(uint64_t seed, const Values&... values) {
 /// Hashes every option that affects the data sets. The password does not, and so leaves no trace here.
 uint64_t digest_of(const Options& options) {
   const ClassOptions& classes = options.classes;
-  return digest(0, options.skip_bad, classes.apart, classes.min_images, classes.max_images, classes.max_classes,
+  // Work without captions has the digest that it had before there were any, so that it can still be resumed.
+  const CaptionOptions& captions = options.captions;
+  const uint64_t seed =
+      captions.wanted ? digest(0, captions.column, captions.image_column, int{captions.separator}, captions.encoding)
+                      : 0;
+  return digest(seed, options.skip_bad, classes.apart, classes.min_images, classes.max_images, classes.max_classes,
                 options.new_classes, options.labels.empty(), classes.holdout, classes.seed,
                 real_path(options.holdout_out), real_path(options.lists.root), options.lists.label_column,
                 options.lists.columns, options.label_from, options.landmark_columns, options.max_side, options.quality,
@@ -103,9 +110,12 @@ SavedWork::SavedWork(const Options& options, uint64_t files_digest, const std::v
 
 /// Returns why the saved work cannot be used, or an empty string if it can.
 std::string SavedWork::try_to_resume(const std::string& state_text) {
-  const json state = json::parse(state_text, nullptr, false);
+  json state = json::parse(state_text, nullptr, false);
   if (!state.is_object() || state.value("program", "") != program_digest()) return "is from another version of Throng";
-  if (state.at("written").is_object()) written_ = state.at("written").get<Written>();
+  if (json& written = state.at("written"); written.is_object()) {
+    written.at("counts").emplace("bad_captions", CaptionFaults());  // which an earlier release's state lacks
+    written_ = written.get<Written>();
+  }
   std::string obstacle;
   ranks_.agree_on_root([&] {
     if (state.at("files") != files_digest_) obstacle = "had other edits, labels or classes to keep";

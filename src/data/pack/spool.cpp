@@ -64,6 +64,17 @@ int64_t sum_of(const std::vector<Run>& runs, int64_t RunHeader::* field) {
   return sum;
 }
 
+void append_caption(std::string& image, std::string_view caption) {
+  append_little_endian(image.append(caption), static_cast<uint32_t>(caption.size()));
+}
+
+std::string_view take_caption(Bytes& bytes) {
+  const auto size = front_value<uint32_t>(as_text(bytes.last(sizeof(uint32_t))));
+  const Bytes tail = bytes.last(size + sizeof size);
+  bytes = bytes.first(bytes.size() - tail.size());
+  return as_text(tail.first(size));
+}
+
 Path attempt_folder(const Path& scratch, int64_t attempt) {
   return scratch / fmt::format("{}{}", kAttemptPrefix, attempt);
 }

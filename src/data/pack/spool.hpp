@@ -54,8 +54,13 @@ struct Record {
   uint64_t key = 0;
   int64_t arrival = 0;  ///< how many images were added to the run before this one
   std::string_view name;
-  std::string_view bytes;
+  std::string_view bytes;  ///< the image, and in a pack with captions what append_caption() added
 };
+
+/// A caption travels from its source to its shard at the end of its image's bytes, followed by its size.
+void append_caption(std::string& image, std::string_view caption);
+/// Undoes that: shortens `bytes` to the image, and returns the caption.
+std::string_view take_caption(Bytes& bytes);
 
 /// The folder of one attempt's scratch files.
 Path attempt_folder(const Path& scratch, int64_t attempt);

@@ -8,6 +8,8 @@
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "core/timer.hpp"
+#include "data/pack/bad_samples.hpp"
+#include "data/pack/caption_survey.hpp"
 #include "data/pack/intake.hpp"
 #include "data/pack/messages.hpp"
 #include "data/pack/sources/landmark_rows.hpp"
@@ -23,23 +25,6 @@ constexpr int64_t kBadSamplesShown = 5;
 constexpr int64_t kImagesInManifest = 1 << 16;
 
 struct Enough {};
-
-/// Gives `sink` the samples in some `buckets` of the source, without their images. Returns false if `is_enough` ended
-/// that early. `reading` gets how the source was understood.
-bool read_names(const Job& job, const Source& source, Range buckets, std::string& reading,
-                const std::function<bool()>& is_enough, const Sink& sink) {
-  const auto takes = [&](int64_t piece) { return is_enough() ? throw Enough() : buckets.contains(bucket_of(piece)); };
-  const auto say = [&](const std::string& how) { reading += (reading.empty() ? "" : "; ") + how; };
-  try {
-    read_source(source,
-                {takes, /*names_only=*/true, is_enough, job.password, job.options.lists, job.labels,
-                 job.unused_label_files, say},
-                [&](RawSample&& sample) { is_enough() ? throw Enough() : sink(std::move(sample)); });
-  } catch (const Enough&) {
-    return false;
-  }
-  return true;
-}
 
 void log_reading(const Source& source, const std::string& reading) {
   if (!reading.empty()) log_info("In {}, {}.", source.shown, reading);
@@ -69,7 +54,12 @@ void warn_of_unused_options(const Job& job) {
   const auto has_columns = [](const Source& one) {
     return one.kind == SourceKind::kList || one.kind == SourceKind::kParquet;
   };
-  if ((lists.label_column.empty() && lists.columns.empty()) || std::ranges::any_of(job.sources, has_columns)) return;
+  if (std::ranges::any_of(job.sources, has_columns)) return;
+  if (const CaptionOptions& captions = job.options.captions;
+      !captions.column.empty() || !captions.image_column.empty() || captions.separator != 0) {
+    log_warning("no source has columns, so --caption-column, --image-column and --separator are not used.");
+  }
+  if (lists.label_column.empty() && lists.columns.empty()) return;
   log_warning("no source has columns, so {} is not used. For a key in .json files, pass --label-from json:KEY.",
               lists.columns.empty() ? "--label-column" : "--columns");
 }
@@ -93,10 +83,14 @@ class Listing {
     manifests_.resize(ranks.all_reduce(std::ssize(manifests_), Reduction::kMax));
     images_ = ranks.all_reduce(images_, Reduction::kSum);
     bad_samples_ = ranks.all_reduce(bad_samples_, Reduction::kSum);
+    bad_captions_ = sum_over_ranks(bad_captions_, ranks);
   }
 
   int64_t images() const { return images_; }
   int64_t bad_samples() const { return bad_samples_; }
+  const CaptionFaults& bad_captions() const { return bad_captions_; }
+  /// The first that this rank has met.
+  const std::vector<CaptionExample>& caption_examples() const { return caption_examples_; }
   bool is_whole() const { return is_whole_; }
 
   Manifests manifests() const {
@@ -147,12 +141,16 @@ class Listing {
 
   void add(Position position, const RawSample& sample) {
     if (!sample.problem.empty()) {
+      bad_captions_.count(sample.problem);
       if (++bad_samples_ > kBadSamplesShown || !is_preview_) return;
       return log_info("bad: {}, {}: {}", job_.sources[position.source].shown, sample.name, sample.problem);
     }
     builder_.add(position, naming_.key_of(position.source, sample),
                  stored_name(job_.sources, position.source, sample.name),
                  sample.stored ? sample.stored->source_row : kNoStoredRow);
+    if (!sample.caption.empty() && caption_examples_.size() < kExamples) {
+      caption_examples_.push_back({stored_name(job_.sources, position.source, sample.name), sample.caption});
+    }
     ++images_;
     if (builder_.images() == kImagesInManifest) manifests_.push_back(builder_.take());
   }
@@ -165,10 +163,27 @@ class Listing {
   std::vector<Manifest> manifests_;
   int64_t images_ = 0;
   int64_t bad_samples_ = 0;
+  CaptionFaults bad_captions_;
+  std::vector<CaptionExample> caption_examples_;
   bool is_whole_ = true;
 };
 
 }  // namespace
+
+bool read_names(const Job& job, const Source& source, Range buckets, std::string& reading,
+                const std::function<bool()>& is_enough, const Sink& sink) {
+  const auto takes = [&](int64_t piece) { return is_enough() ? throw Enough() : buckets.contains(bucket_of(piece)); };
+  const auto say = [&](const std::string& how) { reading += (reading.empty() ? "" : "; ") + how; };
+  try {
+    read_source(source,
+                {takes, /*names_only=*/true, is_enough, job.password, job.options.lists, job.labels,
+                 job.unused_label_files, say, job.options.captions},
+                [&](RawSample&& sample) { is_enough() ? throw Enough() : sink(std::move(sample)); });
+  } catch (const Enough&) {
+    return false;
+  }
+  return true;
+}
 
 void introduce_sources(const Job& job) {
   const std::string& labels = job.options.labels;
@@ -184,16 +199,29 @@ void introduce_sources(const Job& job) {
 }
 
 Preview preview_sources(const Job& job, Selector& selector) {
-  job.ranks.agree_on_root([&] { introduce_sources(job); });
+  job.ranks.agree_on_root([&] {
+    survey_captions(job);
+    introduce_sources(job);
+  });
   const Listing listing(job, /*is_preview=*/true);
   job.ranks.agree_on_root([&] {
     if (listing.images() > 0) return;
-    throw InputError("no image with a label was found{}. Check the sources and --label-from.",
-                     listing.is_whole() ? "" : " in the time of a dry run");
+    const std::string_view when = listing.is_whole() ? "" : " in the time of a dry run";
+    if (job.options.captions.wanted) {
+      throw InputError("no image with a good caption was found{}. Mend what is listed above as bad.", when);
+    }
+    throw InputError("no image with a label was found{}. Check the sources and --label-from.", when);
   });
-  const Selection selection = selector.select(listing.manifests(), listing.bad_samples(), listing.is_whole());
-  return {listing.images(), selection.source_classes, selection.spread, listing.examples(selection),
-          selection.counts, listing.is_whole()};
+  Selection selection = selector.select(listing.manifests(), listing.bad_samples(), listing.is_whole());
+  selection.counts.bad_captions = listing.bad_captions();
+  return {listing.images(),
+          selection.source_classes,
+          selection.spread,
+          listing.examples(selection),
+          selection.counts,
+          listing.is_whole(),
+          job.options.captions.wanted,
+          listing.caption_examples()};
 }
 
 void check_names(const Job& job, Selector& selector) {

@@ -6,6 +6,11 @@
 
 namespace throng::pack {
 
+/// Gives `sink` the samples in some `buckets` of the source, without their images. Returns false if `is_enough` ended
+/// that early. `reading` gets how the source was understood.
+bool read_names(const Job& job, const Source& source, Range buckets, std::string& reading,
+                const std::function<bool()>& is_enough, const Sink& sink);
+
 /// For one rank. Reads the start of the first few sources, and logs how they and the landmarks are understood. A
 /// command is not run.
 void introduce_sources(const Job& job);

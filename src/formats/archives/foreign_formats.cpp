@@ -9,8 +9,11 @@ namespace throng {
 namespace {
 
 constexpr std::string_view kExport = "Write its images out as identity folders, WebDataset shards or Parquet.";
+constexpr std::string_view kNoTfRecord =
+    "Write its images out as identity folders, WebDataset shards or Parquet. img2dataset does so with "
+    "--output_format webdataset.";
 constexpr std::string_view kUnpack = "Unpack it, or make a tar or zip file of it.";
-constexpr std::string_view kToCsv = "Save its paths and labels as CSV.";
+constexpr std::string_view kToCsv = "Save its paths, and their labels or captions, as CSV.";
 
 struct Signs {
   ForeignFormat format;
@@ -23,8 +26,8 @@ constexpr auto kSigns = std::to_array<Signs>({
     {{"an LMDB database", kExport}, ".mdb", "\xDE\xC0\xEF\xBE", 16},
     {{"a LevelDB database", kExport}, ".ldb", ""},
     {{"an SQLite database", kExport}, ".sqlite", "SQLite format 3"},
-    {{"a TFRecord file", kExport}, ".tfrecord", ""},
-    {{"a TFRecord file", kExport}, ".tfrecords", ""},
+    {{"a TFRecord file", kNoTfRecord}, ".tfrecord", ""},
+    {{"a TFRecord file", kNoTfRecord}, ".tfrecords", ""},
     {{"an FFCV file", kExport}, ".beton", ""},
     {{"a MosaicML shard", kExport}, ".mds", ""},
     {{"an Arrow file", "Save it with .to_parquet()."}, ".arrow", "ARROW1"},

@@ -6,7 +6,6 @@
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "formats/archives/archive.hpp"
 #include "formats/archives/names.hpp"
 
 namespace throng::pack {
@@ -16,6 +15,29 @@ std::string field_of(std::string_view name) { return lower_case(name.substr(key_
 bool is_label_file(std::string_view name) {
   const std::string field = field_of(name);
   return field == ".cls" || field == ".json";
+}
+
+ArchiveReader open_archive(const Source& source, const ReadRequest& request) {
+  if (source.kind != SourceKind::kCommand) return ArchiveReader(Path(source.location), request.password);
+  return ArchiveReader(ByteStream::Command{source.location, request.is_abandoned}, request.password);
+}
+
+std::optional<RawSample> read_member(ArchiveReader& archive, int64_t piece, bool names_only,
+                                     DecryptionRecord& decryption) {
+  RawSample member{.piece = piece, .name = archive.name(), .progress = archive.share_read()};
+  bool wanted = named_like_image(member.name) || is_label_file(member.name);
+  if (names_only && named_like_image(member.name)) return member;
+  try {
+    if (!wanted) archive.read(member.bytes, kImageSignatureBytes);
+    wanted = wanted || image_format(as_bytes(member.bytes)) != ImageFormat::kNone;
+    if (wanted) archive.read(member.bytes);
+    if (wanted && archive.is_encrypted()) decryption.succeeded(std::ssize(member.bytes));
+  } catch (const InputError& error) {
+    if (dynamic_cast<const Undecryptable*>(&error) != nullptr) decryption.failed(member.name);
+    member.bytes.clear();
+    member.problem = error.what();
+  }
+  return wanted ? std::optional(std::move(member)) : std::nullopt;
 }
 
 Assembler::Assembler(const Source& source, const ReadRequest& request, const Sink& sink)
@@ -56,6 +78,7 @@ void Assembler::flush() {
     }
   } catch (const InputError& reason) {
     sample_->problem = reason.what();
+    if (has_captions_) sample_->problem += "; `pack --captions` takes the .txt files as captions, and needs no labels";
   }
   if (is_sample) sink_(std::move(*sample_));
   sample_.reset();

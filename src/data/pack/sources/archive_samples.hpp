@@ -7,7 +7,9 @@
 #include <unordered_set>
 #include <vector>
 
+#include "data/pack/sources/password.hpp"
 #include "data/pack/sources/source.hpp"
+#include "formats/archives/archive.hpp"
 
 namespace throng::pack {
 
@@ -15,6 +17,12 @@ namespace throng::pack {
 std::string_view key_of(std::string_view name);
 std::string field_of(std::string_view name);
 bool is_label_file(std::string_view name);
+
+/// Opens an archive's file, or starts its command.
+ArchiveReader open_archive(const Source& source, const ReadRequest& request);
+/// Reads the current member. Returns nothing for a file that is neither an image, nor named like one, nor a label.
+std::optional<RawSample> read_member(ArchiveReader& archive, int64_t piece, bool names_only,
+                                     DecryptionRecord& decryption);
 
 enum class ArchiveLayout { kUnknown, kFolders, kWebDataset };
 
@@ -29,6 +37,8 @@ class Assembler {
   void add(RawSample&& member);
   /// Completes the sample whose fields are being collected.
   void flush();
+  /// The archive has been seen to hold captions, which may be why its samples lack labels.
+  void note_captions() { has_captions_ = true; }
 
  private:
   /// What the whole archive holds, for labels that do not lie next to their images.
@@ -50,6 +60,7 @@ class Assembler {
   std::vector<RawSample> waiting_;
   std::optional<RawSample> sample_;  ///< the WebDataset sample whose fields are being collected
   bool has_image_ = false;
+  bool has_captions_ = false;
   std::unordered_map<std::string, RawSample> label_files_;  ///< that sample's, by their field
   std::optional<Contents> contents_;
   std::string rule_said_;

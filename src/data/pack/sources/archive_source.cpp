@@ -22,25 +22,6 @@ bool shows_web_dataset(const std::string& previous, const std::string& name) {
          (folder_part(name).empty() && named_like_image(previous) != named_like_image(name));
 }
 
-/// Reads the current member. Returns nothing for a file that is neither an image, nor named like one, nor a label.
-std::optional<RawSample> read_member(ArchiveReader& archive, int64_t piece, bool names_only,
-                                     DecryptionRecord& decryption) {
-  RawSample member{.piece = piece, .name = archive.name(), .progress = archive.share_read()};
-  bool wanted = named_like_image(member.name) || is_label_file(member.name);
-  if (names_only && named_like_image(member.name)) return member;
-  try {
-    if (!wanted) archive.read(member.bytes, kImageSignatureBytes);
-    wanted = wanted || image_format(as_bytes(member.bytes)) != ImageFormat::kNone;
-    if (wanted) archive.read(member.bytes);
-    if (wanted && archive.is_encrypted()) decryption.succeeded(std::ssize(member.bytes));
-  } catch (const InputError& error) {
-    if (dynamic_cast<const Undecryptable*>(&error) != nullptr) decryption.failed(member.name);
-    member.bytes.clear();
-    member.problem = error.what();
-  }
-  return wanted ? std::optional(std::move(member)) : std::nullopt;
-}
-
 /// Walks an archive. Every rank that shares it goes through all the names, but reads only the files of its own pieces.
 class Scanner {
  public:
@@ -85,6 +66,8 @@ class Scanner {
     ++members_;
     const bool labels_late = paired && !request_.labels.uses_name() && assembler_.layout() == ArchiveLayout::kFolders &&
                              (field_of(name) == ".cls" || field_of(previous_) == ".cls");
+    if (key_of(previous_) == key_of(name) && is_caption_file(previous_) != is_caption_file(name))
+      assembler_.note_captions();
     previous_ = name;
     if (!request_.takes(piece_)) return;
     if (labels_late) {
@@ -111,10 +94,7 @@ class Scanner {
 }  // namespace
 
 void read_archive(const Source& source, const ReadRequest& request, const Sink& sink) {
-  ArchiveReader archive =
-      source.kind == SourceKind::kCommand
-          ? ArchiveReader(ByteStream::Command{source.location, request.is_abandoned}, request.password)
-          : ArchiveReader(Path(source.location), request.password);
+  ArchiveReader archive = open_archive(source, request);
   Scanner(source, request, sink).scan(archive);
 }
 

@@ -72,6 +72,15 @@ bool named_like_container(const std::string& name) {
   return lower_case(name).ends_with(".rec") || source_stem(name) != file_part(normal_name(name));
 }
 
+/// img2dataset writes 00000.parquet and 00000_stats.json beside each shard. Unless the Parquet file is the shard, it
+/// only records the downloads.
+bool is_download_record(const Path& file) {
+  if (file.extension() != ".parquet") return false;
+  const std::string shard = Path(file).replace_extension().string();
+  std::error_code ignored;
+  return fs::exists(shard + "_stats.json", ignored) && (is_folder(shard) || fs::exists(shard + ".tfrecord", ignored));
+}
+
 /// Calls visit(name, problem) for each file under `name` and each folder that has a problem, until it returns false.
 template <class Visit>
 bool walk(const Path& root, const std::string& name, const Visit& visit) {
@@ -93,6 +102,12 @@ void for_each_file(const Path& folder, const std::function<void(const std::strin
   walk(folder, "", [&](const std::string& name, const std::string& problem) {
     if (problem.empty()) visit(name);
     return true;
+  });
+}
+
+bool any_file(const Path& folder, const std::function<bool(const std::string& name)>& is_wanted) {
+  return !walk(folder, "", [&](const std::string& name, const std::string& problem) {
+    return !problem.empty() || !is_wanted(name);
   });
 }
 
@@ -130,7 +145,7 @@ std::vector<Path> containers_in(const Path& folder) {
   std::vector<Path> foreign;
   const bool no_image = walk(folder, "", [&](const std::string& name, const std::string& problem) {
     if (named_like_container(name)) containers.push_back(folder / name);
-    if (name.ends_with(".parquet")) parquet.push_back(folder / name);
+    if (name.ends_with(".parquet") && !is_download_record(folder / name)) parquet.push_back(folder / name);
     if (foreign.empty() && !name.ends_with(".json") && foreign_format(name, "")) foreign.push_back(folder / name);
     return !problem.empty() || !is_image(folder / name);
   });
@@ -153,6 +168,7 @@ void read_folder(const Source& source, const ReadRequest& request, const Sink& s
   const std::string top_label = source_stem(root);
   const bool is_auto = request.labels.kind() == LabelRule::Kind::kAuto;
   if (is_auto) request.say("a class is the folder that holds the image");
+  if (request.captions.wanted) request.say("a caption is what the image's .txt file holds");
   const Partition pieces(std::ranges::count(source.parts, '\0'), kMaxPieces);
   for (int64_t part = 0, begin = 0; part < pieces.total(); ++part) {
     const std::string_view part_name = source.parts.c_str() + begin;
@@ -161,7 +177,7 @@ void read_folder(const Source& source, const ReadRequest& request, const Sink& s
     if (!request.takes(piece)) continue;
     walk(root, std::string(part_name), [&](const std::string& name, const std::string& problem) {
       if (problem.empty() && !is_image(root / name)) {
-        note_passed_over(source, name);
+        if (!is_download_record(root / name)) note_passed_over(source, name);
         if (is_auto) request.unused_label_files.see(source.shown, name, [&] { return read_image_file(root / name); });
         return true;
       }
@@ -170,6 +186,7 @@ void read_folder(const Source& source, const ReadRequest& request, const Sink& s
       sample.progress = static_cast<double>(part) / static_cast<double>(pieces.total());
       sample.file_stamp = file_stamp(root / name);
       try {
+        if (problem.empty() && request.captions.wanted) sample.caption = caption_beside(root / name, request.captions);
         if (problem.empty() && request.labels.uses_file()) {
           sample.label = request.labels.label_beside(root / name);
           sample.label_is_folder = false;

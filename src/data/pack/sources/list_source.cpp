@@ -11,7 +11,7 @@
 #include "data/pack/sources/listed_images.hpp"
 #include "data/pack/sources/source.hpp"
 #include "formats/archives/names.hpp"
-#include "formats/bytes/plain_file.hpp"
+#include "formats/images/image.hpp"
 #include "formats/tables/columns.hpp"
 #include "formats/tables/table.hpp"
 
@@ -97,7 +97,7 @@ class ListReader {
     for (TableReader table(path_, "the list"); table.next();) {
       if (table.line() < layout_.first_line) continue;
       if (const int64_t piece = row++ / kPieceRows; request.takes(piece)) {
-        RawSample sample = read_row(table, request.names_only);
+        RawSample sample = read_row(table, request);
         sample.piece = piece;
         sample.salt = row;
         sample.progress = table.share_read();
@@ -285,7 +285,7 @@ class ListReader {
     return table.split_at_spaces() && table.fields().size() != layout_.count ? fields_of(table) : table.fields();
   }
 
-  RawSample read_row(const TableReader& table, bool names_only) const {
+  RawSample read_row(const TableReader& table, const ReadRequest& request) const {
     const Fields row = row_of(table);
     const size_t label = layout_.label.value_or(layout_.path);
     if (row.size() > std::max(layout_.count, layout_.most) || row.size() <= std::max(layout_.path, label) ||
@@ -306,27 +306,8 @@ class ListReader {
       }
       sample.label = std::to_string(*number);
     }
-    read_image(row[layout_.path], table, names_only, sample);
+    images_.read(row[layout_.path], table.line(), request, sample);
     return sample;
-  }
-
-  void read_image(const std::string& name, const TableReader& table, bool names_only, RawSample& sample) const {
-    const Path file = images_.path_of(name);
-    if (images_.is_indexed()) sample.name = images_.relative_name(name);
-    sample.file_stamp = file_stamp(file);
-    if (images_.is_ambiguous(name)) {
-      sample.problem = "several files under --root have this name";
-    } else if (sample.file_stamp == 0) {
-      sample.problem = fmt::format("there is no such file; paths are relative to the list, or to --root (line {}: {})",
-                                   table.line(), file.string());
-    } else {
-      try {
-        if (rule_.uses_file()) sample.label = rule_.label_beside(file);
-        if (!names_only) sample.bytes = read_image_file(file);
-      } catch (const InputError& error) {
-        sample.problem = error.what();
-      }
-    }
   }
 
   Path path_;

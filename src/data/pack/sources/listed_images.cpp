@@ -1,6 +1,6 @@
 #include "data/pack/sources/listed_images.hpp"
 
-#include "data/pack/sources/source.hpp"
+#include "core/error.hpp"
 #include "formats/archives/image_store.hpp"
 #include "formats/archives/names.hpp"
 #include "formats/bytes/plain_file.hpp"
@@ -40,6 +40,25 @@ bool ListedImages::exists(const std::string& name) const {
 bool ListedImages::is_ambiguous(const std::string& name) const {
   const Found* found = find(name);
   return found != nullptr && found->has_namesake;
+}
+
+void ListedImages::read(const std::string& name, int64_t line, const ReadRequest& request, RawSample& sample) const {
+  const Path file = path_of(name);
+  if (is_indexed()) sample.name = relative_name(name);
+  sample.file_stamp = file_stamp(file);
+  if (is_ambiguous(name)) {
+    sample.problem = "several files under --root have this name";
+  } else if (sample.file_stamp == 0) {
+    sample.problem = fmt::format("there is no such file; paths are relative to the list, or to --root (line {}: {})",
+                                 line, file.string());
+  } else {
+    try {
+      if (request.labels.uses_file()) sample.label = request.labels.label_beside(file);
+      if (!request.names_only) sample.bytes = read_image_file(file);
+    } catch (const InputError& error) {
+      sample.problem = error.what();
+    }
+  }
 }
 
 }  // namespace throng::pack

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/files.hpp"
+#include "data/pack/sources/source.hpp"
 
 namespace throng::pack {
 
@@ -23,6 +24,9 @@ class ListedImages {
   Path path_of(const std::string& name) const;
   bool exists(const std::string& name) const;
   bool is_ambiguous(const std::string& name) const;
+
+  /// Fills in the image that a list names in `line`, and any label from a file beside it; or else the sample's problem.
+  void read(const std::string& name, int64_t line, const ReadRequest& request, RawSample& sample) const;
 
  private:
   struct Found {

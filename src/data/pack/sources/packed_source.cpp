@@ -16,12 +16,13 @@ constexpr int64_t kPiecesInShard = 16;
 
 class PackedShard {
  public:
-  PackedShard(const DatasetInfo& dataset, const StringTable& class_names, int64_t shard, bool names_only)
+  PackedShard(const DatasetInfo& dataset, const StringTable& class_names, int64_t shard, const ReadRequest& request)
       : dataset_(dataset),
         class_names_(class_names),
         shard_(shard),
         images_(dataset.blocks.images_of(dataset.blocks.blocks_of(shard))),
-        names_only_(names_only) {}
+        names_only_(request.names_only),
+        keeps_captions_(request.captions.wanted) {}
 
   void read(int64_t block, int64_t piece, const Sink& sink) {
     const std::string problem = load(block);
@@ -71,7 +72,7 @@ class PackedShard {
       const int64_t label = labels_[image - images_.begin];
       const int64_t row = rows_[image - images_.begin];
       const bool is_in_range = Range{0, dataset_.classes}.contains(label) && Range{0, dataset_.images}.contains(row);
-      contents_.samples.push_back({image, label, row, {}, is_in_range});
+      contents_.samples.push_back({.image = image, .label = label, .source_row = row, .intact = is_in_range});
     }
   }
 
@@ -82,6 +83,7 @@ class PackedShard {
     }
     sample.label = class_names_[stored.label];
     sample.bytes = as_text(stored.bytes);
+    if (keeps_captions_) sample.caption = stored.caption;
     const uint64_t key = Shuffle::key_at(dataset_.shard_numbers[shard_], dataset_.shard_numbers.back() + 1,
                                          stored.image - images_.begin, images_.size());
     sample.stored = {stored.source_row, stored.label, key, dataset_.most_pixels};
@@ -92,6 +94,7 @@ class PackedShard {
   int64_t shard_;
   Range images_;
   bool names_only_;
+  bool keeps_captions_;
   std::optional<ShardReader> reader_;
   StringTable names_;            ///< [images]; empty until the shard is open
   std::vector<int64_t> labels_;  ///< [images] this and the next only under names_only_
@@ -108,13 +111,15 @@ void read_packed(const Source& source, const ReadRequest& request, const Sink& s
   }
   if (request.labels.kind() == LabelRule::Kind::kAuto) request.say("which is packed, the classes keep their names");
   const DatasetInfo dataset = open_dataset(source.location);
+  if (dataset.has_captions)
+    request.say(request.captions.wanted ? "the captions are kept" : "the captions are not read");
   const StringTable class_names = read_class_names(dataset.folder);
   if (class_names.size() != dataset.classes) {
     throw InputError("{} has {} names for {} classes. {}", source.shown, class_names.size(), dataset.classes,
                      kRepackAdvice);
   }
   for (int64_t shard = 0; shard < dataset.blocks.shards(); ++shard) {
-    PackedShard reader(dataset, class_names, shard, request.names_only);
+    PackedShard reader(dataset, class_names, shard, request);
     const Range blocks = dataset.blocks.blocks_of(shard);
     const Partition parts(blocks.size(), kPiecesInShard);
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {

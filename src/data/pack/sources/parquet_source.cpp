@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "data/pack/sources/source.hpp"
+#include "data/pack/sources/caption_table.hpp"
 #include "formats/archives/names.hpp"
 #include "formats/tables/columns.hpp"
 #include "formats/tables/parquet.hpp"
@@ -29,6 +29,7 @@ class ParquetReader {
                        source.shown);
     }
     if (!request.lists.columns.empty()) take_stated_columns();
+    if (request.captions.wanted && caption_ == kAbsent) find_caption();
     if (image_ == kAbsent) find_image();
     if (label_ == kAbsent && !request.labels.uses_name()) find_label();
     const std::string& image = names_[image_];
@@ -40,10 +41,12 @@ class ParquetReader {
                   ? find("status", Kind::kText)
                   : kAbsent;
     if (label_ != kAbsent) read_class_names();
-    request.say(fmt::format("the image is the column \"{}\"{}{}{}", image,
-                            label_ == kAbsent ? "" : fmt::format(", and a class is the column \"{}\"", names_[label_]),
-                            class_names_.empty() ? "" : ", under Hugging Face's class names",
-                            status_ == kAbsent ? "" : "; downloads that failed are passed over"));
+    request.say(
+        fmt::format("the image is the column \"{}\"{}{}{}{}", image,
+                    caption_ == kAbsent ? "" : fmt::format(" and its caption the column \"{}\"", names_[caption_]),
+                    label_ == kAbsent ? "" : fmt::format(", and a class is the column \"{}\"", names_[label_]),
+                    class_names_.empty() ? "" : ", under Hugging Face's class names",
+                    status_ == kAbsent ? "" : "; downloads that failed are passed over"));
   }
 
   /// A piece is a row group.
@@ -57,10 +60,12 @@ class ParquetReader {
       };
       const ParquetFile::Values images = values_of(request_.names_only ? kAbsent : image_);
       const ParquetFile::Values labels = values_of(label_);
+      const ParquetFile::Values captions = values_of(caption_);
       const ParquetFile::Values names = values_of(name_);
       const ParquetFile::Values statuses = values_of(status_);
       for (int64_t row = first_row; row < first_row + group_rows[group]; ++row) {
         RawSample sample = make_sample(row, names().value_or(""), labels(), images());
+        if (caption_ != kAbsent) add_caption(captions(), sample);
         if (statuses() != "success" && status_ != kAbsent) continue;
         sample.piece = group;
         sample.progress = static_cast<double>(group) / static_cast<double>(group_rows.size());
@@ -82,23 +87,65 @@ class ParquetReader {
   }
 
   void take_stated_columns() {
-    const Columns stated(request_.lists.columns, {"image", "label"}, "--columns");
+    std::vector<std::string> roles{"image"};
+    if (request_.captions.wanted) roles.emplace_back("caption");
+    if (!request_.captions.wanted || names_label_column(request_.lists)) roles.emplace_back("label");
+    const Columns stated(request_.lists.columns, roles, "--columns");
     if (stated.size() != columns_.size()) refuse("Give --columns a word for each.");
     image_ = static_cast<int>(stated.at("image"));
-    label_ = static_cast<int>(stated.at("label"));
-    if (columns_[image_].kind != Kind::kBytes || columns_[label_].kind == Kind::kOther) {
-      refuse("Check --columns: an image must be bytes, and a label one value.");
+    if (stated.has("label")) label_ = static_cast<int>(stated.at("label"));
+    if (stated.has("caption")) caption_ = static_cast<int>(stated.at("caption"));
+    const auto is_several = [this](int column) { return column != kAbsent && columns_[column].kind == Kind::kOther; };
+    if (columns_[image_].kind != Kind::kBytes || is_several(label_) || is_several(caption_)) {
+      refuse("Check --columns: an image must be bytes, and a label or a caption one value.");
     }
   }
 
   void find_image() {
-    const int64_t count = std::ranges::count(columns_, Kind::kBytes, &ParquetFile::Column::kind);
-    if (count == 0) refuse("None holds images. If it lists their paths, save it as CSV.");
-    image_ = count > 1 ? find("image.bytes", Kind::kBytes)
-                       : static_cast<int>(std::ranges::find(columns_, Kind::kBytes, &ParquetFile::Column::kind) -
-                                          columns_.begin());
-    if (image_ == kAbsent) {
-      refuse("Several may hold the images. Describe them all with --columns, as in image,-,label.");
+    const std::string& wanted = request_.captions.image_column;
+    std::vector<int> found;
+    for (int column = 0; column < std::ssize(columns_); ++column) {
+      const bool is_meant = wanted.empty() || names_[column] == wanted + ".bytes" ||
+                            std::ranges::count(columns_called(wanted, names_, names_.size()), column) > 0;
+      if (is_meant && columns_[column].kind == Kind::kBytes && column != caption_) found.push_back(column);
+    }
+    if (found.empty() && !wanted.empty()) refuse("Give --image-column one of them that holds images.");
+    if (found.empty() && find("url", Kind::kText) != kAbsent) {
+      refuse(
+          "None holds images. If it is img2dataset's record of downloads, give the shards beside it, or their folder.");
+    }
+    if (found.empty()) refuse("None holds images. If it lists their paths, save it as CSV.");
+    image_ = found.size() > 1 ? find("image.bytes", Kind::kBytes) : found[0];
+    if (image_ != kAbsent) return;
+    refuse(request_.captions.wanted
+               ? "Several may hold the images. Name one with --image-column."
+               : "Several may hold the images. Describe them all with --columns, as in image,-,label.");
+  }
+
+  void find_caption() {
+    const std::string& wanted = request_.captions.column;
+    std::vector<std::string> names = names_;
+    // A list's values are a column such as "caption.list.element".
+    for (std::string& name : names) name.resize(std::min(name.size(), name.find(".list.")));
+    const std::vector<size_t> found =
+        wanted.empty() ? named_like_captions(names) : columns_called(wanted, names, names.size());
+    if (found.size() != 1) {
+      refuse(wanted.empty() ? "It is unclear which holds the captions. Name it with --caption-column, or if none does, "
+                              "leave out --captions."
+                            : "Give --caption-column one of them, by name or number.");
+    }
+    if (columns_[found[0]].kind == Kind::kOther) {
+      refuse(fmt::format("\"{}\" does not hold one text a row. For several captions, write a row for each.",
+                         names[found[0]]));
+    }
+    caption_ = static_cast<int>(found[0]);
+  }
+
+  static void add_caption(const std::optional<std::string>& text, RawSample& sample) {
+    try {
+      if (sample.problem.empty()) sample.caption = checked_caption(text);
+    } catch (const InputError& reason) {
+      sample.problem = reason.what();
     }
   }
 
@@ -152,8 +199,9 @@ class ParquetReader {
   std::unique_ptr<ParquetFile> file_;
   std::vector<ParquetFile::Column> columns_;
   std::vector<std::string> names_;  ///< [columns]
-  int image_ = kAbsent;             ///< these four are columns
+  int image_ = kAbsent;             ///< these five are columns
   int label_ = kAbsent;
+  int caption_ = kAbsent;
   int name_ = kAbsent;
   int status_ = kAbsent;  ///< img2dataset's, which keeps a row for each download that failed
   std::vector<std::string> class_names_;

@@ -12,6 +12,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "data/dataset.hpp"
+#include "data/pack/sources/caption_table.hpp"
 #include "formats/archives/archive.hpp"
 #include "formats/archives/foreign_formats.hpp"
 #include "formats/archives/names.hpp"
@@ -169,11 +170,11 @@ void call_reader(const Source& source, const ReadRequest& request, const Sink& s
       return read_folder(source, request, sink);
     case SourceKind::kArchive:
     case SourceKind::kCommand:
-      return read_archive(source, request, sink);
+      return (request.captions.wanted ? read_captioned_archive : read_archive)(source, request, sink);
     case SourceKind::kRecordIo:
       return read_record_io(source, request, sink);
     case SourceKind::kList:
-      return read_list(source, request, sink);
+      return (request.captions.wanted ? read_caption_table : read_list)(source, request, sink);
     case SourceKind::kParquet:
       return read_parquet(source, request, sink);
     case SourceKind::kPacked:
@@ -196,6 +197,23 @@ void label_by_name(const Source& source, const LabelRule& rule, RawSample& sampl
     sample.label = folder_part(sample.name);
     if (sample.label.empty()) sample.label = source_stem(source);
   }
+}
+
+void read_with_labels(const Source& source, const ReadRequest& request, const Sink& sink) {
+  const LabelRule& rule = request.labels;
+  if (rule.kind() != LabelRule::Kind::kAuto) request.say("a class is " + rule.describe());
+  if (!rule.uses_name()) return call_reader(source, request, sink);
+  call_reader(source, request, [&](RawSample&& sample) {
+    if (sample.problem.empty()) label_by_name(source, rule, sample);
+    sink(std::move(sample));
+  });
+}
+
+/// Images with captions have only the labels that the user asks for, since their folders are seldom classes.
+bool goes_unlabelled(const Source& source, const ReadRequest& request) {
+  const bool has_columns = source.kind == SourceKind::kList || source.kind == SourceKind::kParquet;
+  return request.captions.wanted && request.labels.kind() == LabelRule::Kind::kAuto &&
+         source.kind != SourceKind::kPacked && !(has_columns && names_label_column(request.lists));
 }
 
 }  // namespace
@@ -285,13 +303,12 @@ std::string source_stem(const Source& source) {
 }
 
 void read_source(const Source& source, const ReadRequest& request, const Sink& sink) {
-  const LabelRule& rule = request.labels;
-  if (rule.kind() != LabelRule::Kind::kAuto) request.say("a class is " + rule.describe());
-  if (!rule.uses_name()) return call_reader(source, request, sink);
-  call_reader(source, request, [&](RawSample&& sample) {
-    if (sample.problem.empty()) label_by_name(source, rule, sample);
-    sink(std::move(sample));
-  });
+  if (!goes_unlabelled(source, request)) return read_with_labels(source, request, sink);
+  const LabelRule none("none");
+  read_with_labels(source,
+                   {request.takes, request.names_only, request.is_abandoned, request.password, request.lists, none,
+                    request.unused_label_files, request.say, request.captions},
+                   sink);
 }
 
 void read_record_io(const Source& source, const ReadRequest& request, const Sink& sink) {

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "core/files.hpp"
+#include "data/pack/sources/captions.hpp"
 #include "data/pack/sources/labels.hpp"
 
 namespace throng::pack {
@@ -58,6 +59,7 @@ struct ReadRequest {
   UnusedLabelFiles& unused_label_files;
   /// Takes a sentence about how the source was understood. A reader may call it several times.
   std::function<void(const std::string&)> say;
+  CaptionOptions captions;
 };
 
 /// What a packed set knows of one of its images.
@@ -79,6 +81,7 @@ struct RawSample {
   uint64_t file_stamp = 0;            ///< the file_stamp() of the image, if it is a file of its own
   double progress = 0;                ///< how far through the source it lies, from 0 to 1
   std::optional<StoredPlace> stored;  ///< of a good image of a packed set
+  std::string caption;                ///< if captions are wanted
 };
 
 using Sink = std::function<void(RawSample&&)>;
@@ -88,13 +91,17 @@ using Sink = std::function<void(RawSample&&)>;
 void read_source(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_folder(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_archive(const Source& source, const ReadRequest& request, const Sink& sink);
+void read_captioned_archive(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_record_io(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_list(const Source& source, const ReadRequest& request, const Sink& sink);
+void read_caption_table(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_parquet(const Source& source, const ReadRequest& request, const Sink& sink);
 void read_packed(const Source& source, const ReadRequest& request, const Sink& sink);
 
 /// Visits the paths of all files under `folder`, relative to it and in order.
 void for_each_file(const Path& folder, const std::function<void(const std::string& name)>& visit);
+/// The same until `is_wanted` returns true. Returns whether it did.
+bool any_file(const Path& folder, const std::function<bool(const std::string& name)>& is_wanted);
 /// Computes a folder's Source::parts.
 std::string folder_parts(const Path& folder);
 /// The number of a folder's files if they are so few that `parts` names each one, and otherwise 0.
