@@ -26,6 +26,8 @@ class Option {
   Option one_of(const std::vector<std::string>& choices);
   Option between(double low, double high);
   Option at_least(double low);
+  /// For a list: the option is given again for each value, and leaves the next word alone.
+  Option repeated();
   /// Expands `~` and `${VAR}`, as a deck does.
   Option path();
 
@@ -44,6 +46,8 @@ class Arguments {
   /// These two take one argument, with commas between its numbers.
   Option add(const std::string& name, std::vector<double>& values, const std::string& help);
   Option add(const std::string& name, std::vector<int64_t>& values, const std::string& help);
+  /// For prose, one value at a time. add() would take "[photo, 1920]" for a list of two.
+  void add_texts(const std::string& name, std::vector<std::string>& texts, const std::string& help);
   void flag(const std::string& name, bool& value, const std::string& help);
 
  private:

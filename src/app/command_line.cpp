@@ -102,6 +102,9 @@ Option Option::between(double low, double high) {
 
 Option Option::at_least(double low) { return between(low, std::numeric_limits<double>::infinity()); }
 
+// An option that expects several values would also split "[a,b]" into two.
+Option Option::repeated() { return Option(option_->expected(1)->allow_extra_args(false)->take_all()); }
+
 Option Option::path() {
   return Option(option_->type_name("PATH")->transform(
       [name = option_->get_name()](const std::string& text) { return expand_path(text, name); }));
@@ -136,6 +139,16 @@ Option Arguments::add(const std::string& name, std::vector<int64_t>& values, con
 
 Option Arguments::add(const std::string& name, std::vector<double>& values, const std::string& help) {
   return Option(app_->add_option(name, values, help)->delimiter(',')->allow_extra_args(false));
+}
+
+void Arguments::add_texts(const std::string& name, std::vector<std::string>& texts, const std::string& help) {
+  // CLI11 parses brackets in any option that takes several values. So this takes one, and is emptied for the next.
+  const auto take = [app = app_, name, &texts](const CLI::results_t& values) {
+    texts.push_back(values.front());
+    app->get_option(name)->clear();
+    return true;
+  };
+  app_->add_option(name, CLI::callback_t(take), help)->type_name("TEXT")->trigger_on_parse();
 }
 
 void Arguments::flag(const std::string& name, bool& value, const std::string& help) {

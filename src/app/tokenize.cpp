@@ -14,7 +14,8 @@ namespace {
 constexpr int64_t kMostFileBytes = 64 * kMiB;
 
 std::vector<std::string> read_lines(const Path& path) {
-  const std::string text = decode_text(read_file(path, "the file of texts", kMostFileBytes));
+  std::string text = decode_text(read_file(path, "the file of texts", kMostFileBytes));
+  text.erase(text.find_last_not_of(" \t\n") + 1);  // blank lines at the end are no texts
   if (text.empty()) throw InputError("{} is empty. Give --file a text on each line.", path.string());
   if (text.find('\0') != std::string::npos) {
     throw InputError("{} is not a text file: it has zero bytes. Give --file a text on each line.", path.string());
@@ -57,7 +58,7 @@ Result describe_tokens(const Tokenizer& tokenizer, const std::vector<std::string
 class Tokenize final : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.add("texts", texts_, "The texts, each in quotes");
+    arguments.add_texts("texts", texts_, "The texts, each in quotes");
     arguments.add("--model", model_, "A model of two towers: a .pt2, a checkpoint or a run folder").required().path();
     arguments.add("--file", file_, "A file with a text on each line").path();
   }

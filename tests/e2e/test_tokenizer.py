@@ -152,10 +152,10 @@ def test_changed_cleaning_and_splitting_are_refused(usual, monkeypatch):
 
 
 def test_the_command_prints_ids_and_counts_what_is_cut(clip_file, usual, tmp_path):
-    texts = ["a photo of a cat", "", "It’s 42 °C, piñata!", "dog " * 15]
+    texts = ["[a photo, of a cat]", "", "It’s 42 °C, piñata!", "dog " * 15]
     rows, masks = usual(texts, context_length=16, output_mask=True)
     expected = [row[mask].tolist() for row, mask in zip(rows, masks, strict=True)]
-    (tmp_path / "texts.txt").write_text("\n".join(texts) + "\n", encoding="utf-16", newline="\r\n")
+    (tmp_path / "texts.txt").write_text("\n".join(texts) + "\n \n", encoding="utf-16", newline="\r\n")
     result = throng("tokenize", "--model", clip_file, "--file", tmp_path / "texts.txt")
     assert result == {
         "ids": expected,
