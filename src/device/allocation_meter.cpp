@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "core/units.hpp"
+#include "device/aten.hpp"
 
 namespace throng {
 namespace {
@@ -16,6 +17,7 @@ thread_local AllocationMeter* counting = nullptr;
 
 AllocationMeter::AllocationMeter(std::string what) : what_(std::move(what)), limit_(host_memory_limit_bytes()) {
   require(counting == nullptr, "a thread must have one allocation meter at a time");
+  const CachingAllocatorScope scope;  // the first one installs the allocator that reports to a meter
   counting = this;
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/random.hpp"
 #include "objective/classes/reference.hpp"
+#include "objective/contrastive/trial.hpp"
 #include "search/retrieval.hpp"
 #include "tower/native/fusion_probe.hpp"
 
@@ -54,6 +55,30 @@ std::vector<Finding> check_head(const Communicator& ranks, const Device& device,
   findings.push_back(within("head: ArcFace across ranks",
                             head_error({"head.margin=arcface"}, device, *make_collectives(ranks, device)), 1e-4));
   return findings;
+}
+
+/// Two steps, of which a GPU replays the second. A tile has several bands and strips, and no side is a multiple of
+/// either.
+Finding check_contrastive(std::string check, ObjectiveKind kind, Precision precision, const Communicator& ranks,
+                          const Device& device) {
+  const Deck deck = contrastive_deck(kind, std::max(1201, 2 * ranks.size() + 1), 150, precision);
+  const bool in_tf32 = device.space == Space::kCuda && precision != Precision::kFloat32;
+  const double bound = in_tf32 ? 1e-2 : 1e-4;
+  const std::unique_ptr<Collectives> collectives = make_collectives(ranks, device);
+  ContrastiveTrial trial(deck, ranks, device, *collectives, {.tile = {.images = 310, .texts = 610}});
+  Comparisons comparisons(std::move(check));
+  for (const int64_t step : {1, 2}) {
+    const ContrastiveBatch batch =
+        generate_pairs(deck, {.distinct = 101, .pair_cosine = 0.2, .scale = step == 1 ? 10.0 : 100.0, .seed = step});
+    trial.load(batch);
+    trial.step();
+    const ContrastiveErrors errors = trial.errors(batch);
+    comparisons.add("the loss", errors.loss, bound);
+    comparisons.add("the embeddings' gradient", errors.embeddings, bound);
+    comparisons.add("the scale's gradient", errors.log_scale, bound);
+    comparisons.add("the bias's gradient", errors.bias, bound);
+  }
+  return comparisons.finding();
 }
 
 /// Small integers, so that every dot product is exact in any order and many tie.
@@ -108,6 +133,12 @@ Finding check_retrieval(const Communicator& ranks, const Device& device) {
 
 std::vector<Finding> check_kernels(const Communicator& ranks, const Device& device, bool all_take_bf16) {
   std::vector<Finding> findings = check_head(ranks, device, all_take_bf16);
+  findings.push_back(
+      check_contrastive("CLIP's loss across ranks", ObjectiveKind::kClip, Precision::kFloat32, ranks, device));
+  findings.push_back(
+      check_contrastive("SigLIP's loss across ranks", ObjectiveKind::kSigLip, Precision::kFloat32, ranks, device));
+  findings.push_back(
+      check_contrastive("CLIP's loss in 16-bit training", ObjectiveKind::kClip, Precision::kFloat16, ranks, device));
   findings.push_back(within("fused BatchNorm: fp32", fused_kernel_error(device, DType::kFloat32), 1e-4));
   if (all_take_bf16) {
     findings.push_back(within("fused BatchNorm: bf16", fused_kernel_error(device, DType::kBFloat16), 0.1));

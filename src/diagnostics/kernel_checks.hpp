@@ -8,7 +8,8 @@
 
 namespace throng {
 
-/// Collective. Each rank tries its own device alone, and then all share one head and one search.
+/// Collective. Each rank tries its own device alone, and then all share one head, the contrastive losses and one
+/// search.
 std::vector<Finding> check_kernels(const Communicator& ranks, const Device& device, bool all_take_bf16);
 
 }  // namespace throng

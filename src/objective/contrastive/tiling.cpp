@@ -5,8 +5,9 @@
 namespace throng {
 namespace {
 
-/// A CPU wants a tile to stay in its cache between the products, and a GPU wants few launches.
-constexpr TileLimits kOnCpu{.images = 1024, .texts = 1024};
+/// A CPU's tile fits a last-level cache; in a smaller one, BLAS spends more of its time packing the factors. A GPU
+/// wants few launches.
+constexpr TileLimits kOnCpu{.images = 2048, .texts = 2048};
 constexpr TileLimits kOnGpu{.images = 4096, .texts = 8192};
 
 /// The size of the fewest equal parts of at most `limit` that cover `total`.
