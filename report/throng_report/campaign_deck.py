@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .program import throng
-from .runs import InputError, Json, Run, read_summary
+from .runs import InputError, Json, Run, objective_of, read_summary
 from .wording import model_name, network_name
 
 SHIPPED_DECKS = Path(__file__).resolve().parents[2] / "inputs"
@@ -29,6 +29,8 @@ class CampaignDeck:
         found = []
         if shape_of(run.deck) != shape_of(self.deck):
             found.append(f"the network is {network_name(run.deck)}, not {network_name(self.deck)}")
+        if objective_of(run.deck) != objective_of(self.deck):
+            found.append(f"the objective is {objective_of(run.deck)}, not {objective_of(self.deck)}")
         for key in COSTLY_KEYS:
             section, name = key.split(".")
             if run.deck[section][name] != self.deck[section][name]:

@@ -14,6 +14,14 @@ class InputError(Exception):
     """Names the cause and the cure."""
 
 
+def objective_of(deck: Json) -> str:
+    """What is learnt, as far as it changes the work of a step. Older runs lack the keys."""
+    objective, distil = str(deck.get("objective", "classes")), deck.get("distil", {})
+    if objective == "distil":
+        return f"distil ({distil['loss']})"
+    return objective + (" with a teacher" if distil.get("teacher") else "")
+
+
 @dataclass
 class Run:
     name: str

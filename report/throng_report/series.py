@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from .projection import Link, projected_images_per_s
-from .runs import Run
+from .runs import Run, objective_of
 from .wording import counted, number, rank_noun
 
 KINDS = {"strong": "Strong scaling", "weak": "Weak scaling", "classes": "Growing classes"}
@@ -74,7 +74,7 @@ def held_constant(kind: str, run: Run) -> str:
     batch = (
         [summary["batch"], summary["micro_batch"]] if kind == "strong" else summary["batch"] / summary["backbone_ranks"]
     )
-    return repr([work, batch, summary["classes"] if kind != "classes" else None, run.on_gpus])
+    return repr([work, objective_of(deck), batch, summary["classes"] if kind != "classes" else None, run.on_gpus])
 
 
 def alike(kind: str, runs: list[Run]) -> list[list[Run]]:

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from .runs import Json, Run
 
 MARGINS = {"adaface": "AdaFace", "arcface": "ArcFace", "cosface": "CosFace", "softmax": "a softmax head"}
+CONTRASTIVE_LOSSES = {"clip": "CLIP's loss", "siglip": "SigLIP's loss"}
 NETWORKS = {
     r"iresnet(\d+)": r"IR-\1",
     r"adaface_ir(\d+)": r"AdaFace's IR-\1",
@@ -50,12 +51,23 @@ def network_name(deck: Json) -> str:
     return f"{backbone['arch']} (widths {widths}, depths {depths})"
 
 
+def loss_name(deck: Json) -> str:
+    """A deck has a head.margin even where there is no head. Older runs lack the other keys."""
+    objective, distil = deck.get("objective", "classes"), deck.get("distil", {})
+    if objective in CONTRASTIVE_LOSSES:
+        return CONTRASTIVE_LOSSES[objective]
+    if objective == "distil":
+        return "AdaDistill" if distil["loss"] == "adadistill" else "a teacher's feature loss"
+    margin: str = deck["head"]["margin"]
+    return MARGINS.get(margin, margin) + (" and a teacher's feature loss" if distil.get("teacher") else "")
+
+
 def model_name(deck: Json) -> str:
     """IR-100 with AdaFace, 112 x 112 pixels, bf16."""
-    margin, size = deck["head"]["margin"], deck["data"]["size"]
+    size = deck["data"]["size"]
     height, width = size if isinstance(size, list) else (size, size)
     precision = deck["train"]["precision"]
-    return f"{network_name(deck)} with {MARGINS.get(margin, margin)}, {height} x {width} pixels, {precision}"
+    return f"{network_name(deck)} with {loss_name(deck)}, {height} x {width} pixels, {precision}"
 
 
 def rank_noun(runs: list[Run]) -> str:

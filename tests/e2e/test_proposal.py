@@ -15,8 +15,8 @@ from made_up_points import GIB, WEBFACE42M, write_point
 sys.path.insert(0, str(ROOT / "report"))
 from throng_report import campaign_deck, cli, scaling_figures  # noqa: E402
 from throng_report.runs import find_runs  # noqa: E402
-from throng_report.series import group_series  # noqa: E402
-from throng_report.wording import number  # noqa: E402
+from throng_report.series import group_series, held_constant  # noqa: E402
+from throng_report.wording import model_name, number  # noqa: E402
 
 DEMO = ROOT / "inputs/demo.toml"
 TOY = ("backbone.arch=iresnet", "backbone.widths=[8,16]", "backbone.depths=[1,1]", "data.size=32")
@@ -99,6 +99,25 @@ def test_a_toy_is_never_costed_as_webface42m(report, tmp_path, made_from):
     else:
         assert result["campaign"] == {} and "campaign.txt" not in result["files"]
         assert "No campaign is costed, since no run is of the campaign" in written(tmp_path)
+
+
+def test_runs_are_named_and_grouped_by_their_objective(tmp_path):
+    write_point(tmp_path, "strong", 8, 1.0)
+    (run,) = find_runs([tmp_path])
+    campaign = campaign_deck.declared(dict(run.deck), "")
+    groups = {held_constant("strong", run)}
+    for objective, distil, name in [
+        ("clip", {}, "CLIP's loss"),
+        ("siglip", {}, "SigLIP's loss"),
+        ("distil", {"teacher": "t.h5", "loss": "feature"}, "a teacher's feature loss"),
+        ("distil", {"teacher": "t.h5", "loss": "adadistill"}, "AdaDistill"),
+        ("classes", {"teacher": "t.h5"}, "AdaFace and a teacher's feature loss"),
+    ]:
+        run.deck.update(objective=objective, distil=distil)
+        assert model_name(run.deck).startswith(f"IR-100 with {name}, ")
+        assert campaign.differences(run)[0].startswith(f"the objective is {objective}")
+        groups.add(held_constant("strong", run))
+    assert len(groups) == 6
 
 
 def test_of_two_models_the_named_one_is_costed(report, tmp_path):
