@@ -102,10 +102,7 @@ class BenchBackbone final : public Command {
     StepInputs step_inputs(context.device);
     Replica replica(deck, *tower, Range{0, batch_}.shifted(ranks->rank() * batch_), batch_, context.device, *ranks,
                     step_inputs);
-    if (!deck.backbone.init.empty()) {
-      Parameters& parameters = replica.tower().parameters;
-      parameters.load(with_initial_weights(deck, *tower, parameters.to_host()));
-    }
+    if (!deck.backbone.init.empty()) load_initial_weights(deck, *tower, replica.tower().parameters);
     const int64_t before_steps = peak_bytes(context.device);
     std::vector<double> seconds;
     for (int64_t step = 1; step <= warmup_ + steps_; ++step) {

@@ -73,26 +73,39 @@ void warn_of_logits(const Path& path, const exported::Model& graph, const ModelO
   }
 }
 
-Weights read_weights(const MappedFile& file, const pt2::Archive& archive, const std::vector<Entry>& entries) {
-  const TensorFile tensors = pt2::state_dict(archive, file);
-  Weights weights;
-  for (const Entry& entry : entries) {
-    const StoredTensor& stored = *tensors.find(entry.name);
-    std::vector<float>& values = weights.values.emplace_back();
+/// Calls take(entry, rows, values) for each slab of each entry but the counters, and returns their count.
+int64_t read_slabs(const Path& path, const std::vector<Entry>& entries,
+                   const std::function<void(int, Range, const std::vector<float>&)>& take) {
+  constexpr int64_t kSlabFloats = 1 << 20;
+  const MappedFile file(path, "the model");
+  const TensorFile tensors =
+      pt2::state_dict(pt2::Archive(file.bytes(), path.string(), pt2::Archive::Kind::kWhole), file);
+  int64_t batches_tracked = 0;
+  std::vector<float> values;
+  for (int index = 0; index < std::ssize(entries); ++index) {
+    const Entry& entry = entries[index];
+    const StoredTensor* stored = tensors.find(entry.name);
+    if (stored == nullptr || stored->shape != entry.shape) {
+      throw InputError("{} has changed while it was read. Start again.", path.string());
+    }
     if (entry.role == Entry::Role::kCounter) {
       int64_t count = 0;
-      tensors.read(stored, {0, 1}, std::span(&count, 1));
-      weights.batches_tracked = std::max(weights.batches_tracked, count);  // an InstanceNorm's stays at 0
+      tensors.read(*stored, {0, 1}, std::span(&count, 1));
+      batches_tracked = std::max(batches_tracked, count);  // an InstanceNorm's stays at 0
       continue;
     }
-    values.resize(entry.size());
-    tensors.read(stored, {0, entry.rows()}, values);
-    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
-      throw InputError("{} has values in \"{}\" that are not finite. Export the model from before it diverged.",
-                       file.path().string(), entry.name);
+    const int64_t columns = entry.size() / entry.rows();
+    for (const Range rows : chunks({0, entry.rows()}, std::max<int64_t>(1, kSlabFloats / columns))) {
+      values.resize(rows.size() * columns);
+      tensors.read(*stored, rows, values);
+      if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+        throw InputError("{} has values in \"{}\" that are not finite. Export the model from before it diverged.",
+                         path.string(), entry.name);
+      }
+      take(index, rows, values);
     }
   }
-  return weights;
+  return batches_tracked;
 }
 
 /// Under every name of theirs, in the order of the entries.
@@ -132,7 +145,7 @@ std::string read_definition(const Path& path, bool pooled) {
   return shortened ? *shortened : pt2::definition_of(archive);
 }
 
-Model read_exported_file(const Path& path, const ModelOptions& options) {
+std::shared_ptr<const TowerSpec> read_exported_spec(const Path& path, const ModelOptions& options) {
   const MappedFile file(path, "the model");
   const pt2::Archive archive(file.bytes(), path.string(), pt2::Archive::Kind::kWhole);
   std::optional<std::string> definition =
@@ -142,17 +155,36 @@ Model read_exported_file(const Path& path, const ModelOptions& options) {
   }
   const auto graph =
       std::make_shared<const exported::Model>(std::move(*definition), path.string(), /*keeps_strides=*/false);
-  Model model{std::make_shared<ExportedSpec>(graph, choose_input(path, *graph, options))};
-  model.weights = read_weights(file, archive, model.tower->entries);
-  const ImageInput& image = model.tower->image;
-  log_info("{} is {}.", path.string(), model.tower->summary);
+  auto tower = std::make_shared<const ExportedSpec>(graph, choose_input(path, *graph, options));
+  const ImageInput& image = tower->image;
+  log_info("{} is {}.", path.string(), tower->summary);
   log_info("It takes (pixel / 255 - {}) / {}, of pictures that are {} with the {} filter.",
            as_stated(image.mean, image.bgr), as_stated(image.deviation, image.bgr),
            image.framing.centre_crop > 0 ? fmt::format("cropped to their central {:.3g}", image.framing.centre_crop)
                                          : "stretched",
            name_of(image.framing.filter));
   if (!options.pooled && !graph->text) warn_of_logits(path, *graph, options);
+  return tower;
+}
+
+Model read_exported_file(const Path& path, const ModelOptions& options) {
+  Model model{read_exported_spec(path, options)};
+  const std::vector<Entry>& entries = model.tower->entries;
+  model.weights.values.resize(entries.size());
+  model.weights.batches_tracked = read_slabs(path, entries, [&](int entry, Range, const std::vector<float>& slab) {
+    std::vector<float>& values = model.weights.values[entry];
+    values.reserve(entries[entry].size());
+    values.insert(values.end(), slab.begin(), slab.end());
+  });
   return model;
+}
+
+void load_exported_weights(const Path& path, Parameters& parameters) {
+  parameters.batches_tracked =
+      read_slabs(path, parameters.entries(), [&](int entry, Range rows, const std::vector<float>& slab) {
+        parameters.write(parameters.value(entry), entry, rows, host_buffer(slab));
+      });
+  parameters.refresh_narrowed();
 }
 
 bool is_exported(const TowerSpec& tower) { return dynamic_cast<const ExportedSpec*>(&tower) != nullptr; }

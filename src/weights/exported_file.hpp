@@ -18,6 +18,10 @@ std::string read_definition(const Path& path, bool pooled);
 /// Logs what the file is, and how it takes pictures.
 Model read_exported_file(const Path& path, const ModelOptions& options);
 
+/// The same in two steps, of which the second holds only a slab of the weights on the host at a time.
+std::shared_ptr<const TowerSpec> read_exported_spec(const Path& path, const ModelOptions& options);
+void load_exported_weights(const Path& path, Parameters& parameters);
+
 bool is_exported(const TowerSpec& tower);
 
 /// Its modes, its blocks and its weights, as lines for `inspect`.

@@ -144,22 +144,24 @@ void refuse_other_graph(const Deck& deck, const Path& checkpoint) {
                           deck.output));
 }
 
-Weights weights_of_exported(const Deck& deck, const TowerSpec& tower) {
+void load_exported(const Deck& deck, const TowerSpec& tower, Parameters& parameters) {
   const Path file = initial_file(deck);
+  const bool is_checkpoint = h5::File::is_hdf5(file);
   ModelOptions options = options_of(deck);
-  if (!h5::File::is_hdf5(file)) {  // so that what is logged is what this run does
+  if (!is_checkpoint) {  // so that what is logged is what this run does
     options.pooled = !deck.backbone.fc;
     options.input_size = deck.data.framing.size;
     options.mean = deck.backbone.mean;
     options.deviation = deck.backbone.deviation;
   }
-  Model source = read_model(file, options);
+  const bool is_streamed = !is_checkpoint && !options.averaged;  // read_model() refuses the average of a .pt2
+  const Model source = is_streamed ? Model{read_exported_spec(file, options)} : read_model(file, options);
   if (source.tower->definition != tower.definition) {
     deck.refuse("backbone.init",
                 fmt::format("is another graph than the one in {}. Give the run a new `output`.", deck.output));
   }
+  is_streamed ? load_exported_weights(file, parameters) : parameters.load(source.weights);
   log_info("The backbone starts from {}{}.", file.string(), options.pooled ? ", without its last linear layer" : "");
-  return std::move(source.weights);
 }
 
 }  // namespace
@@ -202,8 +204,15 @@ std::string tower_definition(const Deck& deck) {
   return definition_in(begun ? *begun : initial_file(deck), deck);
 }
 
+void load_initial_weights(const Deck& deck, const TowerSpec& tower, Parameters& parameters) {
+  if (is_exported(tower)) return load_exported(deck, tower, parameters);
+  Weights fresh =
+      deck.backbone.init_partial ? parameters.to_host() : Weights{{tower.entries.size(), std::vector<float>()}};
+  parameters.load(with_initial_weights(deck, tower, std::move(fresh)));
+}
+
 Weights with_initial_weights(const Deck& deck, const TowerSpec& tower, Weights fresh) {
-  if (is_exported(tower)) return weights_of_exported(deck, tower);
+  require(!is_exported(tower), "an exported tower takes its start from load_initial_weights()");
   ModelOptions options = options_of(deck);
   // A classifier is no concern where the tower leaves it out, or has a layer of an embedding's width in its place.
   if (!deck.backbone.fc || !is_likely_class_count(tower.dimensions)) options.pooling_setting.clear();

@@ -20,8 +20,11 @@ Deck parse_training_deck(const std::string& text, const std::string& file, const
 /// backbone.init. Empty for a native tower.
 std::string tower_definition(const Deck& deck);
 
-/// Returns `fresh`, the tower's random start, with the values of backbone.init in it. Throws an InputError that lists
-/// the entries at fault; with backbone.init_partial a warning does, and they stay as they were. Without that key,
+/// Sets `parameters`, which hold the tower's random start, to backbone.init. No communication.
+void load_initial_weights(const Deck& deck, const TowerSpec& tower, Parameters& parameters);
+
+/// Returns `fresh`, a native tower's random start, with the values of backbone.init in it. Throws an InputError that
+/// lists the entries at fault; with backbone.init_partial a warning does, and they stay as they were. Without that key,
 /// the entries of `fresh` may be empty. No communication.
 Weights with_initial_weights(const Deck& deck, const TowerSpec& tower, Weights fresh);
 

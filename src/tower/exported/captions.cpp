@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/units.hpp"
 #include "formats/text/tokenizer.hpp"
 #include "tower/exported/sharing.hpp"
 
@@ -65,6 +66,13 @@ int64_t cut_length(const Side& text, const Buffer& counts, int64_t context) {
   require(counts.space == Space::kHost, "the counts of tokens must be on the host");
   const int64_t longest = std::ranges::max(std::span(counts.as<int64_t>(), counts.rows));
   return std::clamp(ceil_div(longest, kLengthStep) * kLengthStep, text.input_shape()[1].allowed.begin, context);
+}
+
+int64_t bytes_for_lengths(const Method& method, int64_t context) {
+  constexpr int64_t kKernelBytes =
+      5 * kMiB;  // measured: what oneDNN compiles for a transformer's products at one length
+  const bool uses_onednn = method.space == Space::kHost && method.type != DType::kFloat32 && !method.widens_products;
+  return uses_onednn ? ceil_div(context, kLengthStep) * kKernelBytes : 0;
 }
 
 }  // namespace throng::exported

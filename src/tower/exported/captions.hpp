@@ -3,8 +3,7 @@
 
 #include <optional>
 
-#include "tower/exported/model.hpp"
-#include "tower/tower.hpp"
+#include "tower/exported/passes.hpp"
 
 namespace throng::exported {
 
@@ -19,5 +18,8 @@ bool decide_cutting_in_training(const Model& model, const Deck& deck, Space spac
 
 /// How many of the `context` tokens in each row the text side reads, for captions of these `counts` (kTokenCount).
 int64_t cut_length(const Side& text, const Buffer& counts, int64_t context);
+
+/// The most that a run's captions of many lengths add to the memory of the full context.
+int64_t bytes_for_lengths(const Method& method, int64_t context);
 
 }  // namespace throng::exported

@@ -99,7 +99,18 @@ TowerCost ExportedSpec::cost(const Deck& deck, Space space) const {
   if (deck.validation.any() || deck.backbone.freeze_steps > 0) evaluation_cost(deck.train.precision, space, 1);
   double flops = training_flops(model->image, method);
   if (model->text && model->trained.text_side) flops += training_flops(*model->text, method);
-  return cost_of(method, rehearsals_.memory(Work::kTraining, method, deck.train.micro_batch), flops);
+  Rehearsals::Bytes bytes = rehearsals_.memory(Work::kTraining, method, deck.train.micro_batch);
+  if (!model->text || !text || (!deck.is_contrastive() && deck.validation.captions.empty())) {
+    return cost_of(method, bytes, flops);
+  }
+  if (!model->trained.text_side) {  // only validation runs it
+    const int64_t captions = evaluated_together(*model->text, space, deck.train.micro_batch);
+    bytes.peak = std::max(bytes.peak, rehearsals_.memory(Work::kEmbeddingText, method, captions).peak);
+  }
+  if (takes_cut_captions(*model->text) && deck.contrastive.cut_captions != CaptionCutting::kNever) {
+    bytes.peak += bytes_for_lengths(method, text->tokenizer->context());
+  }
+  return cost_of(method, bytes, flops);
 }
 
 TowerCost ExportedSpec::evaluation_cost(Precision precision, Space space, int64_t samples) const {
