@@ -1,11 +1,14 @@
 #include "core/encodings.hpp"
 
+#include <unicode/uchar.h>
 #include <unicode/ucnv.h>
 #include <unicode/ustring.h>
 #include <unicode/utf8.h>
 
+#include <algorithm>
 #include <cstdint>
 
+#include "core/code_points.hpp"
 #include "core/error.hpp"
 
 namespace throng {
@@ -23,6 +26,18 @@ std::string_view utf8_prefix(std::string_view text, size_t most_bytes) {
   if (text.size() <= most_bytes) return text;
   while (most_bytes > 0 && U8_IS_TRAIL(text[most_bytes])) --most_bytes;
   return text.substr(0, most_bytes);
+}
+
+std::string_view trim_unicode(std::string_view text) {
+  size_t begin = text.size();
+  size_t end = 0;
+  for (size_t at = 0; at < text.size();) {
+    const size_t start = at;
+    if (u_isUWhiteSpace(static_cast<UChar32>(next_code_point(text, at))) != 0) continue;
+    begin = std::min(begin, start);
+    end = at;
+  }
+  return begin < end ? text.substr(begin, end - begin) : std::string_view();
 }
 
 bool is_known_encoding(const std::string& name) {

@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <map>
+#include <numeric>
 
 #include "core/encodings.hpp"
 #include "data/pack/sources/source.hpp"
@@ -153,9 +154,90 @@ TEST_F(CaptionTables, LetNoStrayQuoteOrSeparatorChangeACaptionUnseen) {
   const auto open_quote = [](const char* line) { return testing::AllOf(HasSubstr("opens a quote"), HasSubstr(line)); };
   EXPECT_THAT(read("filepath,title\na.jpg,\"never closed\nb.jpg,a 5\" nail\nb.jpg,\"closed\"\n"),
               ElementsAre(open_quote("line 2"), "b.jpg=a 5\" nail", "b.jpg=closed"));
-  EXPECT_THAT(read("filepath,title\na.jpg,\"never closed\nb.jpg,a nail of 5\"\n"), ElementsAre(open_quote("line 2")));
+  EXPECT_THAT(read("filepath,title\na.jpg,\"never closed\nb.jpg,a nail of 5\"\n"),
+              ElementsAre(open_quote("line 2"), "b.jpg=a nail of 5\""));
+  EXPECT_THAT(read("filepath,title,size\ra.jpg,one,\"big\rb.jpg,two,\ra.jpg,three,42\"\rb.jpg,,\r"),
+              ElementsAre(open_quote("line 2"), "b.jpg=two", "a.jpg=three", HasSubstr("empty (line 5)")));
+  EXPECT_THAT(read("title\tfilepath\n\"open\ta.jpg\ntv 12\"\tb.jpg\n"),
+              ElementsAre(open_quote("line 2"), "b.jpg=tv 12\""));
   EXPECT_THAT(read("filepath,title\na.jpg,one, two\nb.jpg\nb.jpg,\n"),
               ElementsAre(HasSubstr("more fields"), HasSubstr("no caption"), HasSubstr("empty")));
+}
+
+TEST_F(CaptionTables, LoseNoFirstRowAsATitleOrHeader) {
+  EXPECT_THAT(read("a.jpg\t\nb.jpg\ta dog\n"), ElementsAre(HasSubstr("empty"), "b.jpg=a dog"));
+  EXPECT_THAT(read("Pets\nin/c d\ta cat\nb.jpg\ta dog\n"), ElementsAre("in/c d=a cat", "b.jpg=a dog"));
+  EXPECT_THAT(read("in/c d\ttext\nb.jpg\ta dog\n"), ElementsAre("in/c d=text", "b.jpg=a dog"));
+}
+
+TEST_F(CaptionTables, AreNotConvertedIfTheyAreUtf8) {
+  captions_.encoding = "windows-1252";
+  EXPECT_THAT(read("a.jpg\tcafé\n"), ElementsAre("a.jpg=café"));
+  EXPECT_THAT(read("\uFEFFa.jpg\tcafé\nb.jpg\tcaf\xE9\n"), ElementsAre("a.jpg=café", HasSubstr("not UTF-8")));
+  EXPECT_THAT(read("a.jpg\tcafé\nb.jpg\tcaf\xE9\n"), ElementsAre(HasSubstr("the whole table"), "b.jpg=café"));
+  std::string long_text;
+  while (long_text.size() < 600'000) long_text += "猫";
+  EXPECT_TRUE(is_utf8_file(saved(folder_ / "long.txt", long_text)));
+  EXPECT_FALSE(is_utf8_file(saved(folder_ / "long.txt", long_text + "\xE9")));
+}
+
+TEST(CaptionFiles, AreConvertedOnlyIfTheyShowNoEncodingOfTheirOwn) {
+  const auto read = [](std::string_view bytes) { return pack::caption_in_file(bytes, {.encoding = "windows-1252"}); };
+  for (const char* bytes : {"café", "\uFEFFcafé", "caf\xE9"}) EXPECT_EQ(read(bytes), "café");
+  EXPECT_THAT([&] { read("\uFEFFcaf\xE9"); }, fails_with("not UTF-8"));
+  EXPECT_THAT([&] { read(in_utf16(u"\uFEFF猫")); }, fails_with("not UTF-8"));
+  EXPECT_EQ(pack::caption_in_file(in_utf16(u"\uFEFF猫"), {.encoding = "utf-16"}), "猫");
+}
+
+TEST(Captions, LoseAnyWhiteSpaceAtTheirEnds) {
+  EXPECT_EQ(pack::checked_caption("\u3000a\u00A0cat\u00A0\f"), "a\u00A0cat");
+  EXPECT_THAT([] { pack::checked_caption("\u00A0 \u3000"); }, fails_with("empty"));
+}
+
+/// The captions or problems that a tar's samples get. Each member holds its own place in the tar, from 0.
+Fields captions_in_tar(const Fields& names, const std::function<bool(int64_t)>& takes = [](int64_t) { return true; }) {
+  std::string tar;
+  for (size_t place = 0; place < names.size(); ++place) {
+    std::string header = names[place];
+    header.resize(512);
+    header.replace(124, 11, "00000001000").replace(148, 9, "        0");  // 512 bytes, a blank checksum, a plain file
+    header.replace(257, 5, "ustar").replace(263, 2, "00");
+    header.replace(148, 6, fmt::format("{:06o}", std::accumulate(header.begin(), header.end(), 0)));
+    tar += header + fmt::format("{:<512}", place);
+  }
+  const std::string password;
+  const pack::ListOptions lists;
+  const pack::LabelRule rule("auto");
+  pack::UnusedLabelFiles unused;
+  Fields found;
+  pack::read_source(
+      {pack::SourceKind::kArchive, saved(scratch_folder() / "0.tar", tar + std::string(1024, '\0'))},
+      {takes, false, {}, password, lists, rule, unused, [](const std::string& /*how*/) {}, {.wanted = true}},
+      [&](pack::RawSample&& one) { found.push_back(one.problem.empty() ? one.caption : one.problem); });
+  return found;
+}
+
+TEST(CaptionedArchives, GiveEachUseOfAKeyItsOwnCaption) {
+  EXPECT_THAT(captions_in_tar({"7.jpg", "7.txt", "7.jpg", "7.txt"}), ElementsAre("1", "3"));
+  EXPECT_THAT(captions_in_tar({"7.txt", "7.jpg", "7.txt", "7.png"}), ElementsAre("0", "2"));
+  EXPECT_THAT(captions_in_tar({"7.jpg", "7.txt", "7.png", "7.txt", "7.png", "7.txt"}), ElementsAre("1", "3", "5"));
+  EXPECT_THAT(captions_in_tar({"7.jpg", "8.jpg", "8.txt", "7.txt", "7.txt"}), ElementsAre(HasSubstr("several"), "2"));
+}
+
+TEST(CaptionedArchives, PassOverAnnotationsAndCountOtherImagesWithoutCaptions) {
+  const auto missing = HasSubstr("no caption");
+  EXPECT_THAT(captions_in_tar({"7.image.jpg", "7.mask.png", "7.txt"}), ElementsAre("2"));
+  EXPECT_THAT(captions_in_tar({"7.left.jpg", "7.right.jpg", "7.txt"}), ElementsAre(missing, missing));
+  EXPECT_THAT(captions_in_tar({"cat.jpg", "cat.txt", "cat.v2.jpg", "cat.webp"}), ElementsAre("1", missing, "1"));
+  EXPECT_THAT(captions_in_tar({"cat.txt", "cat.v2.jpg", "README", "cat.jpg"}), ElementsAre(missing, "0"));
+}
+
+TEST(CaptionedArchives, CanBeStoppedInTheSecondPass) {
+  struct Stop {};
+  const Fields names{"0.jpg", "1.jpg", "0.txt", "1.txt"};
+  size_t calls = 0;  // the first pass alone asks once for each member
+  EXPECT_THROW(captions_in_tar(names, [&](int64_t /*piece*/) { return ++calls <= names.size() ? true : throw Stop(); }),
+               Stop);
 }
 
 TEST(CaptionFiles, MayBeSavedOnWindowsAndFillTheLimit) {

@@ -14,7 +14,7 @@ namespace {
 constexpr int kArgumentsSurveyed = 4;
 constexpr int64_t kSamplesSurveyed = 64;
 
-/// What the first samples of a source show.
+/// What the first samples of a source show. It is empty if they took too long to read.
 struct Start {
   int64_t samples = 0;
   int64_t captions = 0;
@@ -30,8 +30,7 @@ Start read_start(const Job& job, const Source& source) {
     start.faults.count(sample.problem);
     if (!sample.caption.empty() && start.captions++ == 0) start.example = sample.caption;
   };
-  read_names(job, source, {0, kBuckets}, reading, [&] { return start.samples >= kSamplesSurveyed; }, take);
-  return start;
+  return read_first_names(job, source, kSamplesSurveyed, reading, take) ? start : Start();
 }
 
 /// Whether a folder's files include a .txt file. It stops at the first.

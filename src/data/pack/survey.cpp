@@ -21,6 +21,7 @@ constexpr int kArgumentsIntroduced = 4;
 constexpr int64_t kPartsCompared = 8;
 constexpr int64_t kSamplesIntroduced = 64;
 constexpr double kPreview_s = 10;
+constexpr double kFirstCaptions_s = 1;
 constexpr int64_t kBadSamplesShown = 5;
 constexpr int64_t kImagesInManifest = 1 << 16;
 
@@ -32,9 +33,7 @@ void log_reading(const Source& source, const std::string& reading) {
 
 std::string reading_of(const Job& job, const Source& source) {
   std::string reading;
-  int64_t samples = 0;
-  const auto count = [&](RawSample&& /*sample*/) { ++samples; };
-  read_names(job, source, {0, kBuckets}, reading, [&] { return samples >= kSamplesIntroduced; }, count);
+  read_first_names(job, source, kSamplesIntroduced, reading, [](RawSample&& /*sample*/) {});
   return reading;
 }
 
@@ -183,6 +182,18 @@ bool read_names(const Job& job, const Source& source, Range buckets, std::string
     return false;
   }
   return true;
+}
+
+bool read_first_names(const Job& job, const Source& source, int64_t count, std::string& reading, const Sink& sink) {
+  const bool is_timed = job.options.captions.wanted && source.kind == SourceKind::kArchive;
+  const Stopwatch clock;
+  int64_t samples = 0;
+  const auto is_enough = [&] { return samples >= count || (is_timed && clock.seconds() > kFirstCaptions_s); };
+  const auto take = [&](RawSample&& sample) {
+    ++samples;
+    sink(std::move(sample));
+  };
+  return read_names(job, source, {0, kBuckets}, reading, is_enough, take) || samples >= count;
 }
 
 void introduce_sources(const Job& job) {

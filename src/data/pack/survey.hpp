@@ -11,6 +11,10 @@ namespace throng::pack {
 bool read_names(const Job& job, const Source& source, Range buckets, std::string& reading,
                 const std::function<bool()>& is_enough, const Sink& sink);
 
+/// The same for a source's first `count` samples. An archive's first caption may lie at its far end, so that is given
+/// a moment only. Returns false if the time ran out.
+bool read_first_names(const Job& job, const Source& source, int64_t count, std::string& reading, const Sink& sink);
+
 /// For one rank. Reads the start of the first few sources, and logs how they and the landmarks are understood. A
 /// command is not run.
 void introduce_sources(const Job& job);

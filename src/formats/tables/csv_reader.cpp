@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/activity.hpp"
+#include "core/encodings.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 
@@ -19,6 +21,18 @@ bool ends_inside_character(std::string_view bytes, std::string_view encoding) {
 }
 
 }  // namespace
+
+bool is_utf8_file(const Path& path) {
+  PlainFile file(path);
+  for (int64_t at = 0; at < file.size(); beat()) {
+    const std::string bytes = file.read(at, kChunkBytes + 1);
+    if (at == 0 && bytes.starts_with(kByteOrderMark)) return true;
+    const std::string_view characters = utf8_prefix(bytes, kChunkBytes);
+    if (characters.empty() || !is_valid_utf8(characters)) return false;
+    at += std::ssize(characters);
+  }
+  return true;
+}
 
 CsvReader::CsvReader(const Path& path, char separator, std::string encoding)
     : path_(path), file_(path), separator_(separator), encoding_(std::move(encoding)) {
@@ -55,11 +69,12 @@ bool CsvReader::ends_field(size_t at) {
 }
 
 /// If the field at the cursor starts with a quotation, moves that into `field`.
-void CsvReader::take_quoted(std::string& field) {
+void CsvReader::take_quoted(std::string& field, bool may_span_lines) {
   const size_t opening = after_spaces(cursor_);
   if (!holds(opening, '"')) return;
   std::string text;
   for (size_t at = opening + 1; has(at) && at - row_begin_ <= kMaxCsvRowBytes; ++at) {
+    if (!may_span_lines && (text_[at] == '\n' || text_[at] == '\r')) break;
     if (text_[at] != '"') {
       text += text_[at];
     } else if (holds(at + 1, '"')) {
@@ -76,7 +91,7 @@ void CsvReader::take_quoted(std::string& field) {
   if (opening == cursor_) has_open_quote_ = true;
 }
 
-void CsvReader::read_row() {
+void CsvReader::read_row(bool may_span_lines) {
   if (cursor_ >= kChunkBytes) text_.erase(0, std::exchange(cursor_, 0));
   // A mark may start any row, where files were joined.
   if (has(cursor_ + 2) && std::string_view(text_).substr(cursor_).starts_with(kByteOrderMark)) {
@@ -88,7 +103,7 @@ void CsvReader::read_row() {
   has_open_quote_ = false;
   for (bool has_more = true; has_more;) {
     std::string& field = fields_.emplace_back();
-    take_quoted(field);
+    take_quoted(field, may_span_lines);
     const size_t begin = cursor_;
     while (cursor_ - row_begin_ <= kMaxCsvRowBytes && !ends_field(cursor_)) ++cursor_;
     if (cursor_ - row_begin_ > kMaxCsvRowBytes) {
@@ -109,10 +124,22 @@ void CsvReader::read_row() {
 
 bool CsvReader::next() {
   while (has(cursor_)) {
-    read_row();
+    read_row(/*may_span_lines=*/true);
     if (std::ranges::any_of(fields_, [](const std::string& field) { return !trim(field).empty(); })) return true;
   }
   return false;
+}
+
+void CsvReader::cut_at_line_end() {
+  cursor_ = row_begin_;
+  next_line_ = line_;
+  read_row(/*may_span_lines=*/false);
+}
+
+bool CsvReader::was_utf8_already() const {
+  if (encoding_.empty()) return false;
+  const std::string_view row = std::string_view(text_).substr(row_begin_, cursor_ - row_begin_);
+  return std::ranges::any_of(row, [](unsigned char byte) { return byte >= 0x80; }) && is_valid_utf8(row);
 }
 
 double CsvReader::share_read() const {

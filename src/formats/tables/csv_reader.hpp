@@ -14,6 +14,9 @@ namespace throng {
 
 constexpr int64_t kMaxCsvRowBytes = 16 * kMiB;
 
+/// Whether a file starts with UTF-8's byte-order mark, or is valid UTF-8 to its end.
+bool is_utf8_file(const Path& path);
+
 /// Reads row by row, in constant memory. A field that starts with a double quote runs to the next single one, and may
 /// hold separators, line breaks and doubled quotes. No other character is special, and no word stands for "missing".
 class CsvReader {
@@ -23,11 +26,15 @@ class CsvReader {
 
   /// Moves to the next row that is not blank. False at the end.
   bool next();
+  /// Reads the present row again, and lets no quote run past the end of its line.
+  void cut_at_line_end();
   /// Unquoted, and not trimmed.
   const std::vector<std::string>& fields() const { return fields_; }
   /// Whether a field of this row opens a quote that nothing closes at the end of a field. The quote was then taken as
   /// an ordinary character, so that it does not swallow the rows that follow.
   bool has_open_quote() const { return has_open_quote_; }
+  /// Whether this row was converted from `encoding` although it is UTF-8, and more than ASCII.
+  bool was_utf8_already() const;
   /// Where the row starts, from 1.
   int64_t line() const { return line_; }
   /// Roughly the fraction of the file that has been read, for progress.
@@ -40,8 +47,8 @@ class CsvReader {
   bool read_up_to(size_t at);
   size_t after_spaces(size_t at);
   bool ends_field(size_t at);
-  void take_quoted(std::string& field);
-  void read_row();
+  void take_quoted(std::string& field, bool may_span_lines);
+  void read_row(bool may_span_lines);
 
   Path path_;
   PlainFile file_;

@@ -145,6 +145,7 @@ const Assembler::Contents* Assembler::whole_archive() {
   if (contents_) return &*contents_;
   Contents& contents = contents_.emplace();
   for (ArchiveReader archive(Path(source_.location), request_.password); archive.next(); beat()) {
+    request_.takes(sample_->piece);  // throws if reading is to stop
     const std::string key(key_of(archive.name()));
     if (named_like_image(archive.name())) contents.image_keys.insert(key);
     if (field_of(archive.name()) == request_.labels.extension()) archive.read(contents.label_files[key] = {});

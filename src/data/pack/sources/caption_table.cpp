@@ -60,6 +60,7 @@ class LayoutFinder {
       : path_(path), lists_(lists), options_(options) {}
 
   CaptionTable find() {
+    if (!options_.encoding.empty() && !is_utf8_file(path_)) table_.encoding = options_.encoding;
     find_separator_and_header();
     if (lists_.columns.empty()) {
       find_path_column();
@@ -70,6 +71,7 @@ class LayoutFinder {
     }
     if (table_.label) table_.has_numbered_labels = holds_mostly_numbers(*table_.label);
     const std::string start = find_root();
+    take_back_leading_samples();
     table_.reading =
         fmt::format("the image is {} and its caption {}{}, with {} between the columns; {}", name_of(table_.path),
                     name_of(table_.caption), table_.label ? ", and a class is " + name_of(*table_.label) : "",
@@ -120,7 +122,7 @@ class LayoutFinder {
     std::map<char, std::vector<Row>> rows;
     int64_t first_image_line = INT64_MAX;
     for (const char separator : separators) {
-      const std::vector<Row>& found = rows[separator] = leading_rows(path_, separator, options_.encoding);
+      const std::vector<Row>& found = rows[separator] = leading_rows(path_, separator, table_.encoding);
       const auto first = std::ranges::find_if(found, &Row::names_image);
       if (first != found.end()) first_image_line = std::min(first_image_line, first->line);
     }
@@ -141,8 +143,7 @@ class LayoutFinder {
     }
     if (header != nullptr) table_.header = header->fields;
     table_.first_line = header != nullptr ? header->line + 1 : first_image_line;
-    rows_ = rows[table_.separator];
-    std::erase_if(rows_, [this](const Row& row) { return row.line < table_.first_line; });
+    for (const Row& row : rows[table_.separator]) (row.line < table_.first_line ? preamble_ : rows_).push_back(row);
     if (rows_.empty()) throw InputError("the table {} has a header and no row. Give a whole one.", path_.string());
     table_.count = header != nullptr ? table_.header.size() : commonest_count();
   }
@@ -268,6 +269,21 @@ class LayoutFinder {
     return is_beside ? "paths start at the table's folder" : "paths start at the working directory";
   }
 
+  /// A row with an empty caption, or whose path has no extension, passes for a title or a header until it is known
+  /// where the paths are and where they start.
+  void take_back_leading_samples() {
+    const auto is_sample = [this](const Row& row) {
+      if (table_.path >= row.fields.size()) return false;
+      const std::string& name = row.fields[table_.path];
+      return named_like_image(name) || (named_like_paths({name}).empty() && table_.images.exists(name));
+    };
+    const auto first = std::ranges::find_if(preamble_, is_sample);
+    if (first == preamble_.end()) return;
+    table_.first_line = first->line;
+    // A header that names the paths' column is a true one, and is passed over later.
+    if (!table_.header.empty() && named_like_paths({table_.header[table_.path]}).empty()) table_.header.clear();
+  }
+
   [[noreturn]] void refuse_paths(const std::string& first) const {
     if (first.find("://") != std::string::npos) {
       throw InputError(
@@ -284,7 +300,8 @@ class LayoutFinder {
   const Path& path_;
   const ListOptions& lists_;
   const CaptionOptions& options_;
-  std::vector<Row> rows_;  ///< the leading ones, after any title and header
+  std::vector<Row> preamble_;  ///< what seems to be a title and a header
+  std::vector<Row> rows_;      ///< the leading ones, after any title and header
   CaptionTable table_;
 };
 

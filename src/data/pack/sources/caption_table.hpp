@@ -12,6 +12,7 @@ namespace throng::pack {
 
 struct CaptionTable {
   char separator = '\t';
+  std::string encoding;             ///< that the fields are converted from, or empty
   int64_t first_line = 1;           ///< after any title and header
   std::vector<std::string> header;  ///< empty if there is none
   size_t count = 0;                 ///< of the columns

@@ -25,21 +25,37 @@ bool repeats_header(const CsvReader& row, const CaptionTable& table) {
          cell(row, table.caption) == table.header[table.caption];
 }
 
-/// A caption that starts with a quote runs on to a later one that ends with a quote, unless its writer doubled them.
-bool holds_further_rows(std::string_view caption, const CaptionTable& table) {
-  for (const auto line : std::views::split(caption, '\n') | std::views::drop(1)) {
+/// A field that starts with a quote runs on to a later one that ends with a quote, unless its writer doubled them.
+/// It then has several lines, one of which has a separator and an image's path.
+bool holds_further_rows(const std::string& field, const CaptionTable& table) {
+  if (field.find_first_of("\r\n") == std::string::npos) return false;
+  std::string lines = field;
+  std::ranges::replace(lines, '\r', '\n');
+  for (const auto line : std::views::split(lines, '\n')) {
     if (std::ranges::find(line, table.separator) == line.end()) continue;
-    for (const auto field : std::views::split(line, table.separator)) {
-      if (table.images.exists(std::string(trim({field.begin(), field.end()})))) return true;
+    for (const auto part : std::views::split(line, table.separator)) {
+      if (table.images.exists(std::string(trim({part.begin(), part.end()})))) return true;
     }
   }
   return false;
 }
 
+/// Moves to the next row, and keeps it from swallowing others.
+bool advance(CsvReader& row, const CaptionTable& table) {
+  if (!row.next()) return false;
+  if (std::ranges::any_of(row.fields(), [&](const std::string& field) { return holds_further_rows(field, table); })) {
+    row.cut_at_line_end();
+  }
+  return true;
+}
+
 void check_shape(const CsvReader& row, const CaptionTable& table, const std::string& where) {
-  if (row.has_open_quote() || holds_further_rows(cell(row, table.caption), table)) {
+  if (row.has_open_quote()) {
     throw InputError(
         "the row opens a quote that it does not close; put quotes round the field, and double those in it ({})", where);
+  }
+  if (row.was_utf8_already()) {
+    throw InputError("the row is UTF-8, and others are not; save the whole table as UTF-8 ({})", where);
   }
   for (size_t column = table.count; column < row.fields().size(); ++column) {
     if (cell(row, column).empty()) continue;
@@ -79,7 +95,7 @@ void read_caption_table(const Source& source, const ReadRequest& request, const 
   const CaptionTable table = find_caption_table(source.location, request.lists, request.captions);
   request.say(table.reading);
   int64_t rows = 0;
-  for (CsvReader row(source.location, table.separator, request.captions.encoding); row.next();) {
+  for (CsvReader row(source.location, table.separator, table.encoding); advance(row, table);) {
     if (row.line() < table.first_line || repeats_header(row, table)) continue;
     const int64_t piece = rows++ / kPieceRows;
     if (!request.takes(piece)) continue;

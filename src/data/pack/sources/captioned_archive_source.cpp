@@ -1,7 +1,9 @@
 // Reads an archive of images with a .txt file each: a WebDataset shard, or a tar or zip of a folder in any order.
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "core/activity.hpp"
@@ -22,21 +24,42 @@ std::string without_last_extension(const std::string& name) { return Path(name).
 /// What an image has in common with its companions: "a/7" for "a/7.jpg", "a/7.txt" and "a/7.jpg.txt".
 std::string stem_of(const std::string& name) { return without_extension(without_last_extension(name)); }
 
-/// Cuts an archive into "groups": neighbours that have one WebDataset key, and so may belong together.
+/// Whether an image is named as an annotation of another, like "7.mask.png".
+bool is_annotation(const std::string& name) {
+  static constexpr std::array kFields{".mask",  ".masks", ".seg",    ".segmentation",
+                                      ".depth", ".alpha", ".normal", ".label"};
+  return std::ranges::count(kFields, field_of(without_last_extension(name))) > 0;
+}
+
+/// Cuts an archive into "groups": neighbours that have one WebDataset key and different names, and so may belong
+/// together.
 class Grouping {
  public:
+  /// kSecond shows that the image before it started a group, as the last of "7.jpg", "7.txt", "7.png", "7.txt" does.
+  enum class Place { kFirst, kSecond, kLater };
+
   /// Takes each member's name in turn.
-  bool starts_group(const std::string& name) {
-    const bool starts =
-        key_of(name) != key_of(previous_) || (members_ >= kMostMembersInGroup && stem_of(name) != stem_of(previous_));
-    members_ = starts ? 1 : members_ + 1;
-    previous_ = name;
-    return starts;
+  Place place_of(const std::string& name) {
+    const Place place = find_place(name);
+    if (place != Place::kLater) names_.erase(names_.begin(), names_.end() - (place == Place::kSecond ? 1 : 0));
+    names_.push_back(name);
+    return place;
   }
 
  private:
-  std::string previous_;
-  int64_t members_ = 0;
+  Place find_place(const std::string& name) const {
+    if (names_.empty() || key_of(name) != key_of(names_.back())) return Place::kFirst;
+    const std::string& previous = names_.back();
+    if (std::ranges::count(names_, name) > 0) {
+      const bool follows_its_image = names_.size() > 2 && !named_like_image(name) && named_like_image(previous) &&
+                                     named_like_image(names_.front()) && stem_of(previous) == stem_of(names_.front());
+      return follows_its_image ? Place::kSecond : Place::kFirst;
+    }
+    const bool is_full = std::ssize(names_) >= kMostMembersInGroup && stem_of(name) != stem_of(previous);
+    return is_full ? Place::kFirst : Place::kLater;
+  }
+
+  std::vector<std::string> names_;  ///< of the present group
 };
 
 /// A "companion" is a caption's or a label's file.
@@ -75,7 +98,9 @@ class CaptionedArchive {
     std::string problem;
     Grouping grouping;
     for (int64_t members = 0; advance(archive, problem); ++members, beat()) {
-      if (grouping.starts_group(archive.name())) end_group(members);
+      const Grouping::Place place = grouping.place_of(archive.name());
+      if (place == Grouping::Place::kFirst) end_group(members);
+      if (place == Grouping::Place::kSecond) end_group_before_last_image();
       if (request_.takes(piece_)) take(archive);
     }
     // check_password() has tried a file beforehand, but a command's output can be read only once, so it is tried here.
@@ -106,6 +131,14 @@ class CaptionedArchive {
     decryption_.reset_failures();  // so that refusing a password does not depend on which pieces this rank reads
   }
 
+  void end_group_before_last_image() {
+    if (images_.empty()) return;  // another rank reads this piece
+    RawSample last = std::move(images_.back());
+    images_.pop_back();
+    give_samples();
+    images_.push_back(std::move(last));
+  }
+
   void take(ArchiveReader& archive) {
     if (is_companion(archive.name())) return add_companion(archive, companions_);
     if (is_label_file(archive.name())) return;
@@ -114,16 +147,28 @@ class CaptionedArchive {
     images_.push_back(std::move(*image));
   }
 
-  /// Makes a sample of each image of the group. One that has no caption of its own, and more dots in its name than
-  /// another, is a further field of that one: "7.mask.png" beside "7.jpg".
-  void give_samples() {
-    const auto dots = [](const RawSample& image) { return std::ranges::count(field_of(image.name), '.'); };
+  /// The stem of the group's image with the fewest dots, annotations aside. Empty if there is none, or several tie.
+  std::string main_stem() const {
     int64_t fewest_dots = INT64_MAX;
-    for (const RawSample& image : images_) fewest_dots = std::min(fewest_dots, dots(image));
+    std::string stem;
+    for (const RawSample& image : images_) {
+      const int64_t dots = std::ranges::count(field_of(image.name), '.');
+      if (is_annotation(image.name) || dots > fewest_dots) continue;
+      if (dots < fewest_dots) stem = without_last_extension(image.name);
+      if (stem != without_last_extension(image.name)) stem.clear();
+      fewest_dots = dots;
+    }
+    return stem;
+  }
+
+  /// Makes a sample of each image of the group, except for another's annotations that have no caption of their own.
+  void give_samples() {
+    const std::string stem = main_stem();
+    const bool has_picture = !std::ranges::all_of(images_, is_annotation, &RawSample::name);
     for (RawSample& image : std::exchange(images_, {})) {
-      const bool is_main = dots(image) == fewest_dots;
+      const bool is_main = without_last_extension(image.name) == stem;
       const Companion* caption = find(image.name, ".txt", is_main);
-      if (caption == nullptr && !is_main) continue;
+      if (caption == nullptr && has_picture && is_annotation(image.name)) continue;
       try {
         if (image.problem.empty()) complete(image, caption, is_main);
       } catch (const InputError& reason) {
@@ -154,12 +199,14 @@ class CaptionedArchive {
     sample.label = request_.labels.label_in_file(bytes_of(*label));
   }
 
-  /// A group's main image also takes the file that is named by the key alone: "7.txt" for "7.input.jpg".
+  /// A group's main image also takes the file that is named by the key alone: "7.txt" for "7.input.jpg", unless
+  /// a "7.jpg" lies elsewhere.
   const Companion* find(const std::string& image, const std::string& extension, bool is_main) {
     if (const Companion* own = find_in(companions_, image, extension)) return own;
     if (const Companion* own = find_in(strays(), image, extension)) return own;
-    const auto by_key = companions_.find(std::string(key_of(image)) + extension);
-    return is_main && by_key != companions_.end() ? &by_key->second : nullptr;
+    const std::string key(key_of(image));
+    const auto by_key = companions_.find(key + extension);
+    return is_main && !stray_images_.contains(key) && by_key != companions_.end() ? &by_key->second : nullptr;
   }
 
   /// The companions that do not lie next to an image of theirs. The first call reads the archive once more. A command's
@@ -169,21 +216,26 @@ class CaptionedArchive {
     Companions& strays = strays_.emplace();
     if (source_.kind == SourceKind::kCommand || request_.captions.only_obvious) return strays;
     Companions group;
-    std::vector<std::string> claimed;  // the names, less their extensions, that the group's images look for
+    std::unordered_set<std::string> claimed;  // the names, less their extensions, that the group's images look for
     const auto keep_strays = [&] {
-      std::erase_if(
-          group, [&](const auto& file) { return std::ranges::count(claimed, without_last_extension(file.first)) > 0; });
-      strays.merge(std::exchange(group, {}));
+      for (const std::string& name : claimed) {
+        if (name == key_of(name) && !group.contains(name + ".txt")) stray_images_.insert(name);
+      }
+      for (const auto& [name, file] : group) {
+        if (claimed.contains(without_last_extension(name))) continue;
+        Companion& kept = strays.try_emplace(name, file).first->second;
+        if (kept.bytes != file.bytes) kept.problem = fmt::format("several files are named {}, none next to it", name);
+      }
+      group.clear();
       claimed.clear();
     };
     std::string problem;  // scan() reports it
     Grouping grouping;
     for (ArchiveReader archive(Path(source_.location), request_.password); advance(archive, problem); beat()) {
-      if (grouping.starts_group(archive.name())) keep_strays();
+      request_.takes(piece_);  // throws if reading is to stop
+      if (grouping.place_of(archive.name()) == Grouping::Place::kFirst) keep_strays();
       if (is_companion(archive.name())) add_companion(archive, group);
-      if (named_like_image(archive.name())) {
-        claimed.insert(claimed.end(), {archive.name(), without_last_extension(archive.name())});
-      }
+      if (named_like_image(archive.name())) claimed.insert({archive.name(), without_last_extension(archive.name())});
     }
     keep_strays();
     return strays;
@@ -197,6 +249,7 @@ class CaptionedArchive {
   std::vector<RawSample> images_;  ///< this and the next are of the present group
   Companions companions_;
   std::optional<Companions> strays_;
+  std::unordered_set<std::string> stray_images_;  ///< the key of each "KEY.jpg" that has no "KEY.txt" next to it
 };
 
 }  // namespace

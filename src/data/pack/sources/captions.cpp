@@ -29,6 +29,20 @@ constexpr size_t kMostBytesShown = 60;
   refuse(fmt::format("{} of {} bytes", kOverlong, kMaxCaptionBytes), detail);
 }
 
+/// What a file is to be converted from, or empty. The `stated` encoding yields to one that the file itself shows.
+std::string_view encoding_of(std::string_view bytes, std::string_view stated) {
+  // Any bytes after a byte-order mark pass for UTF-16, so it takes a zero byte too, as in a space or a Latin letter.
+  const bool has_zero = bytes.find('\0') != std::string_view::npos;
+  if (const std::string_view detected = has_zero ? detect_encoding(bytes) : ""; is_utf16(detected)) return detected;
+  if (stated.empty() || bytes.starts_with(kByteOrderMark)) return {};
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
+    return lower_case(stated).starts_with("utf") ? stated : std::string_view();
+  }
+  // UTF-32 with its zeros, and ISO-2022 with its escapes, may be valid UTF-8 in form.
+  const bool is_utf8 = is_valid_utf8(bytes) && !has_zero && bytes.find('\x1B') == std::string_view::npos;
+  return is_utf8 ? std::string_view() : stated;
+}
+
 }  // namespace
 
 void CaptionFaults::count(std::string_view problem) {
@@ -44,7 +58,7 @@ std::string CaptionFaults::describe() const {
 
 std::string checked_caption(std::optional<std::string_view> text, std::string_view detail) {
   if (!text) refuse(kMissing, detail);
-  const std::string_view caption = trim(*text);
+  const std::string_view caption = trim_unicode(*text);
   if (caption.empty()) refuse(kEmpty, detail);
   if (std::ssize(caption) > kMaxCaptionBytes) refuse_length(detail);
   if (!is_valid_utf8(caption)) {
@@ -56,9 +70,7 @@ std::string checked_caption(std::optional<std::string_view> text, std::string_vi
 
 std::string caption_in_file(std::string_view bytes, const CaptionOptions& options) {
   if (std::ssize(bytes) > kMaxCaptionFileBytes) refuse_length({});
-  // Any bytes after a byte-order mark pass for UTF-16, so it takes a zero byte too, as in a space or a Latin letter.
-  const std::string_view detected = bytes.find('\0') != std::string_view::npos ? detect_encoding(bytes) : "";
-  const std::string_view encoding = is_utf16(detected) ? detected : options.encoding;
+  const std::string_view encoding = encoding_of(bytes, options.encoding);
   const std::string text = encoding.empty() ? std::string(bytes) : to_utf8(bytes, encoding);
   return checked_caption(std::string_view(text).substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
 }
