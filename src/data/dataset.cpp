@@ -42,6 +42,7 @@ DatasetInfo open_dataset(const Path& folder, const Communicator& ranks) {
   const auto broadcast_number = [&](int64_t& number) { ranks.broadcast(host_buffer(std::span(&number, 1))); };
   for (int64_t* number : {&dataset.images, &dataset.classes, &dataset.most_pixels}) broadcast_number(*number);
   dataset.fingerprint = ranks.broadcast(dataset.fingerprint);
+  dataset.has_captions = ranks.all_reduce(dataset.has_captions ? 1 : 0, Reduction::kMax) > 0;
   BlockTable& table = dataset.blocks;
   for (std::vector<int64_t>* list : {&table.first_block, &table.first_image, &table.first_byte, &dataset.shard_numbers,
                                      &dataset.shard_digests, &dataset.shard_file_bytes}) {
