@@ -8,7 +8,7 @@ from .wording import listed, number
 
 RESULT_COLUMNS = ["last step", "last loss", "start score", "best score", "best step", "metric"]
 AVERAGED_COLUMNS = ["best averaged score", "best averaged step"]
-SET_KEYS = ["pairs", "images", "retrieval", "queries", "gallery", "classification"]
+SET_KEYS = ["pairs", "images", "retrieval", "queries", "gallery", "captions", "classification"]
 SCORED_BY = {f"validation.{key}" for key in (*SET_KEYS, "cameras", "junk", "distractors", "flip_retrieval")}
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .runs import Json, Run, is_finite
 
-HEADLINES = ["accuracy", "R@1", "top-1"]  # each kind of set has one
+HEADLINES = ["accuracy", "R@1", "top-1", "image_to_text_R@1"]  # each kind of set has one
 
 
 @dataclass

@@ -117,7 +117,8 @@ def shown_scores(runs: list[Run]) -> list[tuple[str, str]]:
     """Sets and metrics: the headlines, and what picks any run's best checkpoint."""
     deciding = [word.rpartition("/")[2] for run in runs if (best := best_of(run)) for word in best.by.split()]
     names = dict.fromkeys(name for run in runs for name in scorings(run))
-    pairs = [(name, metric) for name in names for metric in dict.fromkeys([*HEADLINES, "top-5", *deciding])]
+    metrics = dict.fromkeys([*HEADLINES, "top-5", "text_to_image_R@1", *deciding])
+    pairs = [(name, metric) for name in names for metric in metrics]
     return [pair for pair in pairs if any(points_of(run, "validation", *pair) for run in runs)]
 
 

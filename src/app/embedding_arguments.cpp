@@ -16,24 +16,57 @@ void EmbeddingArguments::declare(Arguments& arguments) {
       .one_of(precisions);
   arguments.add("--tf32-bound", tf32_bound_, "For --precision auto: the most that tf32 may change a sample's cosine")
       .between(0, 2);
-  arguments.add("--batch", batch_, "Images that a rank embeds at once; 0 suits the device").between(0, 65536);
+  arguments.add("--batch", batch_, "Images or captions that a rank embeds at once; 0 suits the device")
+      .between(0, 65536);
 }
 
-ImageEmbedder EmbeddingArguments::load(const Context& context, bool flip, const SampleImages& sample) {
-  const bool may_use_tf32 = precision_ == "tf32" || precision_ == "auto";
-  if (!may_use_tf32) model_arguments_.precision = precision_named(precision_);
+void EmbeddingArguments::load_tower(const Context& context, bool flip) {
+  if (!may_use_tf32()) model_arguments_.precision = precision_named(precision_);
   context.world.agree([&] {
     const std::optional<ChosenCheckpoint> checkpoint = model_arguments_.checkpoint();
     const Model model = model_arguments_.read(checkpoint);
+    if (model.tower->text) {
+      tokenizer_ = model.tower->text->tokenizer;
+    } else if (!text_use_.empty()) {
+      throw InputError(
+          "{} needs a text side, and the model {} embeds only images. Give a model of two towers, as `throng-import "
+          "open_clip:NAME --weights F --out M.pt2` writes it, or a run that began with one.",
+          text_use_, path());
+    }
     if (checkpoint) checkpoint_ = checkpoint->path;
     stamp_ = ModelStamp::of(model, checkpoint ? checkpoint_ : Path(path()), flip);
     model_ = load_model(model, model_arguments_.precision, context.device);
   });
   enter_phase("evaluation");
-  const int64_t batch = batch_ > 0 ? batch_ : (context.device.space == Space::kCuda ? 256 : 32);
-  ImageEmbedder embedder(*model_, {.batch = batch, .flip = flip}, context.device);
-  if (may_use_tf32) precision_ = wants_tf32(context, embedder, sample) ? "tf32" : "fp32";
+}
+
+int64_t EmbeddingArguments::batch(const Context& context) const {
+  return batch_ > 0 ? batch_ : (context.device.space == Space::kCuda ? 256 : 32);
+}
+
+ImageEmbedder EmbeddingArguments::load(const Context& context, bool flip, const SampleImages& sample) {
+  load_tower(context, flip);
+  ImageEmbedder embedder(*model_, {.batch = batch(context), .flip = flip}, context.device);
+  const bool is_tf32_named = precision_ == "tf32";
+  if (may_use_tf32()) precision_ = wants_tf32(context, embedder, sample) ? "tf32" : "fp32";
   embedder.use_tf32(precision_ == "tf32");
+  text_takes_tf32_ = is_tf32_named && precision_ == "tf32";
+  return embedder;
+}
+
+TextEmbedder EmbeddingArguments::load_text(const Context& context) {
+  load_tower(context, /*flip=*/false);
+  stamp_.is_text = true;
+  if (precision_ == "auto") log_info("--precision auto means fp32 for captions, since its trial is made on images.");
+  text_takes_tf32_ = precision_ == "tf32" && all_have_tf32(context, precision_);
+  if (may_use_tf32() && !text_takes_tf32_) precision_ = "fp32";
+  return text_side(context);
+}
+
+TextEmbedder EmbeddingArguments::text_side(const Context& context) {
+  require(tokenizer_ != nullptr, "a command must require the text side before it loads the model");
+  TextEmbedder embedder(*model_, tokenizer_, batch(context), context.device);
+  embedder.use_tf32(text_takes_tf32_);
   return embedder;
 }
 

@@ -58,6 +58,29 @@ nlohmann::json report_rules(const SearchRules& rules, const SearchFiles& files, 
   return counts.describe();
 }
 
+/// Images and captions share no names, so only one source for both shows that their rows are in one order.
+void warn_of_other_sources(const SearchFiles& files, size_t query_files) {
+  if (std::ranges::none_of(files.files, &EmbeddingFile::holds_captions)) return;
+  std::vector<std::string> of_queries;
+  std::vector<std::string> of_gallery;
+  for (size_t number = 0; number < files.files.size(); ++number) {
+    const std::optional<Provenance>& provenance = files.files[number]->provenance();
+    if (!provenance) return;
+    for (const std::string& source : provenance->images.sources) {
+      const std::string path = source.ends_with('/') ? source.substr(0, source.size() - 1) : source;
+      (number < query_files ? of_queries : of_gallery).push_back(path.empty() ? "a command" : path);
+    }
+  }
+  if (of_queries == of_gallery || of_queries.empty() || of_gallery.empty()) return;
+  const auto shown = [](const std::vector<std::string>& paths) {
+    return paths[0] + (paths.size() > 1 ? " and more" : "");
+  };
+  log_warning(
+      "--paired matches row i with row i, but the queries were embedded from {} and the gallery from {}. Unless those "
+      "are in one order, the scores mean nothing: embed both sides from one packed set.",
+      shown(of_queries), shown(of_gallery));
+}
+
 class Retrieve final : public Command {
  public:
   void declare(Arguments& arguments) override {
@@ -102,6 +125,7 @@ class Retrieve final : public Command {
     const Search search{*files.queries, files.gallery ? *files.gallery : *files.queries, context.world, context.device,
                         *collectives};
     const Matching matching = matching_of(search);
+    if (matching == Matching::kPaired) warn_of_other_sources(files, queries_.size());
     const nlohmann::json rule_counts = rules.any() ? report_rules(rules, files, search) : nlohmann::json();
     std::optional<NeighbourOutput> output;
     if (!out_.empty()) output.emplace(out_, force_, files, search, search_.k);

@@ -318,6 +318,13 @@ SearchMemory search_memory(int64_t queries, int64_t gallery, int64_t dimensions,
           .gpu_bytes = sweep_bytes(shape, plan, space)};
 }
 
+SearchMemory paired_search_memory(int64_t pairs, int64_t dimensions, int ranks, Space space, int64_t room_bytes) {
+  const int64_t on_gpu = space == Space::kHost ? 0 : result_bytes(space, pairs, ceil_div(pairs, ranks));
+  SearchMemory memory = search_memory(pairs, pairs, dimensions, 1, ranks, space, room_bytes - on_gpu);
+  memory.gpu_bytes += on_gpu;
+  return memory;
+}
+
 SearchMemory top_k_search_memory(int64_t queries, int64_t gallery, int64_t dimensions, int64_t k, int ranks,
                                  Space space, int64_t room_bytes) {
   const int64_t entries = std::min(k, gallery) + 1;  // a Retriever always has room for one match

@@ -69,6 +69,9 @@ int64_t list_length(const Search& search, int64_t k);
 SearchMemory search_memory(int64_t queries, int64_t gallery, int64_t dimensions, int64_t most_matches, int ranks,
                            Space space, int64_t room_bytes);
 
+/// The same for two sides of `pairs` rows under Matching::kPaired.
+SearchMemory paired_search_memory(int64_t pairs, int64_t dimensions, int ranks, Space space, int64_t room_bytes);
+
 /// The same to list `k` neighbours of each query under Matching::kNone. It does not grow with the number of queries.
 SearchMemory top_k_search_memory(int64_t queries, int64_t gallery, int64_t dimensions, int64_t k, int ranks,
                                  Space space, int64_t room_bytes);

@@ -1,8 +1,12 @@
 #include "eval/embed/dataset_embedding.hpp"
 
+#include <algorithm>
+
+#include "comm/gather.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "data/pack/sources/labels.hpp"
 #include "eval/embed/embedding_exchange.hpp"
 
 namespace throng {
@@ -51,6 +55,20 @@ void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Co
   require(done == dataset.images, "the reader must give every image of the data set");
 }
 
+std::vector<float> embed_on_every_rank(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks,
+                                       IoQueue& io, const BreakPoint& may_break) {
+  const int64_t dimensions = embedder.dimensions();
+  const Range mine = Partition(dataset.images, ranks.size())[ranks.rank()];
+  std::vector<float> values(mine.size() * dimensions);
+  const auto keep = [&](std::span<const EmbeddedImage> arrived) {
+    for (const EmbeddedImage& image : arrived) {
+      std::ranges::copy(image.embedding, values.begin() + (image.row - mine.begin) * dimensions);
+    }
+  };
+  embed_dataset(dataset, embedder, ranks, io, keep, may_break);
+  return gather_rows(ranks, values, dimensions);
+}
+
 std::vector<uint8_t> sample_dataset(const DatasetInfo& dataset, int64_t count, Framing framing,
                                     const Communicator& ranks, IoQueue& io, const Device& device) {
   EvaluationReader reader(dataset, ranks, io, device, framing, count);
@@ -66,6 +84,15 @@ DatasetInfo open_whole_dataset(const Path& folder, const Communicator& ranks, Io
     require_shards(dataset, readers);
   });
   return dataset;
+}
+
+int64_t find_unlabelled_class(const StringTable& class_names, const Communicator& ranks) {
+  int64_t found = -1;
+  for (int64_t label = 0; label < class_names.size(); ++label) {
+    if (class_names[label] == pack::kUnlabelled) found = label;
+  }
+  if (found >= 0) log_info("Images that were packed as \"{}\" have no labels.", pack::kUnlabelled);
+  return ranks.all_reduce(found, Reduction::kMax);
 }
 
 bool is_named_hdf5(const Path& path) {

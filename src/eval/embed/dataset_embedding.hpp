@@ -22,12 +22,19 @@ void embed_dataset(const DatasetInfo& dataset, ImageEmbedder& embedder, const Co
                    const std::function<void(std::span<const EmbeddedImage>)>& take,
                    const BreakPoint& may_break = never_break, const SeeName& see_name = {});
 
+/// The same for a small set, of which every rank gets all [images, dimensions] in the order of the source. Collective.
+std::vector<float> embed_on_every_rank(const DatasetInfo& dataset, ImageEmbedder& embedder, const Communicator& ranks,
+                                       IoQueue& io, const BreakPoint& may_break);
+
 /// This rank's first images, as SampleImages gives them. Collective.
 std::vector<uint8_t> sample_dataset(const DatasetInfo& dataset, int64_t count, Framing framing,
                                     const Communicator& ranks, IoQueue& io, const Device& device);
 
 /// Opens a packed data set, and checks that all its shards are there. Collective.
 DatasetInfo open_whole_dataset(const Path& folder, const Communicator& ranks, IoQueue& io);
+
+/// The label of a packed set's images that were packed without any, or -1. `class_names` are rank 0's. Collective.
+int64_t find_unlabelled_class(const StringTable& class_names, const Communicator& ranks);
 
 bool is_named_hdf5(const Path& path);
 

@@ -43,6 +43,7 @@ std::string describe_difference(const ModelStamp& first, const ModelStamp& secon
     return fmt::format("with different weights ({} with the hash {}, and {} with {})", first.path, first.weights,
                        second.path, second.weights);
   }
+  if (first.is_text || second.is_text) return {};
   if (first.input != second.input) {
     return fmt::format("with different preprocessing (\"{}\", and \"{}\")", first.input, second.input);
   }
@@ -55,15 +56,16 @@ void Provenance::write(const h5::File& file) const {
   file.set_attribute("model_weights", model.weights);
   file.set_attribute("model_input", model.input);
   file.set_attribute("flip", std::string(model.flip ? "true" : "false"));
+  if (model.is_text) file.set_attribute("side", std::string("text"));
   file.set_attribute("sources", fmt::format("{}\n", fmt::join(images.sources, "\n")));
   if (!images.list_root.empty()) file.set_attribute("list_root", images.list_root);
 }
 
 std::optional<Provenance> Provenance::read(const std::function<std::string(const std::string&)>& attribute) {
   if (attribute("model_weights").empty() || attribute("model_input").empty()) return std::nullopt;
-  Provenance found{
-      {attribute("model"), attribute("model_weights"), attribute("model_input"), attribute("flip") == "true"},
-      {.list_root = attribute("list_root")}};
+  Provenance found{{attribute("model"), attribute("model_weights"), attribute("model_input"),
+                    attribute("flip") == "true", attribute("side") == "text"},
+                   {.list_root = attribute("list_root")}};
   std::istringstream lines(attribute("sources"));
   for (std::string line; std::getline(lines, line);) found.images.sources.push_back(line);
   return found;

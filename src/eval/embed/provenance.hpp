@@ -13,12 +13,13 @@ namespace throng {
 
 struct Model;
 
-/// All that decides an image's embedding, apart from the precision.
+/// All that decides an embedding, apart from the precision.
 struct ModelStamp {
   std::string path;     ///< for messages
   std::string weights;  ///< a hash of the values, which a checkpoint and its export share
   std::string input;    ///< the preprocessing, in words
   bool flip = false;
+  bool is_text = false;  ///< the rows are captions, of which `input` and `flip` say nothing
 
   static ModelStamp of(const Model& model, const Path& path, bool flip);
 };

@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
+#include <random>
+
 #include "comm/gather.hpp"
 #include "core/activity.hpp"
 #include "data/sorting/record_sorter.hpp"
@@ -22,6 +25,13 @@ std::vector<Bytes> records_in(Bytes slab) {
 }
 
 }  // namespace
+
+Path temporary_scratch() {
+  const char* folder = std::getenv("TMPDIR");
+  // Other users write there too, so the name is not one that they could know.
+  const std::string name = fmt::format("throng-scratch-{:08x}", std::random_device()());
+  return Path(folder != nullptr && *folder != '\0' ? folder : "/tmp") / name;
+}
 
 RecordSpool::RecordSpool(const Communicator& ranks, const Path& scratch)
     : ranks_(ranks), scratch_(fmt::format("{}.{}.{}", scratch.string(), ranks.rank(), getpid())) {}

@@ -12,6 +12,9 @@
 
 namespace throng {
 
+/// What a command without an output names its scratch files after, in TMPDIR. Each rank gets another name.
+Path temporary_scratch();
+
 /// Records are kept in slabs of a few MiB. Those that are handed over are not aligned, and last for the call.
 class RecordSpool {
  public:

@@ -21,25 +21,28 @@ bool SourceClasses::see(int64_t source, const pack::RawSample& sample) {
   return true;
 }
 
-void SourceClasses::settle(const Communicator& ranks) {
-  if (const int64_t count = ranks.all_reduce(singles_, Reduction::kSum); count > 0) {
+void SourceClasses::settle(const Communicator& ranks, bool explains) {
+  if (const int64_t count = ranks.all_reduce(singles_, Reduction::kSum); count > 0 && explains) {
     log_info("{} images have no labels, since a single file has no class.", count);
   }
-  if (const int64_t count = ranks.all_reduce(unlabelled_, Reduction::kSum); count > 0) {
+  if (const int64_t count = ranks.all_reduce(unlabelled_, Reduction::kSum); count > 0 && explains) {
     log_info("{} images have no labels, since their class is \"{}\".", count, pack::kUnlabelled);
   }
   ranks.all_reduce(host_buffer(evidence_), Reduction::kMax);
   const int64_t flat = std::ranges::count(evidence_, kFlat);
   if (flat == 0) return;
   if (flat > 1 && std::ranges::count(evidence_, kClasses) == 0) {
-    return log_info("Each of {} sources without folders is a class. If they are not, pass --label-from none.", flat);
+    if (explains)
+      log_info("Each of {} sources without folders is a class. If they are not, pass --label-from none.", flat);
+    return;
   }
   const pack::Source& first = sources_.all()[std::ranges::find(evidence_, kFlat) - evidence_.begin()];
+  std::ranges::replace(evidence_, kFlat, kNoClass);
+  if (!explains) return;
   log_info(
       "The images of {}{} have no labels, since they lie in no folders that could be classes (--label-from folder "
       "labels them \"{}\").",
       first.shown, flat > 1 ? fmt::format(" and {} more sources", flat - 1) : "", pack::source_stem(first));
-  std::ranges::replace(evidence_, kFlat, kNoClass);
 }
 
 std::vector<pack::Source> SourceClasses::with_classes() const {

@@ -18,8 +18,8 @@ class SourceClasses {
 
   /// Call it for each of this rank's images. Returns false if the image has no class, whatever its source turns out as.
   bool see(int64_t source, const pack::RawSample& sample);
-  /// Call it once all are seen. Logs which images have no class, and why. Collective.
-  void settle(const Communicator& ranks);
+  /// Call it once all are seen. If it `explains`, it logs which images have no class, and why. Collective.
+  void settle(const Communicator& ranks, bool explains);
 
   /// After settle(): whether any of the source's images keep their class.
   bool has_classes(int64_t source) const { return evidence_[source] != kNoClass; }

@@ -24,6 +24,8 @@ struct SpoolHeader {
 /// Thrown through a source's reader, to leave it early.
 struct Enough {};
 
+bool is_checked_first(const ImageSources& sources) { return !sources.options().skip_bad && !sources.has_command(); }
+
 DecodingOptions decoding_for(const ImageEmbedder& embedder) {
   return {embedder.framing(), embedder.batch(), embedder.device().threads};
 }
@@ -59,7 +61,7 @@ StringTable gather_names(const StringTable& mine, const Communicator& ranks) {
 
 int64_t check_images(const ImageSources& sources, const ImageEmbedder& embedder, const Communicator& ranks,
                      const Path& scratch) {
-  if (sources.options().skip_bad || sources.has_command()) return 0;
+  if (!is_checked_first(sources)) return 0;
   BadImages bad(sources, ranks, scratch);
   int64_t good = 0;
   ranks.agree([&] {
@@ -90,16 +92,28 @@ std::vector<uint8_t> sample_sources(const ImageSources& sources, int64_t count, 
 
 SourceEmbeddings::SourceEmbeddings(const ImageSources& sources, ImageEmbedder& embedder, int64_t expected,
                                    const Communicator& ranks, const Path& scratch)
+    : SourceEmbeddings(sources, embedder, expected, ranks, scratch, /*is_rehearsal=*/false) {}
+
+std::unique_ptr<SourceEmbeddings> SourceEmbeddings::rehearse(const ImageSources& sources, ImageEmbedder& embedder,
+                                                             const Communicator& ranks, const Path& scratch) {
+  if (sources.has_command()) return nullptr;
+  return std::unique_ptr<SourceEmbeddings>(
+      new SourceEmbeddings(sources, embedder, 0, ranks, scratch, /*is_rehearsal=*/true));
+}
+
+SourceEmbeddings::SourceEmbeddings(const ImageSources& sources, ImageEmbedder& embedder, int64_t expected,
+                                   const Communicator& ranks, const Path& scratch, bool is_rehearsal)
     : sources_(sources),
       ranks_(ranks),
       naming_(sources.options(), sources.all()),
-      dimensions_(embedder.dimensions()),
+      is_rehearsal_(is_rehearsal),
+      dimensions_(is_rehearsal ? 0 : embedder.dimensions()),
       pieces_(sources.all().size()),
       classes_(sources),
       sorter_(ranks, kSortingBytes, scratch.string() + ".sorted") {
   RecordSpool spool(ranks, scratch.string() + ".spool");
   embed(embedder, expected, spool, scratch);
-  classes_.settle(ranks);
+  classes_.settle(ranks, /*explains=*/!is_rehearsal);
   label_and_sort(spool);
   const int64_t mine = sorter_.arrived().size();
   rows_ = Range{0, mine}.shifted(pack::sum_before(ranks, mine));
@@ -108,7 +122,8 @@ SourceEmbeddings::SourceEmbeddings(const ImageSources& sources, ImageEmbedder& e
 
 void SourceEmbeddings::embed(ImageEmbedder& embedder, int64_t expected, RecordSpool& spool, const Path& scratch) {
   BadImages bad(sources_, ranks_, scratch);
-  Progress progress(ranks_.size() > 1 ? "Embedding, on rank 0" : "Embedding", ceil_div(expected, ranks_.size()));
+  const std::string task = is_rehearsal_ ? "Checking images" : "Embedding";
+  Progress progress(task + (ranks_.size() > 1 ? ", on rank 0" : ""), ceil_div(expected, ranks_.size()));
   const auto keep = [&](const std::vector<SourceImage>& images, std::span<float> embeddings) {
     for (size_t index = 0; index < images.size(); ++index) {
       const auto& [position, sample] = images[index];
@@ -127,10 +142,13 @@ void SourceEmbeddings::embed(ImageEmbedder& embedder, int64_t expected, RecordSp
   };
   ranks_.agree([&] {
     decode_share(sources_, decoding_for(embedder), bad, [&](std::vector<SourceImage> images, Buffer pixels) {
+      if (is_rehearsal_) return keep(images, {});
       embedder.submit(pixels, std::bind_front(keep, std::move(images)));
     });
     embedder.finish();
   });
+  // Skipped images are named once, by the pass that embeds, unless there is nothing to embed.
+  if (is_rehearsal_ && sources_.options().skip_bad && ranks_.all_reduce(spool.size(), Reduction::kSum) > 0) return;
   skipped_ = bad.report(spool.size());
 }
 
@@ -149,7 +167,7 @@ pack::Assignments SourceEmbeddings::number_classes(const RecordSpool& spool) {
   const bool has_packed = std::ranges::count(labelled, pack::SourceKind::kPacked, &pack::Source::kind) > 0;
   const pack::ClassNaming naming(sources_.options(), has_packed ? sources_.all() : labelled);
   const pack::FoundClasses found = pack::number_classes(manifests, naming, labels, ranks_);
-  if (found.shared > 0 && sources_.options().label_rule().kind() != pack::LabelRule::Kind::kNone) {
+  if (found.shared > 0 && !is_rehearsal_ && sources_.options().label_rule().kind() != pack::LabelRule::Kind::kNone) {
     log_info("{} classes have one name in several sources, and are merged.", found.shared);
   }
   class_names_ = gather_names(found.names.own(), ranks_);

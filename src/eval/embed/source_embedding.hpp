@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -40,6 +41,11 @@ class SourceEmbeddings {
   SourceEmbeddings(const ImageSources& sources, ImageEmbedder& embedder, int64_t expected, const Communicator& ranks,
                    const Path& scratch);
 
+  /// check_images() for a caller that needs the classes before the long work. The result has no embeddings, and is
+  /// nothing if a source is a command. Collective.
+  static std::unique_ptr<SourceEmbeddings> rehearse(const ImageSources& sources, ImageEmbedder& embedder,
+                                                    const Communicator& ranks, const Path& scratch);
+
   int64_t images() const { return images_; }
   int64_t skipped() const { return skipped_; }
   /// This rank's rows. They ascend with the ranks.
@@ -51,6 +57,8 @@ class SourceEmbeddings {
   void drain(const std::function<void(const SourceEmbedding&)>& visit);
 
  private:
+  SourceEmbeddings(const ImageSources& sources, ImageEmbedder& embedder, int64_t expected, const Communicator& ranks,
+                   const Path& scratch, bool is_rehearsal);
   void embed(ImageEmbedder& embedder, int64_t expected, RecordSpool& spool, const Path& scratch);
   /// Returns [slabs of the spool][their distinct class keys] the labels.
   pack::Assignments number_classes(const RecordSpool& spool);
@@ -59,7 +67,8 @@ class SourceEmbeddings {
   const ImageSources& sources_;
   const Communicator& ranks_;
   pack::ClassNaming naming_;
-  int64_t dimensions_;
+  bool is_rehearsal_;
+  int64_t dimensions_;           ///< 0 in a rehearsal
   std::vector<int64_t> pieces_;  ///< [sources] one more than the last piece that gave an image
   SourceClasses classes_;
   RoutedSorter sorter_;

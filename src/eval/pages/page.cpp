@@ -42,6 +42,7 @@ td.number { white-space: nowrap }
 .groups, .pictures, .legend { display: flex; flex-wrap: wrap; gap: .4rem }
 .group { padding: .3rem; border: 1px solid transparent; border-radius: 4px }
 .group.stands-out { border-color: #d9822b; background: #fff6ec }
+.group > p { max-width: 26rem; margin: .15rem 0; font-size: .85rem }
 h3 { width: 0; min-width: 100%; margin: 0 0 .2rem; color: #555c64; font-size: .8rem; font-weight: 600 }
 figure { width: 112px; margin: 0 }
 img, .frame { display: block; width: 112px; height: 112px; object-fit: contain; background: #ecece8 }
@@ -145,7 +146,9 @@ void Page::add(const PictureCase& pictures) {
     if (!group.heading.empty()) body_ += fmt::format("<h3>{}</h3>", html_text(group.heading));
     body_ += "<div class=\"pictures\">";
     for (const Picture& picture : group.pictures) body_ += figure_of(picture);
-    body_ += "</div></div>";
+    body_ += "</div>";
+    for (const std::string& line : group.lines) body_ += fmt::format("<p>{}</p>", html_text(line));
+    body_ += "</div>";
   }
   body_ += "</div></div>\n";
 }

@@ -22,7 +22,8 @@ struct Picture {
 struct PictureGroup {
   std::string heading;
   std::vector<Picture> pictures;
-  bool stands_out = false;  ///< it is what the case is about
+  bool stands_out = false;         ///< it is what the case is about
+  std::vector<std::string> lines;  ///< of text, after the pictures
 };
 
 /// A line of text over groups of pictures side by side.

@@ -43,6 +43,9 @@ class EmbeddingFile final : public Embeddings {
   /// How `embed` made the file, if it says.
   const std::optional<Provenance>& provenance() const { return provenance_; }
 
+  /// Whether it says that its rows are captions, which are then their names.
+  bool holds_captions() const { return provenance_ && provenance_->model.is_text; }
+
   /// The full name of the array `name` beside the embeddings, found as the labels are, if it has one value a row.
   /// Otherwise it is empty, and open_beside() gives null.
   std::string name_beside(const std::string& name) const;

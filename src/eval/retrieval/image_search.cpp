@@ -1,11 +1,10 @@
 #include "eval/retrieval/image_search.hpp"
 
-#include <cstdlib>
-#include <random>
-
 #include "comm/gather.hpp"
 #include "data/pack/messages.hpp"
+#include "eval/embed/caption_embedding.hpp"
 #include "eval/embed/source_embedding.hpp"
+#include "eval/embed/text_lines.hpp"
 #include "search/retrieval.hpp"
 
 namespace throng {
@@ -24,17 +23,9 @@ void refuse_too_many(int64_t queries, int64_t k) {
       ExitStatus::kBadInput);
 }
 
-/// No rank reads another's scratch files, and a search of up to a thousand images writes none.
-Path scratch_path() {
-  const char* folder = std::getenv("TMPDIR");
-  // Other users write there too, so the name is not one that they could know.
-  const std::string name = fmt::format("throng-search-{:08x}", std::random_device()());
-  return Path(folder != nullptr && *folder != '\0' ? folder : "/tmp") / name;
-}
-
 /// Returns all embeddings on every rank, and gives rank 0 an entry of `queries` for each.
-std::vector<float> gather_queries(SourceEmbeddings& embedded, int64_t dimensions, const Communicator& ranks,
-                                  std::vector<QueryResult>& queries) {
+std::vector<float> gather_queries(const ImageSources& sources, SourceEmbeddings& embedded, int64_t dimensions,
+                                  const Communicator& ranks, std::vector<QueryResult>& queries) {
   std::vector<float> mine;
   pack::MessageExchange names(ranks);
   embedded.drain([&](const SourceEmbedding& image) {
@@ -43,25 +34,16 @@ std::vector<float> gather_queries(SourceEmbeddings& embedded, int64_t dimensions
   });
   const StringTable arrived = names.deliver();
   for (int64_t query = 0; query < arrived.size(); ++query) {
-    queries.push_back(
-        {pack::front_value<int64_t>(arrived[query]), std::string(arrived[query].substr(sizeof(int64_t)))});
+    const auto source = pack::front_value<int64_t>(arrived[query]);
+    const std::string name(arrived[query].substr(sizeof(int64_t)));
+    queries.push_back({sources.shown_name(source, name), source, name});
   }
   return gather_rows(ranks, mine, dimensions);
 }
 
-}  // namespace
-
-ImageSearchResults search_images(const ImageSources& queries, ImageEmbedder& embedder, const EmbeddingFile& gallery,
-                                 int64_t k, const SweepOptions& sweep, const Communicator& ranks) {
-  k = std::min(k, gallery.rows());
-  const int64_t expected = check_images(queries, embedder, ranks, scratch_path());
-  refuse_too_many(expected, k);
-  SourceEmbeddings embedded(queries, embedder, expected, ranks, scratch_path());
-  refuse_too_many(embedded.images(), k);
-  ImageSearchResults results{.skipped = embedded.skipped()};
-  const int64_t dimensions = embedder.dimensions();
-  const HostEmbeddings rows("the images", gather_queries(embedded, dimensions, ranks, results.queries), dimensions);
-
+/// Adds its `k` neighbours to each of rank 0's `queries`, whose embeddings are `rows`.
+void find_neighbours(const Embeddings& rows, const EmbeddingFile& gallery, int64_t k, const SweepOptions& sweep,
+                     const Communicator& ranks, const Device& device, std::vector<QueryResult>& queries) {
   std::vector<int64_t> ids;
   std::vector<double> scores;
   RetrievalOptions options{.sweep = sweep, .k = k};
@@ -69,14 +51,57 @@ ImageSearchResults search_images(const ImageSources& queries, ImageEmbedder& emb
     std::ranges::copy(gather_on_root(ranks, lists.ids), std::back_inserter(ids));
     std::ranges::copy(gather_on_root(ranks, lists.scores), std::back_inserter(scores));
   };
-  const std::unique_ptr<Collectives> collectives = make_collectives(ranks, embedder.device());
-  retrieve({rows, gallery, ranks, embedder.device(), *collectives}, options);
+  const std::unique_ptr<Collectives> collectives = make_collectives(ranks, device);
+  retrieve({rows, gallery, ranks, device, *collectives}, options);
   ranks.agree_on_root([&] {
     std::vector<RowName> names = RowNames({&gallery}).look_up(ids);
     for (int64_t at = 0; at < std::ssize(ids); ++at) {
-      results.queries[at / k].neighbours.push_back({std::move(names[at]), ids[at], scores[at]});
+      queries[at / k].neighbours.push_back({std::move(names[at]), ids[at], scores[at]});
     }
   });
+}
+
+}  // namespace
+
+ImageSearchResults search_images(const ImageSources& queries, ImageEmbedder& embedder, const EmbeddingFile& gallery,
+                                 int64_t k, const SweepOptions& sweep, const Communicator& ranks) {
+  k = std::min(k, gallery.rows());
+  const int64_t expected = check_images(queries, embedder, ranks, temporary_scratch());
+  refuse_too_many(expected, k);
+  SourceEmbeddings embedded(queries, embedder, expected, ranks, temporary_scratch());
+  refuse_too_many(embedded.images(), k);
+  ImageSearchResults results{.skipped = embedded.skipped()};
+  const int64_t dimensions = embedder.dimensions();
+  const HostEmbeddings rows("the images", gather_queries(queries, embedded, dimensions, ranks, results.queries),
+                            dimensions);
+  find_neighbours(rows, gallery, k, sweep, ranks, embedder.device(), results.queries);
+  return results;
+}
+
+ImageSearchResults search_captions(const std::vector<std::string>& queries, TextEmbedder& embedder,
+                                   const EmbeddingFile& gallery, int64_t k, const SweepOptions& sweep,
+                                   const Communicator& ranks, const Device& device) {
+  k = std::min(k, gallery.rows());
+  refuse_too_many(std::ssize(queries), k);
+  const int64_t dimensions = embedder.dimensions();
+  ImageSearchResults results;
+  std::vector<float> values;
+  // A command line holds few captions, so one rank embeds them all.
+  ranks.agree_on_root([&] {
+    std::vector<TokenisedCaption> tokens;
+    for (const std::string& caption : queries) {
+      tokens.push_back(embedder.tokenise(caption));
+      results.cut += tokens.back().was_cut ? 1 : 0;
+      results.queries.push_back({.shown = caption});
+    }
+    values = embedder.embed(tokens);
+    for (size_t i = 0; i < queries.size(); ++i) {
+      require_direction(std::span(values).subspan(i * dimensions, dimensions), in_quotes(queries[i]));
+    }
+  });
+  warn_of_cut_captions(results.cut, std::ssize(queries), "captions", embedder.context());
+  const HostEmbeddings rows("the captions", gather_rows(ranks, values, dimensions), dimensions);
+  find_neighbours(rows, gallery, k, sweep, ranks, device, results.queries);
   return results;
 }
 

@@ -88,14 +88,16 @@ void warn_of_other_labels(const EmbeddingFile& file, const EmbeddingFile& first,
 }
 
 void warn_of_other_models(const std::vector<const EmbeddingFile*>& files) {
-  const EmbeddingFile* first = nullptr;
-  for (const EmbeddingFile* file : files) {
-    if (!file->provenance()) continue;
-    if (first == nullptr) first = file;
-    const std::string difference = describe_difference(first->provenance()->model, file->provenance()->model);
+  std::vector<const EmbeddingFile*> stamped;
+  std::ranges::copy_if(files, std::back_inserter(stamped),
+                       [](const auto* file) { return file->provenance().has_value(); });
+  // All are compared with the first, and a file of captions says nothing of flips and crops.
+  std::ranges::stable_sort(stamped, {}, &EmbeddingFile::holds_captions);
+  for (const EmbeddingFile* file : stamped) {
+    const std::string difference = describe_difference(stamped[0]->provenance()->model, file->provenance()->model);
     if (difference.empty()) continue;
-    return log_warning("{} and {} were made {}. Unless that is meant, embed both alike.", first->name(), file->name(),
-                       difference);
+    return log_warning("{} and {} were made {}. Unless that is meant, embed both alike.", stamped[0]->name(),
+                       file->name(), difference);
   }
 }
 

@@ -50,7 +50,7 @@ std::vector<std::string> neighbour_thumbnails(const SearchPage& search, std::spa
     for (const NamedNeighbour& neighbour : query.neighbours) wanted.push_back({neighbour.image.name, neighbour.row});
   }
   ImageOrigin origin = gallery.provenance() ? gallery.provenance()->images : ImageOrigin();
-  if (!search.images.empty()) origin = {{search.images}, search.queries.options().lists.root};
+  if (!search.images.empty()) origin = {{search.images}, search.list_root};
   if (!gallery.has_names() || origin.sources.empty()) {
     warn(page, gallery.name() + (gallery.has_names() ? " does not say where its images are. Name them with --images."
                                                      : " has no names, so its pictures cannot be shown."));
@@ -74,23 +74,32 @@ std::vector<std::string> neighbour_thumbnails(const SearchPage& search, std::spa
 std::string SearchPage::html(std::span<const QueryResult> results, IoQueue& io) const {
   const size_t length = results.front().neighbours.size();
   Page page("Nearest neighbours");
-  page.paragraph(fmt::format("The {} nearest of the {} images in {}. A score is a cosine.", length, gallery.rows(),
-                             gallery.name()));
+  page.paragraph(fmt::format("The {} nearest of the {} {} in {}. A score is a cosine.", length, gallery.rows(),
+                             gallery.holds_captions() ? "captions" : "images", gallery.name()));
   if (!doubt.empty()) page.warning(doubt);
   if (const size_t shown = kMostPictures / (length + 1); shown < results.size()) {
-    warn(page, fmt::format("Only the first {} of {} images are shown. --out F.csv lists all.", shown, results.size()));
+    warn(page, fmt::format("Only the first {} of {} {} are shown. --out F.csv lists all.", shown, results.size(),
+                           queries != nullptr ? "images" : "captions"));
     results = results.first(shown);
   }
-  const std::vector<std::string> of_queries = query_thumbnails(queries, results);
-  const std::vector<std::string> of_neighbours = neighbour_thumbnails(*this, results, io, page);
+  std::vector<std::string> of_queries;
+  std::vector<std::string> of_neighbours;
+  if (queries != nullptr) of_queries = query_thumbnails(*queries, results);
+  if (!gallery.holds_captions()) of_neighbours = neighbour_thumbnails(*this, results, io, page);
   for (size_t index = 0; index < results.size(); ++index) {
     const QueryResult& query = results[index];
-    PictureGroup neighbours{"Neighbours"};
+    PictureCase shown{query.shown};
+    if (queries != nullptr) shown.groups.push_back({"Query", {{of_queries[index], query.name}}, /*stands_out=*/true});
+    PictureGroup& neighbours = shown.groups.emplace_back(PictureGroup{"Neighbours"});
     for (size_t place = 0; place < length; ++place) {
-      neighbours.pictures.push_back({of_neighbours[index * length + place], caption_of(query.neighbours[place])});
+      const NamedNeighbour& neighbour = query.neighbours[place];
+      if (gallery.holds_captions()) {
+        neighbours.lines.push_back(fmt::format("{:.4f}  {}", neighbour.score, neighbour.image.name));
+      } else {
+        neighbours.pictures.push_back({of_neighbours[index * length + place], caption_of(neighbour)});
+      }
     }
-    const PictureGroup own{"Query", {{of_queries[index], query.name}}, /*stands_out=*/true};
-    page.add({queries.shown_name(query.source, query.name), {own, neighbours}});
+    page.add(shown);
   }
   return page.html();
 }

@@ -70,7 +70,7 @@ Job describe_job(const Deck& deck, const ModelSpec& model, const std::optional<T
     ranks.broadcast(host_buffer(std::as_writable_bytes(std::span(&own, 1))));
     known->emplace(std::pair(own.first, deck.backbone.recompute), own.second);
   }
-  const auto backbone_costs = [model, dataset, space, known, validation = ValidationMemory(deck, ranks)](
+  const auto backbone_costs = [model, dataset, space, known, validation = ValidationMemory(deck, *model.tower, ranks)](
                                   const Deck& planned, const Layout& layout) {
     Deck as_run = planned;
     as_run.train.micro_batch = layout.micro_batch();

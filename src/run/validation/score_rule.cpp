@@ -98,8 +98,13 @@ Measures ScoreRule::measures(const nlohmann::json& scores) const {
 std::string ScoreRule::describe(const nlohmann::json& scores) const {
   std::vector<std::string> parts;
   for (size_t i = 0; i < sets_.size(); ++i) {
-    const std::string& metric = chosen_[i].empty() ? sets_[i].metrics.front() : chosen_[i];
-    parts.push_back(fmt::format("{} {} {:.4f}", sets_[i].name, metric, metric_value(scores, sets_[i].name, metric)));
+    const ScoredSet& set = sets_[i];
+    std::vector<std::string> shown = set.metrics;
+    shown.resize(set.logged);
+    if (!chosen_[i].empty() && std::ranges::count(shown, chosen_[i]) == 0) shown = {chosen_[i]};
+    for (const std::string& metric : shown) {
+      parts.push_back(fmt::format("{} {} {:.4f}", set.name, metric, metric_value(scores, set.name, metric)));
+    }
   }
   const bool is_mean = yardstick_.terms.size() > 1;
   return fmt::format("{}{}", fmt::join(parts, ", "),

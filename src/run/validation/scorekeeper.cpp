@@ -14,9 +14,10 @@ bool Scorekeeper::begin(int64_t step) {
   const bool is_at_weights = step == 0 && starts_from_weights();
   if (!deck_.validation.any()) {
     if (is_at_weights) {
-      log_warning(
-          "there is no validation set, so nothing will show whether this run gains on backbone.init. Set "
-          "validation.retrieval or validation.pairs to images of classes that it does not train on.");
+      log_warning("there is no validation set, so nothing will show whether this run gains on backbone.init. Set {}.",
+                  deck_.is_contrastive()
+                      ? "validation.captions to images and captions that it does not train on"
+                      : "validation.retrieval or validation.pairs to images of classes that it does not train on");
     }
     return false;
   }

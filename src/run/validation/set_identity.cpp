@@ -41,6 +41,7 @@ std::vector<std::string> identify_sets(const ValidationSettings& validation) {
     sets.push_back((validation.flip_retrieval ? "flipped retrieval " : "retrieval ") + identify_dataset(spec.queries) +
                    (spec.gallery ? " in " + identify_dataset(*spec.gallery) : "") + spec.rules.identity());
   }
+  for (const std::string& folder : validation.captions) sets.push_back("captions " + identify_dataset(folder));
   for (const std::string& folder : validation.classification) {
     sets.push_back("classification " + identify_dataset(folder));
   }

@@ -51,6 +51,7 @@ Validation::Validation(const Deck& deck, const TrainingSet& training_set, Traine
     : deck_(deck), trainer_(trainer), world_(world), device_(device), io_(io) {
   open_pair_sets();
   open_search_sets();
+  open_caption_sets();
   world.agree_on_root([&] {
     for (const std::string& folder : deck.validation.retrieval) warn_of_trained_classes(folder, training_set);
     for (const std::string& folder : deck.validation.queries) warn_of_trained_classes(folder, training_set);
@@ -84,6 +85,16 @@ void Validation::open_search_sets() {
   io_.run("start-up", [&] {
     for (const SearchSpec& spec : specs) search_sets_.push_back(open_search_set(spec, readers));
   });
+}
+
+void Validation::open_caption_sets() {
+  const TowerSpec& tower = *trainer_.model().tower;
+  for (const std::string& folder : deck_.validation.captions) {
+    DatasetInfo dataset = open_whole_dataset(folder, world_, io_);
+    world_.agree([&] { check_caption_set(deck_, dataset, tower); });
+    if (trainer_.tower() == nullptr) continue;
+    caption_sets_.emplace_back(std::move(dataset), *tower.text->tokenizer, trainer_.group(), io_);
+  }
 }
 
 // Data sets that were packed apart number their classes apart, so they are matched by name.
@@ -121,19 +132,10 @@ std::optional<ImageEmbedder> Validation::embedder(bool flip) const {
 
 std::optional<HostEmbeddings> Validation::embed(const SearchSide& side, ImageEmbedder& images,
                                                 const BreakPoint& may_break) const {
-  const Communicator& ranks = trainer_.group();
-  const int64_t dimensions = images.dimensions();
-  const Range mine = Partition(side.dataset.images, ranks.size())[ranks.rank()];
-  std::vector<float> values(mine.size() * dimensions);
-  const auto keep = [&](std::span<const EmbeddedImage> arrived) {
-    for (const EmbeddedImage& image : arrived) {
-      std::ranges::copy(image.embedding, values.begin() + (image.row - mine.begin) * dimensions);
-    }
-  };
-  embed_dataset(side.dataset, images, ranks, io_, keep, may_break);
-  values = gather_rows(ranks, values, dimensions);
+  std::vector<float> values = embed_on_every_rank(side.dataset, images, trainer_.group(), io_, may_break);
   if (!all_finite(values)) return std::nullopt;
-  return HostEmbeddings(side.dataset.folder.string(), std::move(values), dimensions, side.labels, side.cameras);
+  return HostEmbeddings(side.dataset.folder.string(), std::move(values), images.dimensions(), side.labels,
+                        side.cameras);
 }
 
 nlohmann::json Validation::search(const std::vector<SearchSide>& sides, const BreakPoint& may_break) const {
@@ -220,6 +222,11 @@ ValidationScores Validation::score_sets(const std::function<bool()>& must_stop) 
   }
   for (const std::vector<SearchSide>& set : search_sets_) {
     if (trainer_.tower() != nullptr) add(search(set, may_break));
+  }
+  for (const CaptionSet& set : caption_sets_) {
+    ImageEmbedder images = *embedder(/*flip=*/false);
+    TextEmbedder text(*trainer_.tower(), trainer_.model().tower->text->tokenizer, images.batch(), device_);
+    add(set.score(images, text, trainer_.collectives(), may_break));
   }
   // The head's own ranks have had nothing to do so far, and meet the others at each of their break points here.
   while (!meet(world_, trainer_.tower() == nullptr && must_stop(), /*is_done=*/true)) {

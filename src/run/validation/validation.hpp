@@ -8,6 +8,7 @@
 
 #include "data/training_set.hpp"
 #include "eval/pairs/pair_set.hpp"
+#include "run/validation/caption_set.hpp"
 #include "run/validation/scored_sets.hpp"
 #include "run/validation/search_set.hpp"
 #include "search/embeddings.hpp"
@@ -42,6 +43,7 @@ class Validation {
 
   void open_pair_sets();
   void open_search_sets();
+  void open_caption_sets();
   ClassificationSet open_classification_set(const std::string& folder, const TrainingSet& training_set) const;
   std::optional<ImageEmbedder> embedder(bool flip) const;
   /// Nothing if an embedding is not finite.
@@ -57,6 +59,7 @@ class Validation {
   IoQueue& io_;
   std::vector<PairSet> pair_sets_;                    ///< on the backbone's ranks
   std::vector<std::vector<SearchSide>> search_sets_;  ///< see SearchSet::sides
+  std::vector<CaptionSet> caption_sets_;              ///< on the backbone's ranks
   std::vector<ClassificationSet> classification_sets_;
 };
 

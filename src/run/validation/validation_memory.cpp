@@ -13,6 +13,8 @@
 #include "data/dataset.hpp"
 #include "eval/pairs/pair_set.hpp"
 #include "formats/archives/image_store.hpp"
+#include "formats/text/tokenizer.hpp"
+#include "run/validation/caption_set.hpp"
 #include "run/validation/search_set.hpp"
 #include "search/retrieval.hpp"
 
@@ -86,6 +88,17 @@ SearchSetSizes measure_search_set(const SearchSpec& spec) {
           set.most_matches};
 }
 
+PackedSetSizes measure_caption_set(const Deck& deck, const Path& folder, const TowerSpec& tower) {
+  if (!has_dataset(folder)) return {};
+  const DatasetInfo dataset = open_dataset(folder);
+  check_caption_set(deck, dataset, tower);
+  PackedSetSizes set = sizes_of(dataset);
+  // To find equal rows, a rank has two hashes with their rows, their gathered copy and a few numbers for each pair. It
+  // reads a block at a time, beside a shard's names.
+  set.opening_bytes = set.images * (16 * kNumberBytes + 256 / dataset.blocks.shards()) + set.block_bytes;
+  return set;
+}
+
 PackedSetSizes measure_classification_set(const Path& folder) {
   if (!has_dataset(folder)) return {};
   PackedSetSizes set = sizes_of(open_dataset(folder));
@@ -112,9 +125,10 @@ int64_t validation_search_room_bytes(Space space) {
   return space == Space::kCuda ? 512 * kMiB : std::numeric_limits<int64_t>::max();
 }
 
-ValidationMemory::ValidationMemory(const Deck& deck, const Communicator& ranks)
+ValidationMemory::ValidationMemory(const Deck& deck, const TowerSpec& tower, const Communicator& ranks)
     : dimensions_(deck.backbone.embedding),
       input_bytes_(deck.data.framing.size.bytes()),
+      context_(tower.text ? tower.text->tokenizer->context() : 0),
       pair_sets_(deck.validation.pairs.size()) {
   const ValidationSettings& settings = deck.validation;
   if (!settings.any()) return;
@@ -123,12 +137,15 @@ ValidationMemory::ValidationMemory(const Deck& deck, const Communicator& ranks)
       pair_sets_[i] = measure_pair_set(settings.pairs[i], images_of_list(settings.images, i));
     }
     for (const SearchSpec& spec : search_specs(settings)) search_sets_.push_back(measure_search_set(spec));
+    for (const std::string& folder : settings.captions)
+      caption_sets_.push_back(measure_caption_set(deck, folder, tower));
     for (const std::string& folder : settings.classification) {
       classification_sets_.push_back(measure_classification_set(folder));
     }
   });
   // The other ranks have nothing to give, so a gather copies rank 0's to all.
   search_sets_ = gather_rows(ranks, search_sets_);
+  caption_sets_ = gather_rows(ranks, caption_sets_);
   classification_sets_ = gather_rows(ranks, classification_sets_);
   for (PairSetSizes& set : pair_sets_) {
     for (int64_t* count : {&set.pairs, &set.list_bytes, &set.opening_bytes}) {
@@ -136,6 +153,11 @@ ValidationMemory::ValidationMemory(const Deck& deck, const Communicator& ranks)
     }
     set.image_offsets = gather_rows(ranks, ranks.is_root() ? set.image_offsets : std::vector<int64_t>());
   }
+}
+
+int64_t ValidationMemory::held_by_captions(const PackedSetSizes& set, int backbone_ranks) const {
+  const int64_t caption_bytes = 2 * int64_t{sizeof(TokenisedCaption)} + context_ * int64_t{sizeof(int32_t)};
+  return ceil_div(set.images, backbone_ranks) * caption_bytes + 2 * set.images * kNumberBytes;
 }
 
 ValidationMemory::Need ValidationMemory::need(int backbone_ranks, int64_t micro_batch, Space space) const {
@@ -178,6 +200,19 @@ ValidationMemory::Need ValidationMemory::need(int backbone_ranks, int64_t micro_
     search_gpu_bytes = std::max(search_gpu_bytes, search.gpu_bytes);
     added = std::max(
         {added, queries.opening_bytes + gallery.opening_bytes, embedder_bytes + std::max(embedding, searching)});
+  }
+  for (const PackedSetSizes& set : caption_sets_) {
+    if (set.images == 0) continue;
+    held += held_by_captions(set, backbone_ranks);
+    const int64_t text_batch_bytes = micro_batch * (context_ * kNumberBytes + row_bytes);  // on the host and the device
+    // The captions' embeddings are whole while the images' are made.
+    const int64_t embedding = reader_bytes(set) + (set.images + gathered_rows(set.images)) * row_bytes;
+    const SearchMemory search =
+        paired_search_memory(set.images, dimensions_, backbone_ranks, space, validation_search_room_bytes(space));
+    const int64_t searching = 2 * set.images * row_bytes + search.host_bytes;
+    search_gpu_bytes = std::max(search_gpu_bytes, text_batch_bytes + search.gpu_bytes);
+    added =
+        std::max({added, set.opening_bytes, embedder_bytes + 2 * text_batch_bytes + std::max(embedding, searching)});
   }
   for (const PackedSetSizes& set : classification_sets_) {
     if (set.images == 0) continue;

@@ -10,6 +10,8 @@
 
 namespace throng {
 
+class TowerSpec;
+
 /// The most that a search in training allocates on the device that computes. The plan and the search both divide the
 /// work by it, so the search takes what was planned, however full the device is by then.
 int64_t validation_search_room_bytes(Space space);
@@ -18,7 +20,7 @@ class ValidationMemory {
  public:
   /// Rank 0 reads the pair lists, their images and the packed sets' labels, and tells the others their sizes. A set
   /// that is not there yet counts for nothing, and is named in the log. Collective.
-  ValidationMemory(const Deck& deck, const Communicator& ranks);
+  ValidationMemory(const Deck& deck, const TowerSpec& tower, const Communicator& ranks);
 
   struct Need {
     int64_t host_bytes = 0;
@@ -51,10 +53,14 @@ class ValidationMemory {
   };
 
  private:
+  /// What a set with captions holds throughout a run.
+  int64_t held_by_captions(const PackedSetSizes& set, int backbone_ranks) const;
   int64_t dimensions_;
   int64_t input_bytes_;  ///< of one image as the network takes it
+  int64_t context_;      ///< the tokens of a caption, or 0 without a text side
   std::vector<PairSetSizes> pair_sets_;
   std::vector<SearchSetSizes> search_sets_;
+  std::vector<PackedSetSizes> caption_sets_;
   std::vector<PackedSetSizes> classification_sets_;
 };
 
