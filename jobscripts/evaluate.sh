@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Scores MODEL on the sets in PAIRS, IJB and RETRIEVAL, and keeps each result as a JSON file in OUTPUT.
+# Scores MODEL on the sets in PAIRS, IJB, RETRIEVAL, CAPTIONS and ZERO_SHOT, and keeps each result as a JSON file in OUTPUT.
 #
 #   MODEL=/scratch/run1 IJB=/data/IJBC OUTPUT=/scratch/scores MACHINE=spack sbatch --gpus-per-node=4 jobscripts/evaluate.sh
 #SBATCH --job-name=throng-evaluate
@@ -18,7 +18,7 @@ read_path MODEL
 # throng says why a run has no such link.
 [[ ${MODEL##*/} =~ ^best(-averaged)?\.h5$ ]] || require_path MODEL "$MODEL"
 locate_test_sets "${DATA:-}"
-has_test_sets || die "there is nothing to score on. Set PAIRS (lfw.bin, or a folder of such), IJB or RETRIEVAL."
+has_test_sets || die "there is nothing to score on. Set PAIRS (lfw.bin, or a folder of such), IJB, RETRIEVAL, CAPTIONS or ZERO_SHOT."
 prepare_output
 load_machine
 # A folder for each job, so that another model's scores are neither taken for this one's nor overwritten.

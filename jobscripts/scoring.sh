@@ -1,5 +1,7 @@
 # shellcheck shell=bash
 # The test sets in PAIRS, IJB and RETRIEVAL, and a model's scores on them in EVAL_PRECISION. Sourced after common.sh.
+: "${root:?}"
+. "$root/jobscripts/text_scoring.sh"
 
 # locate_test_sets [FOLDER]: sets `pair_sets`, `pair_images`, `ijb_roots` and `retrieval_sets`. FOLDER stands in for an
 # unset PAIRS if it holds a train.rec, since insightface ships its .bin sets beside the training data.
@@ -20,6 +22,7 @@ locate_test_sets() {
       die "$path in PAIRS holds no .bin file. Name lfw.bin, its folder, or a pair list."
   done
   match_pair_images
+  locate_text_sets
 }
 
 # Sets `pair_images`, which has an entry for each of `pair_sets`. That of a .bin set is empty: it holds its images.
@@ -41,7 +44,7 @@ match_pair_images() {
     die "PAIR_IMAGES has ${#given[@]} paths for the $lists pair lists in PAIRS. Give one for all lists or one for each, and none for a .bin."
 }
 
-has_test_sets() { [ $((${#pair_sets[@]} + ${#ijb_roots[@]} + ${#retrieval_sets[@]})) -gt 0 ]; }
+has_test_sets() { [ -n "${pair_sets[*]}${ijb_roots[*]}${retrieval_sets[*]}${caption_sources[*]}${zero_shot_sets[*]}" ]; }
 
 # record FILE COMMAND...: keeps what COMMAND prints as FILE, which appears only once it is whole.
 record() {
@@ -78,4 +81,5 @@ evaluate() {
     [ -e "$name.h5" ] || on_all throng embed "${with_model[@]}" --data "$set" --out "$name.h5" || return
     record "$name.json" on_all throng retrieve --queries "$name.h5" || return
   done
+  evaluate_with_text "$2" "${with_model[@]}"
 }

@@ -7,11 +7,16 @@
 . "$root/jobscripts/requeue.sh"
 . "$root/jobscripts/scoring.sh"
 
+# A job script may change these before it calls whole_job.
+default_deck=$root/inputs/webface42m.toml
+pack_options=()
+export_formats=(pt safetensors onnx)
+
 # read_deck OVERRIDE...: sets `deck`, the arguments that plan and train share, and `train_options`.
 read_deck() {
   local argument
   read_path DECK
-  deck=("${DECK:-$root/inputs/webface42m.toml}" "$(list_override data.train "${training_sets[@]}")" "$(path_override output "$OUTPUT")")
+  deck=("${DECK:-$default_deck}" "$(list_override data.train "${training_sets[@]}")" "$(path_override output "$OUTPUT")")
   train_options=()
   [[ ${HEAD_NODES:-0} =~ ^[0-9]+$ ]] || die "HEAD_NODES=$HEAD_NODES must be a number of nodes."
   if is_heterogeneous; then
@@ -22,6 +27,7 @@ read_deck() {
     deck+=(layout.head_nodes="$HEAD_NODES")
   fi
   validate_on_pairs "$@"
+  validate_on_captions
   for argument in "$@"; do
     case $argument in
       output=* | data.train=*) die "${argument%%=*}= would hide the run from this script. Set OUTPUT and DATA instead." ;;
@@ -40,6 +46,13 @@ validate_on_pairs() {
   deck+=("$(list_override validation.pairs "${pair_sets[@]}")" "$(list_override validation.images "${pair_images[@]}")")
 }
 
+# CAPTIONS beats the deck's own sets. An override comes later, and so beats both.
+validate_on_captions() {
+  local source sets=()
+  for source in "${caption_sources[@]}"; do sets+=("$(packed_captions "$source")"); done
+  [ ${#sets[@]} = 0 ] || deck+=("$(list_override validation.captions "${sets[@]}")")
+}
+
 checkpoint_name() { find -H "$OUTPUT" -maxdepth 1 -name 'checkpoint-*.h5' -printf '%f\n' | sort | tail -n 1; }
 
 train() {
@@ -55,7 +68,7 @@ choose_checkpoint() {
   checkpoint=$last
   if [ -z "$best" ]; then
     [ "${EXPORT:-last}" = last ] || die "EXPORT=best, but $OUTPUT has no best.h5, since training was not validated. Unset EXPORT."
-    say "Exporting $last, the last checkpoint. There is no best.h5 to compare it with: PAIRS would have given one."
+    say "Exporting $last, the last checkpoint. There is no best.h5 to compare it with: PAIRS or CAPTIONS would have given one."
   elif [ "$best" = "$last" ]; then
     say "Exporting $last, the last checkpoint and the best in validation."
   elif [ "${EXPORT:-last}" = best ]; then
@@ -70,7 +83,7 @@ choose_checkpoint() {
 # export_model MODEL FOLDER
 export_model() {
   local format
-  for format in pt safetensors onnx; do
+  for format in "${export_formats[@]}"; do
     [ -e "$2/model.$format" ] || on_one throng export --model "$1" --out "$2/model.$format" || return
   done
 }
@@ -95,9 +108,10 @@ whole_job() {
   say "Job $SLURM_JOB_ID, attempt $((${SLURM_RESTART_COUNT:-0} + 1)), on $(task_count) ranks"
 
   stage find_device
+  stage pack_captions
   if ! is_packed; then
     stage plan_ahead
-    resumable_stage pack_progress pack
+    resumable_stage pack_progress pack "${pack_options[@]}"
     describe_sources >"$PACKED.source"
   fi
   stage plan
@@ -107,6 +121,6 @@ whole_job() {
   results=$OUTPUT/results/${checkpoint%.h5}
   stage export_model "$OUTPUT/$checkpoint" "$results"
   stage evaluate "$OUTPUT/$checkpoint" "$results"
-  has_test_sets || say "No test set was named. To score the model, set PAIRS, IJB or RETRIEVAL and submit again."
+  has_test_sets || say "No test set was named. To score the model, set PAIRS, IJB, RETRIEVAL, CAPTIONS or ZERO_SHOT and submit again."
   say "Done: $results"
 }

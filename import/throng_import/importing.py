@@ -4,6 +4,7 @@ import argparse
 import io
 import random
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -45,9 +46,19 @@ def make_plain(model: Model) -> None:
                 tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
 
 
+def adopt_trained_activation(notes: Mapping[str, str], options: argparse.Namespace) -> None:
+    """open_clip's two activations have the same weights, so loading them would not show a mix-up."""
+    trained_as = notes.get("loads_into", "")
+    was_quick = "force_quick_gelu=True" in trained_as or "-quickgelu" in trained_as
+    if was_quick and options.source.startswith("open_clip:") and "force_quick_gelu" not in options.arg:
+        note(f"activation: QuickGELU, as {options.weights} was trained (--arg force_quick_gelu=False)")
+        options.arg["force_quick_gelu"] = True
+
+
 def make_embedder(options: argparse.Namespace) -> tuple[Model, Embedder]:
     weights, notes = read_weights(options.weights, options.weights_prefix) if options.weights else (None, {})
     adopt_trained_preprocessing(notes, options)
+    adopt_trained_activation(notes, options)
     seed_everything(options.seed)
     model = sources.build(options, weights)
     model.preprocessing = model.preprocessing.overridden_by(options)
@@ -58,6 +69,8 @@ def make_embedder(options: argparse.Namespace) -> tuple[Model, Embedder]:
     if weights:
         load_weights(model, weights, options.weights)
     origin = options.weights or (f"random, with seed {options.seed}" if options.random_weights else "the source's own")
+    if options.random_weights and options.arg.get("pretrained_image"):
+        origin += ", but for a timm image tower's pretrained ones"
     note(f"model: {model.name}, a {type(model.module).__name__}; weights: {origin} (--weights)")
     model.preprocessing.print()
     with refusing_writes_to_weights(model.module):

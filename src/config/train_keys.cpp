@@ -31,8 +31,8 @@ void declare_optimizer_keys(KeyTable& table, OptimizerSettings& optimizer) {
   table.choice(
       "optimizer.spare", optimizer.spare, {"none", "norms", "vectors"},
       "The backbone's parameters that weight decay spares: none, those of BatchNorm and LayerNorm, or all with "
-      "one dimension (biases and PReLU slopes too). LARS and LAMB leave the same ones' steps unscaled, and default to "
-      "`vectors`.");
+      "one dimension (biases and PReLU slopes too). LARS and LAMB leave the same ones' steps unscaled. They, `clip` "
+      "and `siglip` default to `vectors`, which also covers two towers' tables of positions.");
   table.number("optimizer.clip", optimizer.clip, Bounds::at_least(0),
                "The largest norm of the backbone's gradient; 0 turns clipping off.");
   table.choice("optimizer.schedule", optimizer.schedule, {"poly", "step", "cosine", "constant"},
@@ -53,7 +53,8 @@ void resolve_optimizer_defaults(Deck& deck) {
     if (optimizer.kind == OptimizerKind::kLamb) optimizer.lr = 5e-3;
     if (optimizer.kind == OptimizerKind::kLars) optimizer.lr = 1;
   }
-  if (uses_trust_ratios(optimizer.kind) && !deck.has("optimizer.spare")) optimizer.spare = SparedFromDecay::kVectors;
+  const bool spares_vectors = uses_trust_ratios(optimizer.kind) || deck.is_contrastive();
+  if (spares_vectors && !deck.has("optimizer.spare")) optimizer.spare = SparedFromDecay::kVectors;
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ class Objective {
   /// The forward pass has written this micro-batch's embeddings, so they may start on their way to other ranks.
   virtual void embeddings_ready(int64_t /*micro*/) {}
   /// Computes the gradient for a wave of micro-batches, of which this rank may have all, some or none. With
-  /// ObjectiveSpec::scores_whole_batch, it is called once in a step, for all micro-batches.
+  /// Layout::scores_whole_batch(), it is called once in a step, for all micro-batches.
   virtual void score(Range wave) = 0;
   /// Makes the device wait for this micro-batch's gradient, if that comes from other ranks.
   virtual void wait_for_gradient(int64_t /*micro*/) {}
@@ -116,7 +116,6 @@ class ObjectiveSpec {
 
   std::vector<std::string> metrics;  ///< the names, in metrics.jsonl, of what report() gives after the loss
   ClassVectors class_vectors = ClassVectors::kNone;
-  bool scores_whole_batch = false;  ///< no gradient is known before all embeddings are
   std::vector<View> views;          ///< the fields that it needs in a batch besides the pixels and the label
   std::string teacher_fingerprint;  ///< of a frozen model that it learns from, which a resume must find again
   std::string summary;              ///< if not empty, a sentence for the start of a run's log

@@ -93,10 +93,7 @@ class TrainingRun {
   void load_initial_weights() {
     world_.agree([&] {
       if (trainer_.tower() == nullptr) return;
-      Parameters& parameters = trainer_.tower()->parameters;
-      Weights fresh = deck_.backbone.init_partial ? parameters.to_host()
-                                                  : Weights{{parameters.entries().size(), std::vector<float>()}};
-      parameters.load(with_initial_weights(deck_, *trainer_.model().tower, std::move(fresh)));
+      throng::load_initial_weights(deck_, *trainer_.model().tower, trainer_.tower()->parameters);
     });
   }
 
@@ -147,8 +144,9 @@ class TrainingRun {
   void count_cut_captions() {
     cut_captions_ = world_.all_reduce(loader_->cut_captions(), Reduction::kSum);
     if (cut_captions_ == 0) return;
-    log_warning("{} of this job's {} captions had more tokens than the text tower takes, and lost their ends.",
-                cut_captions_, (step_ - resumed_from_) * deck_.train.batch);
+    log_warning(
+        "{} of the captions that this job loaded had more tokens than the text tower takes, and lost their ends.",
+        cut_captions_);
   }
 
   std::pair<StepStatus, StepTimes> timed_step(double lr) {

@@ -11,6 +11,7 @@ import bench_audit
 import bench_cluster
 import bench_data
 import bench_distil
+import bench_emoji
 import bench_exported
 import bench_fine_tuning
 import bench_inspect
@@ -23,8 +24,7 @@ import bench_two_towers
 BENCHMARKS = bench_speed.BENCHMARKS | bench_memory.BENCHMARKS | bench_data.BENCHMARKS | bench_pack.BENCHMARKS
 BENCHMARKS |= bench_distil.BENCHMARKS | bench_exported.BENCHMARKS | bench_fine_tuning.BENCHMARKS
 BENCHMARKS |= bench_audit.BENCHMARKS | bench_cluster.BENCHMARKS | bench_inspect.BENCHMARKS
-BENCHMARKS |= bench_two_towers.BENCHMARKS
-BENCHMARKS |= bench_tokenizer.BENCHMARKS
+BENCHMARKS |= bench_two_towers.BENCHMARKS | bench_tokenizer.BENCHMARKS | bench_emoji.BENCHMARKS
 
 
 def main():

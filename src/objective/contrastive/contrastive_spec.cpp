@@ -1,7 +1,6 @@
 #include "objective/contrastive/contrastive_spec.hpp"
 
 #include "core/error.hpp"
-#include "core/log.hpp"
 #include "objective/contrastive/contrastive_objective.hpp"
 #include "plan/traffic.hpp"
 
@@ -29,7 +28,6 @@ class ContrastiveSpec final : public ObjectiveSpec {
       : is_clip_(deck.objective == ObjectiveKind::kClip), limits_(limits) {
     metrics = {"scale"};
     if (!is_clip_) metrics.emplace_back("bias");
-    scores_whole_batch = true;
     summary = fmt::format("The loss is {}'s, over all {} pairs of the batch.", is_clip_ ? "CLIP" : "SigLIP",
                           deck.train.batch);
   }
@@ -48,11 +46,7 @@ class ContrastiveSpec final : public ObjectiveSpec {
       require(rows.rows >= tiling.pairs && rows.columns == 2 * tiling.dimensions,
               "a contrastive objective must be given a row of two embeddings for each of the rank's samples");
     }
-    if (!is_clip_ && setup.bias.value.size() == 0) {
-      log_warning(
-          "the model has no logit_bias, so SigLIP's bias stays 0 and the negatives will swamp the first steps. Import "
-          "a model with init_logit_bias = -10, or set objective = \"clip\".");
-    }
+    require(is_clip_ || setup.bias.value.size() == 1, "SigLIP must be given the tower's bias");
     return std::make_unique<ContrastiveObjective>(setup, tiling);
   }
 
