@@ -170,6 +170,7 @@ TEST(ZeroShotClassifier, AgreesWithAPlainRankingBeyondOneTileAndOneBlock) {
   std::map<int64_t, int64_t> at_place;
   for (int64_t image = 0; image < images; ++image) {
     std::vector<double> scores;
+    scores.reserve(kClasses);
     for (const std::vector<float>& one : vectors) {
       scores.push_back(std::inner_product(one.begin(), one.end(), &embeddings[image * kDimensions], 0.0));
     }

@@ -79,9 +79,11 @@ std::string without_quotes(std::string_view text) {
   }
   std::string bare;
   for (size_t at = 1; at + 1 < text.size(); ++at) {
-    // A lone quote inside shows that the outer two are no pair, as in `"Up" and "Cars"`.
-    if (text[at] == text.front() && (++at + 1 == text.size() || text[at] != text.front())) return std::string(text);
     bare += text[at];
+    if (text[at] != text.front()) continue;
+    ++at;
+    // A lone quote inside shows that the outer two are no pair, as in `"Up" and "Cars"`.
+    if (at + 1 == text.size() || text[at] != text.front()) return std::string(text);
   }
   return std::string(trim(bare));
 }

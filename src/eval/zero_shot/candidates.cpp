@@ -164,6 +164,7 @@ void refuse_counted_lines(const std::vector<ClassLine>& lines, const TextLines& 
 
 std::vector<Candidate> classes_of_file(const TextLines& file) {
   std::vector<ClassLine> lines;
+  lines.reserve(file.size());
   for (int64_t line = 0; line < file.size(); ++line) lines.emplace_back(file.texts[line]);
   refuse_counted_lines(lines, file);
   // No class of the data says that the number in "10 euro note" is a key.
