@@ -61,7 +61,7 @@ void declare_validation_keys(KeyTable& table, Deck& deck) {
   table
       .text("validation.best_by", validation.best_by,
             "[The metric that picks `best.h5`](evaluation.md#the-best-checkpoint), as `MAP@R`, or one set's, as "
-            "`lfw/accuracy`. By default the mean of the sets' accuracy, R@1 and top-1.")
+            "`lfw/accuracy`. By default the mean of the sets' accuracy, R@1, top-1 and `image_to_text_R@1`.")
       .operational();
 }
 

@@ -52,6 +52,11 @@ def train_in_open_clip(model, loss_of):
     return steps
 
 
+def meaningful(name, tensor):
+    """A softmax ignores the keys' bias. Its gradient is rounding alone, which Adam magnifies in either program."""
+    return tensor.view(3, -1)[[0, 2]] if name.endswith("in_proj_bias") else tensor
+
+
 @pytest.mark.parametrize("objective", ["clip", "siglip"])
 def test_three_steps_equal_open_clips_on_one_rank_and_on_three(objective, data, clip_file, tmp_path):
     file = clip_file if objective == "clip" else import_config(CLIP_CONFIG, tmp_path / "biased.pt2", "--siglip")
@@ -69,7 +74,8 @@ def test_three_steps_equal_open_clips_on_one_rank_and_on_three(objective, data, 
         state = torch.load(output / "state.pt")
         assert list(state) == list(start)
         for name, expected in model.state_dict().items():
-            assert (state[name] - expected).norm() <= 5e-3 * (expected - start[name]).norm(), name
+            error, movement = (meaningful(name, each - expected).norm() for each in (state[name], start[name]))
+            assert error <= 5e-3 * movement, name
 
 
 SIGLIP = ["objective=siglip", "optimizer.kind=sgd", "optimizer.lr=0.002"]

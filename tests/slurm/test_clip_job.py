@@ -24,10 +24,10 @@ def test_shards_become_a_model_and_its_scores(cluster, clip_file, tmp_path):  # 
         "DECK": write_deck(tmp_path),
         "OUTPUT": tmp_path / "run",
     }
-    keys = ["train.epochs=25", "train.micro_batch=12", "optimizer.warmup_steps=10", "validation.every_steps=50"]
+    keys = ["train.epochs=75", "train.micro_batch=12", "optimizer.warmup_steps=10", "validation.every_steps=150"]
     cluster.finish(cluster.submit("clip", *keys, **variables))
 
-    results = tmp_path / "run/results/checkpoint-00000100"
+    results = tmp_path / "run/results/checkpoint-00000300"
     validated = metrics(tmp_path / "run")[-1]["validation"]["unseen"]
     (retrieval,) = (json.loads(path.read_text()) for path in results.glob("captions-*.json"))
     assert retrieval["query_to_gallery"]["mean_rank"] == validated["image_to_text_mean_rank"]
