@@ -53,7 +53,8 @@ void declare_augment_keys(KeyTable& table, AugmentSettings& augment) {
                "The chance of shrinking an image and enlarging it again. AdaFace uses 0.2.");
   table.number("augment.colour", augment.colour, Bounds::fraction(),
                "The chance of changing brightness, contrast and saturation. AdaFace uses 0.2.");
-  table.number("augment.flip", augment.flip, Bounds::fraction(), "The chance of mirroring an image.");
+  table.number("augment.flip", augment.flip, Bounds::fraction(),
+               "The chance of mirroring an image. Two towers default to 0.");
   table.number("augment.erase", augment.erase, Bounds::fraction(),
                "The chance of [filling a random rectangle with noise](tuning.md#random-erasing).");
 }
@@ -134,6 +135,7 @@ void resolve_data_keys(Deck& deck) {
   if (deck.data.train.empty() || std::ranges::any_of(deck.data.train, &std::string::empty)) {
     deck.refuse("data.train", "must name a folder written by `throng pack`.");
   }
+  if (deck.is_contrastive() && !deck.has("augment.flip")) deck.augment.flip = 0;  // captions say left and right
   check_weights(deck);
   for (const auto& [key, values] :
        {std::pair("data.mean", deck.backbone.mean), std::pair("data.std", deck.backbone.deviation)}) {

@@ -11,7 +11,7 @@ void declare_optimizer_keys(KeyTable& table, OptimizerSettings& optimizer) {
   table.choice(
       "optimizer.kind", optimizer.kind, {"sgd", "adamw", "lars", "lamb"},
       "`lars` and `lamb`, for [large batches](large-batches.md), scale the step of each of the backbone's weight "
-      "tensors to its norm. Under them the head takes SGD's and AdamW's plain steps.");
+      "tensors to its norm. Under them the head takes SGD's and AdamW's plain steps. Two towers default to `adamw`.");
   table.number(
       "optimizer.lr", optimizer.lr, Bounds::at_least(0),
       "The learning rate at the end of the warm-up. The default is 0.001 for AdamW, 0.005 for LAMB and 1 for LARS.");
@@ -48,6 +48,7 @@ void declare_optimizer_keys(KeyTable& table, OptimizerSettings& optimizer) {
 
 void resolve_optimizer_defaults(Deck& deck) {
   OptimizerSettings& optimizer = deck.optimizer;
+  if (deck.is_contrastive() && !deck.has("optimizer.kind")) optimizer.kind = OptimizerKind::kAdamW;
   if (!deck.has("optimizer.lr")) {
     if (optimizer.kind == OptimizerKind::kAdamW) optimizer.lr = 1e-3;
     if (optimizer.kind == OptimizerKind::kLamb) optimizer.lr = 5e-3;

@@ -26,9 +26,24 @@
 namespace throng {
 namespace {
 
+/// A softmax over one class has a loss of 0, whatever the weights.
+void check_class_count(const Deck& deck, const TrainingSet& dataset) {
+  if (deck.objective != ObjectiveKind::kClasses || deck.distil.has_teacher() || dataset.classes > 1) return;
+  if (dataset.parts[0].dataset.has_captions) {
+    deck.refuse("objective", fmt::format("has nothing to learn from {}, which has captions and no classes. Write "
+                                         "objective = \"clip\" or \"siglip\".",
+                                         deck.data.train_in_words()));
+  }
+  log_warning("{} has one class, so the loss is 0 and nothing is learnt. Pack it with labels, or set distil.teacher.",
+              deck.data.train_in_words());
+}
+
 TrainingSet checked_training_set(const Deck& deck, const Communicator& world) {
   TrainingSet dataset = open_training_set(deck, world);
-  world.agree([&] { require_whole_batch(deck, dataset); });
+  world.agree([&] {
+    require_whole_batch(deck, dataset);
+    check_class_count(deck, dataset);
+  });
   if (dataset.parts.size() > 1) log_info("{}", describe_parts(dataset));
   warn_of_other_counts(deck, dataset);
   return dataset;

@@ -35,6 +35,10 @@ std::vector<int> matched_by(std::string_view pattern, const EntriesByName& names
 std::string cure_for(const std::string& pattern, const EntriesByName& parameters, const EntriesByName& buffers) {
   if (!matched_by(pattern, buffers).empty()) return "For running statistics, set backbone.freeze_norm_stats = true.";
   if (pattern.find(',') != std::string::npos) return fmt::format("Write several names as a list: [{}].", pattern);
+  if (pattern == "text" && parameters.contains("text_projection")) {
+    return "This model's text tower is [token_embedding, positional_embedding, transformer, ln_final, "
+           "text_projection].";
+  }
   if (parameters.empty()) return "The network has none. Remove the key.";
   std::vector<std::string> names;
   std::vector<std::string> namesakes;  // such as "model.layer1" for "layer1"

@@ -152,6 +152,10 @@ def test_a_set_without_captions_is_refused(clip_file, tmp_path):
     assert "--captions" in refused(*training(tmp_path / "faces", clip_file, tmp_path / "run"))
 
 
+def test_a_deck_that_forgets_its_objective_is_refused(clip_file, data, tmp_path):
+    assert 'objective = "clip"' in refused(*training(data, clip_file, tmp_path / "run", "objective=classes"))
+
+
 def test_a_lock_on_the_idle_text_tower_is_refused(clip_file, data, tmp_path):
     job = training(data, clip_file, tmp_path / "run", "objective=classes", "backbone.lock=[transformer]")
     assert 'Did you mean "visual.transformer"' in refused("plan", *job[1:])

@@ -17,9 +17,18 @@ TEST(Deck, TheReferencePageIsTheKeyTables) {
 
 TEST(Deck, EveryShippedOneParsesAndResolvesToItself) {
   for (const auto& file : std::filesystem::directory_iterator("inputs")) {
+    if (file.path().extension() == ".json") continue;  // a model's configuration, for throng-import
     const std::string resolved = resolved_toml(load_deck(file.path()));
     EXPECT_EQ(resolved_toml(parse_deck(resolved, "resolved.toml")), resolved) << file.path();
   }
+}
+
+TEST(Deck, TwoTowersDefaultToAdamWWithoutFlips) {
+  const Deck deck = deck_with({"objective=clip"});
+  EXPECT_EQ(deck.optimizer.kind, OptimizerKind::kAdamW);
+  EXPECT_EQ(deck.optimizer.spare, SparedFromDecay::kVectors);
+  EXPECT_EQ(deck.augment.flip, 0);
+  EXPECT_EQ(resolved_toml(parse_deck(resolved_toml(deck), "resolved.toml")), resolved_toml(deck));
 }
 
 TEST(Deck, KnowsWhatOtherProgramsCallASetting) {

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -107,6 +108,8 @@ def find_recipe(open_clip: Any, name: str, options: argparse.Namespace) -> Recip
 
 def build(name: str, options: argparse.Namespace, weights: StateDict | None) -> Model:
     open_clip = library("open_clip", "open_clip_torch")
+    # It would say that the weights are random, before --weights are loaded.
+    logging.getLogger("open_clip.factory").addFilter(lambda record: "initialized" not in record.getMessage())
     if Path(name).name == "open_clip_config.json":
         name = str(Path(name).parent)
     recipe = find_recipe(open_clip, name, options)

@@ -78,7 +78,10 @@ void Assembler::flush() {
     }
   } catch (const InputError& reason) {
     sample_->problem = reason.what();
-    if (has_captions_) sample_->problem += "; `pack --captions` takes the .txt files as captions, and needs no labels";
+    if (has_captions_)
+      sample_->problem +=
+          "; `pack --captions` takes the .txt files as captions, and needs no labels; to `embed` the images, pass "
+          "--label-from none";
   }
   if (is_sample) sink_(std::move(*sample_));
   sample_.reset();
