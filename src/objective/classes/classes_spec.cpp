@@ -1,4 +1,6 @@
 // What the classes objective costs, which of its layouts runs, and how its class vectors are exported.
+#include <fmt/format.h>
+
 #include "objective/classes/classes_objective.hpp"
 #include "objective/classes/head_checkpoint.hpp"
 #include "plan/traffic.hpp"
