@@ -99,7 +99,11 @@ def test_another_run_is_refused_by_name_and_leaves_the_folder_alone(copy_of_run,
     assert len(arrays(result["checkpoint"])["head/centres"]) == 30 * 16 * 4
 
 
-@pytest.mark.parametrize("version", sorted((ROOT / "tests/fixtures").glob("version-*")), ids=lambda path: path.name)
+# Version 2 is a data set's alone, which test_pack_captions.py reads.
+CHECKPOINT_VERSIONS = sorted(run.parent for run in (ROOT / "tests/fixtures").glob("version-*/run"))
+
+
+@pytest.mark.parametrize("version", CHECKPOINT_VERSIONS, ids=lambda path: path.name)
 def test_the_files_of_every_format_version_still_resume(version, tmp_path):
     expected = json.loads((version / "expected.json").read_text())
     output = shutil.copytree(version / "run", tmp_path / "run")
