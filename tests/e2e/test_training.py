@@ -125,7 +125,7 @@ def test_what_cannot_work_is_refused_before_any_step(data, tmp_path):
 
 
 @pytest.mark.parametrize("deck", sorted((ROOT / "inputs").glob("*.toml")), ids=lambda path: path.stem)
-def test_every_shipped_deck_is_planned_before_its_data_exists(deck, tmp_path):
+def test_every_shipped_deck_is_planned_before_its_data_exists(deck, clip_file, tmp_path):
     ranks = {"webface42m": 8, "webface42m_cosface": 8, "imagenet_r18": 4}.get(deck.stem, 2)
     host = "46GB" if deck.stem == "imagenet_r18" else "256GB"
     options = ["--ranks", ranks, "--device", "gpu", "--memory", "40GB", "--host-memory", host]
@@ -134,6 +134,8 @@ def test_every_shipped_deck_is_planned_before_its_data_exists(deck, tmp_path):
         "fine_tune": [f"backbone.init={model}", "data.classes=100"],
         "own_model": [f"backbone.init={model}", "data.classes=100"],
         "omniglot_student": [f"distil.teacher={model}"],
+        "clip_vit_b16": [f"backbone.init={clip_file}"],
+        "emoji": [f"backbone.init={clip_file}"],
     }
     result = throng("plan", deck, *brought.get(deck.stem, []), *options, cwd=tmp_path)
     assert result["fits"]
