@@ -33,9 +33,6 @@ describe_sources() {
   [ -z "$pipe_source" ] || printf 'a pipe: command (checksum %.3s)\n' "$(printf %s "$pipe_source" | sha256sum)"
 }
 
-# is_packed [FOLDER]
-is_packed() { [ -e "${1:-$PACKED}/dataset.h5" ]; }
-
 # Sets `training_sets`, the packed data sets that are or will be, and PACKED, the first of them.
 locate_data() {
   local source

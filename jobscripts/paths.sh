@@ -46,6 +46,9 @@ read_paths() {
   for path in "${paths[@]}"; do require_path "$1" "$path"; done
 }
 
+# is_packed [FOLDER]
+is_packed() { [ -e "${1:-$PACKED}/dataset.h5" ]; }
+
 # toml_string TEXT
 toml_string() {
   local text=${1//\\/\\\\}

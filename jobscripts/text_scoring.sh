@@ -20,7 +20,7 @@ locate_text_sets() {
 # packed_captions SOURCE: prints the packed set that SOURCE is, or is packed into. Its last part names the set's scores.
 packed_captions() {
   local name=${1%/}
-  if [ -e "$1/dataset.h5" ]; then
+  if is_packed "$1"; then
     printf '%s\n' "$1"
   else
     name=${name##*/}
@@ -33,7 +33,7 @@ pack_captions() {
   local source packed
   for source in "${caption_sources[@]}"; do
     packed=$(packed_captions "$source")
-    [ ! -e "$packed/dataset.h5" ] || continue
+    ! is_packed "$packed" || continue
     say "Packing $source into $packed"
     mkdir -p -- "$packed" && on_all throng pack "$source" --captions ${ON_BAD:+--on-bad "$ON_BAD"} --out "$packed" || return
   done
