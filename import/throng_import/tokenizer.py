@@ -1,4 +1,4 @@
-"""Writes open_clip's tokenizer as the data from which Throng tokenises. docs/tokenizer.md describes the member.
+"""Writes open_clip's tokenizer as the data from which Throng tokenises. docs/captions.md describes the member.
 
 Every table is read from the libraries that are installed, mostly by asking them about each character. So the member
 holds what open_clip does under this Python, whatever the versions of Unicode that its parts know.

@@ -20,7 +20,7 @@ void declare_validation_keys(KeyTable& table, Deck& deck) {
       .operational();
   table
       .paths("validation.queries", validation.queries,
-             "Packed data sets whose images are [searched for in a gallery](protocols.md#during-training) during "
+             "Packed data sets whose images are [searched for in a gallery](retrieval.md#during-training) during "
              "training. Classes are matched by name.")
       .operational();
   table

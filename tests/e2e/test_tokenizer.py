@@ -108,7 +108,7 @@ def test_only_a_final_sigma_depends_on_the_version_of_icu(usual, tmp_path):
 
 
 def test_where_cleaning_differs(usual, tmp_path):
-    """Mojibake, and each limit of docs/tokenizer.md from both sides."""
+    """Mojibake, and each limit of docs/captions.md from both sides."""
     mojibake = "cafÃ©"
     texts = [mojibake, "&" + "amp;" * 34, "&" + "amp;" * 35, "x" + "\u0301" * 255 + "\u0323"]
     texts.append("x" + "\u0301" * 256 + "\u0323")

@@ -21,7 +21,7 @@ struct PlainSet {
   const float* row(int64_t i) const { return &values[i * dimensions]; }
 };
 
-/// The definition, as docs/evaluation.md words it.
+/// The definition, as docs/retrieval.md words it.
 inline double plain_dot(const float* a, const float* b, int64_t length) {
   std::array<double, 16> sums{};
   const int64_t whole = length / 16 * 16;

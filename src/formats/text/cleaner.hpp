@@ -1,5 +1,5 @@
 // The first step of tokenising: what open_clip does to a text with ftfy, html.unescape and str's methods.
-// docs/tokenizer.md lists the steps, and where they differ from open_clip's.
+// docs/captions.md lists the steps, and where they differ from open_clip's.
 #pragma once
 
 #include <string>

@@ -1,5 +1,5 @@
 // Turns a caption into the token ids that a text tower takes, as open_clip's SimpleTokenizer does. A model's file holds
-// its tokenizer, and docs/tokenizer.md describes that member.
+// its tokenizer, and docs/captions.md describes that member.
 #pragma once
 
 #include <cstdint>
