@@ -1,15 +1,10 @@
 """The commands of docs/fine-tuning.md, as they are printed, give a better model."""
 
 import io
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
 
 import timm
 import torch
-from harness import PATIENCE_S, ROOT
+from guides import Guide
 from jobs import metrics
 from lfw import lfw_people
 from pictures import samples, write_files
@@ -31,18 +26,7 @@ def map_at_r(model, images):
 
 def test_the_guide_gives_a_better_model(tmp_path):
     write_files(tmp_path / "photos", lfw_people("train", slice(30), images=8))
-    commands = re.findall(r"^    (\S.*)$", (ROOT / "docs/fine-tuning.md").read_text(), re.MULTILINE)
-    assert len(commands) == 5
-    tools = tmp_path / "bin"
-    tools.mkdir()
-    (tools / "python").write_text(f'#!/bin/sh\nexec "{Path(sys.executable)}" "$@"\n')
-    (tools / "python").chmod(0o755)
-    for command in commands:
-        environment = {**os.environ, "PATH": f"{tools}:{os.environ['PATH']}"}
-        done = subprocess.run(
-            ["bash", "-c", command], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=PATIENCE_S
-        )
-        assert done.returncode == 0, f"{command}\n{done.stderr}"
+    Guide("fine-tuning.md").follow_in(tmp_path)
 
     unseen = samples(tmp_path / "data/unseen")
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()

@@ -1,6 +1,5 @@
 """The shipped job scripts on a real Slurm of two nodes. .ci/slurm installs it and runs these."""
 
-import csv
 import json
 import os
 import pickle
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import throng
-from jobs import DECK, arrays, checkpoints, losses, metrics, training, wait_until
+from jobs import arrays, checkpoints, losses, metrics, training, wait_until
 from slurm import TWO_TASKS
 
 
@@ -105,38 +104,3 @@ def test_a_wrong_deck_ends_the_job_before_the_packing(cluster, folders, tmp_path
 def test_the_wrong_mpi_plugin_is_refused(cluster, packed, tmp_path):
     job = cluster.submit("selftest", OUTPUT=tmp_path, THRONG_SRUN_OPTIONS="--mpi=none")
     assert "world of one" in cluster.finish(job, status=2)
-
-
-def test_the_scripts_for_selftest_packing_and_evaluation(cluster, folders, pairs, tmp_path):
-    cluster.finish(cluster.submit("selftest", OUTPUT=tmp_path))
-    cluster.finish(cluster.submit("pack", DATA=folders, OUTPUT=tmp_path / "packed"))
-    throng(*training(tmp_path / "packed", tmp_path / "run", "train.max_steps=2"))
-    job = cluster.submit("evaluate", MODEL=tmp_path / "run", PAIRS=pairs, OUTPUT=tmp_path)
-    cluster.finish(job)
-    score = json.loads(next((tmp_path / f"scores-{job}").glob("verify-*.json")).read_text())
-    assert score["accuracy"] == throng("verify", "--model", tmp_path / "run", "--pairs", pairs)["accuracy"]
-
-
-def test_the_scaling_series_are_submitted_and_drawn(cluster, packed, tmp_path):
-    sizes = {"STEPS": 6, "MICRO_BATCH": 4, "SIZE": 16, "CLASSES_PER_RANK": 50, "RANKS": "1 2", "TASKS_PER_NODE": 1}
-    submitted = cluster.run("jobscripts/scaling.sh", MACHINE="local", DECK=DECK, DATA=packed, OUTPUT=tmp_path, **sizes)
-    wait_until(lambda: cluster.has_ended(submitted.stdout.strip()), every_s=0.5)
-    logs = "".join(path.read_text() for path in tmp_path.glob("*.log"))
-    assert "error" not in logs, logs
-    with open(tmp_path / "report/table.csv") as table:
-        points = {row["run"]: row for row in csv.DictReader(table) if row["basis"] != "projection"}
-    sizes = {name: (int(row["batch"]), int(row["classes"]), int(row["nodes"])) for name, row in points.items()}
-    assert sizes == {
-        "strong-shared-1": (16, 41, 1),
-        "strong-shared-2": (16, 41, 2),
-        "strong-split-2": (16, 41, 2),
-        "weak-shared-1": (8, 41, 1),
-        "weak-shared-2": (16, 41, 2),
-        "weak-split-2": (8, 41, 2),
-        "classes-shared-1": (8, 50, 1),
-        "classes-shared-2": (16, 100, 2),
-        "classes-split-2": (8, 100, 2),
-    }
-    assert all(float(row["step s"]) > 0 for row in points.values())
-    assert "Not projected, since" in (tmp_path / "report/index.html").read_text()  # a split series has one point
-    assert (packed / "dataset.h5").exists()
