@@ -53,7 +53,7 @@ class Source:
 def local_names(text: str) -> dict[str, str]:
     unnamed = "".join(re.findall(r"^namespace \{$(.*?)^\}  // namespace$", text, re.M | re.S))
     found = DECLARATION.finditer(unnamed + "".join(re.findall(r"^int main\(", text, re.M)))
-    return {each[1] or each[2]: each[0] if each[0].startswith("using ") else "" for each in found}
+    return {each[1] or each[2]: each[0] if each[0].startswith(("using ", "namespace ")) else "" for each in found}
 
 
 def read_sources(build: Path, paths: list[str]) -> list[Source]:

@@ -11,6 +11,7 @@ dependencies:
   - pyarrow-core
   - libparquet
   - pytest
+  - pytest-xdist
   - python-xxhash
   - safetensors
   - tensorboard

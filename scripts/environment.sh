@@ -137,6 +137,11 @@ configure() {
   printf '%s\n' "$wanted" >"$dir/.configured"
 }
 
+# For compilers and linters, which spend a tenth or more of their time on page faults. Not for tests that measure memory.
+use_huge_pages() {
+  export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864${GLIBC_TUNABLES:+:$GLIBC_TUNABLES}
+}
+
 # compile DIR TARGET...: silent when there is nothing to do. A compiler that reads LibTorch's headers needs 2 GiB.
 compile() {
   local dir=$1 jobs
@@ -144,6 +149,7 @@ compile() {
   jobs=$(awk -v cores="$(nproc)" '/^MemAvailable/ { n = int($2 / 2097152); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
   (
     lock
+    use_huge_pages
     export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime # for precompiled headers
     ninja -C "$dir" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" "$@" |
       sed -u '/^ninja: Entering directory/d; /Re-checking globbed/d; /^ninja: no work to do/d'
