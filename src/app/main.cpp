@@ -10,6 +10,7 @@
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "device/device.hpp"
+#include "device/quick_exit.hpp"
 #include "diagnostics/placement.hpp"
 #include "kernels/runtime.hpp"
 
@@ -54,6 +55,7 @@ void print(std::string text) {
 // No exception is caught here, on purpose: see comm/failure.hpp.
 int main(int argc, char** argv) {
   using namespace throng;
+  skip_library_destructors_at_exit();
   keep_driver_stub_from_children();
   catch_stop_signals();  // a signal that the time is nearly up, if it comes during start-up, must not kill a training
                          // job

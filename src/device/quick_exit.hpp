@@ -1,0 +1,12 @@
+// Ends the process without taking LibTorch apart. It unregisters its thousands of operators one by one, which is about
+// a quarter of the time of a short command.
+#pragma once
+
+namespace throng {
+
+/// Call it first in main. Exit handlers and static objects that come later, such as CUDA's and HDF5's, are still dealt
+/// with at exit, and files are flushed. The destructors of what was loaded before main are skipped, unless something is
+/// preloaded: profilers and tracers come that way, and write their results last.
+void skip_library_destructors_at_exit();
+
+}  // namespace throng
