@@ -20,7 +20,9 @@ endfunction()
 
 throng_test_program(kernel_tests kernels kernel_main.cpp throng_kernels throng_cuda)
 target_sources(kernel_tests PRIVATE support/device_vector.cpp)
-throng_test_program(unit_tests unit mpi_main.cpp throng_diagnostics throng_cuda)
+throng_test_program(unit_tests unit mpi_main.cpp throng_diagnostics throng_cuda torch)
+find_package(JPEG REQUIRED)
+target_link_libraries(unit_tests PRIVATE JPEG::JPEG) # to write every kind of JPEG
 throng_test_program(mpi_tests mpi mpi_main.cpp throng_diagnostics throng_cuda)
 
 # The end-to-end tests run these.

@@ -28,7 +28,9 @@ class FastConvolution {
   virtual int64_t workspace_bytes() const = 0;
 };
 
-/// Null where LibTorch's convolution is the fastest. The choice follows from the shape alone, so a run repeats.
-std::unique_ptr<FastConvolution> fast_convolution(const ConvolutionShape& shape, Space space);
+/// Null where LibTorch's convolution, multiplying in `stock_type`, is the fastest. The choice follows from the shape
+/// and the processor alone, so a run repeats.
+std::unique_ptr<FastConvolution> fast_convolution(const ConvolutionShape& shape, Space space,
+                                                  DType stock_type = DType::kFloat32);
 
 }  // namespace throng

@@ -5,7 +5,9 @@
 
 #include "core/error.hpp"
 #include "device/aten.hpp"
+#include "device/cpu/fp32_product.hpp"
 #include "device/cpu/int16_product.hpp"
+#include "device/tensor_product.hpp"
 
 #ifdef __aarch64__
 #include <sys/auxv.h>
@@ -48,8 +50,8 @@ void multiply_widened(const at::Tensor& left, const at::Tensor& right, const at:
     for (const Range columns : chunks({0, result.size(1)}, kPanelSide)) {
       const at::Tensor sum = sum_scratch.shaped(rows.size(), columns.size());
       for (const Range inner : chunks({0, left.size(1)}, kPanelSide)) {
-        sum.addmm_(left_scratch.widened(left, rows, inner), right_scratch.widened(right, inner, columns),
-                   /*beta=*/inner.begin > 0 ? 1 : 0);
+        multiply_tensors(left_scratch.widened(left, rows, inner), right_scratch.widened(right, inner, columns), sum,
+                         /*adds=*/inner.begin > 0);
       }
       result.slice(0, rows.begin, rows.end).slice(1, columns.begin, columns.end).copy_(sum);
     }
@@ -69,6 +71,12 @@ bool has_fast_bf16(Space space) {
 #endif
 }
 
+void multiply_tensors(const at::Tensor& a, const at::Tensor& b, const at::Tensor& out, bool adds) {
+  if (onednn_is_faster(a, b)) return multiply_in_onednn(a, b, out, adds);
+  at::Tensor result = out;
+  adds ? result.addmm_(a, b) : at::mm_out(result, a, b);
+}
+
 void multiply(const Factor& a, const Factor& b, const Buffer& out, bool native_bf16) {
   require(a.rows() == out.rows && b.columns() == out.columns && a.columns() == b.rows(),
           "a product's factors must fit each other and its output");
@@ -80,7 +88,7 @@ void multiply(const Factor& a, const Factor& b, const Buffer& out, bool native_b
   if (out.space == Space::kHost && lacks_instructions && a.columns() > 0) {
     multiply_widened(left, right, result);
   } else if (out.type == type) {
-    at::mm_out(result, left, right);
+    multiply_tensors(left, right, result);
   } else {
     at::mm_out(result, left, right, result.scalar_type());
   }
@@ -93,7 +101,7 @@ void multiply_for_training(const Factor& a, const Factor& b, const Buffer& out) 
 }
 
 void add_product(const Factor& a, const Factor& b, const Buffer& out) {
-  as_tensor(out).addmm_(tensor_of(a), tensor_of(b));
+  multiply_tensors(tensor_of(a), tensor_of(b), as_tensor(out), /*adds=*/true);
 }
 
 }  // namespace throng

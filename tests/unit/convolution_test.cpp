@@ -82,16 +82,19 @@ TEST(Winograd, EqualsAPlainConvolutionOnOddSizes) {
 }
 
 TEST(Winograd, EqualsAPlainConvolutionOverUnequalGroupsOfTiles) {
-  constexpr ConvolutionShape kShape{131, 5, 5, 17, 115, 3, 1, 1, 1};
-  // The 524 tiles make three groups, of up to 175, which end within images.
-  ASSERT_EQ(fast_convolution(kShape, Space::kHost)->workspace_bytes(), (17 * 115 + 175 * (17 + 115)) * 36 * 4);
-  expect_plain_results(kShape);
+  expect_plain_results(
+      {131, 5, 5, 17, 115, 3, 1, 1, 1});  // 524 tiles make groups of 87 and 88, which end within images
+}
+
+TEST(Winograd, EqualsAPlainConvolutionOverSeveralPanelsOfChannels) {
+  expect_plain_results({25, 5, 5, 130, 69, 3, 1, 1, 1});
 }
 
 TEST(Winograd, LeavesOtherConvolutionsToLibTorch) {
   constexpr ConvolutionShape kShape{8, 28, 28, 64, 64, 3, 1, 1, 1};
   EXPECT_NE(fast_convolution(kShape, Space::kHost), nullptr);
   EXPECT_EQ(fast_convolution(kShape, Space::kCuda), nullptr);
+  EXPECT_EQ(fast_convolution(kShape, Space::kHost, DType::kFloat16), nullptr);
   using Shape = ConvolutionShape;
   for (const auto field : {&Shape::kernel, &Shape::stride, &Shape::padding, &Shape::groups}) {
     Shape other = kShape;

@@ -1,5 +1,5 @@
-// The transforms of Winograd's convolution (winograd.cpp). Transformed values are [36 x count, channels] fp32: a matrix
-// for each of the 6 x 6 positions, with a row for each tile or for each output channel's filter.
+// The transforms of Winograd's convolution (winograd.cpp): from tiles of an image, or from filters, to 6 x 6 positions
+// and back. Each works on many channels at once.
 #pragma once
 
 #include <ATen/Parallel.h>
@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "core/buffer.hpp"
+#include "device/cpu/transpose.hpp"
 
 namespace throng::winograd {
 
@@ -111,27 +112,18 @@ struct StridedGrid {
 
   StridedGrid of(int64_t index) const { return {first + index * tile_stride, 0, row_stride, column_stride}; }
   float* operator()(int row, int column) const { return first + row * row_stride + column * column_stride; }
+  /// Where a row has 6 columns, this counts the places row by row.
+  float* at_position(int64_t position) const { return first + position * column_stride; }
 };
-
-inline StridedGrid grid_of_transformed(const Buffer& transformed) {
-  const int64_t matrix = transformed.size() / kPositions;
-  return {transformed.as<float>(), transformed.columns, 6 * matrix, matrix};
-}
-
-/// `filters` is [out_channels, 3 x 3 x in_channels] fp32. `rotated` turns each by 180 degrees.
-inline StridedGrid grid_of_filters(const Buffer& filters, bool rotated) {
-  const int64_t tap = filters.columns / 9;
-  if (rotated) return {filters.as<float>() + 8 * tap, filters.columns, -3 * tap, -tap};
-  return {filters.as<float>(), filters.columns, 3 * tap, tap};
-}
 
 template <class Rule, class In, class Window>
 [[gnu::always_inline]] inline void down_columns(const Window& from, int base, int count,
                                                 float (&half)[Rule::kOut][Rule::kIn][kStrip]) {
-  const In zeros[kStrip] = {};
+  static constexpr In kZeros[kStrip] = {};
   for (int column = 0; column < Rule::kIn; ++column) {
     const In* in[Rule::kIn];
-    for (int row = 0; row < Rule::kIn; ++row) in[row] = from(row, column) != nullptr ? from(row, column) + base : zeros;
+    for (int row = 0; row < Rule::kIn; ++row)
+      in[row] = from(row, column) != nullptr ? from(row, column) + base : kZeros;
 #pragma omp simd
     for (int c = 0; c < count; ++c) {
       float x[Rule::kIn];
@@ -165,35 +157,46 @@ template <class Rule, bool kAdds, class Out, class Window>
   }
 }
 
-/// `transformed` is the memory behind `from` or `to`, and gives the counts of tiles and channels.
 template <class Rule, bool kAdds = false, class From, class To>
-void transform(const Buffer& transformed, const From& from, const To& to) {
-  const auto channels = static_cast<int>(transformed.columns);
-  at::parallel_for(0, transformed.rows / kPositions, 1, [&](int64_t begin, int64_t end) {
-    float half[Rule::kOut][Rule::kIn][kStrip];
+void transform(int64_t tiles, int64_t channels, const From& from, const To& to) {
+  at::parallel_for(0, tiles, 1, [&](int64_t begin, int64_t end) {
+    alignas(64) float half[Rule::kOut][Rule::kIn][kStrip];
     for (int64_t tile = begin; tile < end; ++tile) {
-      for (int base = 0; base < channels; base += kStrip) {
-        const int count = std::min(channels - base, kStrip);
-        down_columns<Rule, typename From::Value>(from.of(tile), base, count, half);
-        along_rows<Rule, kAdds, typename To::Value>(half, base, count, to.of(tile));
+      const auto source = from.of(tile);
+      const auto target = to.of(tile);
+      const auto strip = [&](int base, int count) __attribute__((always_inline)) {
+        down_columns<Rule, typename From::Value>(source, base, count, half);
+        along_rows<Rule, kAdds, typename To::Value>(half, base, count, target);
+      };
+      int base = 0;
+      for (; base + kStrip <= channels; base += kStrip) strip(base, kStrip);  // a count that the compiler knows
+      if (base < channels) strip(base, static_cast<int>(channels - base));
+    }
+  });
+}
+
+/// Copies the 4 x 4 pixels of the tiles, with tiles and channels exchanged. Zeros fill `tiles` up to kTransposedRows.
+template <class T>
+void transpose_tiles(int64_t tiles, int64_t channels, const ImageGrid<T>& from, const StridedGrid& to) {
+  at::parallel_for(0, kTile * kTile, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t pixel = begin; pixel < end; ++pixel) {
+      const auto row = static_cast<int>(pixel / kTile);
+      const auto column = static_cast<int>(pixel % kTile);
+      for (const Range some : chunks({0, tiles}, kTransposedRows)) {
+        const T* rows[kTransposedRows] = {};
+        for (int64_t i = 0; i < some.size(); ++i) rows[i] = from.of(some.begin + i)(row, column);
+        transpose_rows(rows, channels, to(row, column) + some.begin, to.tile_stride);
       }
     }
   });
 }
 
-/// OutputRule writes the images' tiles from `transformed`. The other rules read them into it.
-template <class Rule>
-void transform_tiles(const Tiles& tiles, const Buffer& transformed) {
-  const auto run = [&]<class T>(T /*type*/) {
-    if constexpr (std::is_same_v<Rule, OutputRule>) {
-      transform<Rule>(transformed, grid_of_transformed(transformed), ImageGrid<T>{tiles, 0});
-    } else {
-      transform<Rule>(transformed, ImageGrid<T>{tiles, (Rule::kIn - kTile) / 2}, grid_of_transformed(transformed));
-    }
-  };
-  if (tiles.pixels.type == DType::kBFloat16) return run(BFloat16{});
-  if (tiles.pixels.type == DType::kFloat16) return run(Float16{});
-  run(float{});
+/// Calls `use` with the ImageGrid of the tiles' type.
+template <class Use>
+void with_grid(const Tiles& tiles, int64_t margin, const Use& use) {
+  if (tiles.pixels.type == DType::kBFloat16) return use(ImageGrid<BFloat16>{tiles, margin});
+  if (tiles.pixels.type == DType::kFloat16) return use(ImageGrid<Float16>{tiles, margin});
+  use(ImageGrid<float>{tiles, margin});
 }
 
 }  // namespace throng::winograd

@@ -1,0 +1,12 @@
+// device/product.hpp's products for code that holds LibTorch's tensors, which may be views with gaps between rows.
+#pragma once
+
+#include "device/aten.hpp"
+
+namespace throng {
+
+/// out = a b, or with `adds` out += a b, by the device's fastest method. All three are matrices of one type. In `a` and
+/// `b` either the rows or the columns are contiguous, and in `out` the rows. Autograd does not see it.
+void multiply_tensors(const at::Tensor& a, const at::Tensor& b, const at::Tensor& out, bool adds = false);
+
+}  // namespace throng
