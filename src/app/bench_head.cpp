@@ -2,62 +2,18 @@
 #include <map>
 
 #include "app/command.hpp"
+#include "app/plain_products.hpp"
 #include "app/tf32_choice.hpp"
 #include "core/random.hpp"
 #include "core/timer.hpp"
 #include "core/units.hpp"
 #include "device/device.hpp"
 #include "device/device_timer.hpp"
-#include "device/product.hpp"
 #include "device/tf32.hpp"
 #include "objective/classes/sharded_head.hpp"
 
 namespace throng {
 namespace {
-
-Array random_matrix(const Device& device, DType type, int64_t rows, int64_t columns) {
-  const Random random(1, "bench head");
-  std::vector<float> values(rows * columns);
-  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = random.uniform(i, -1, 1);
-  Array matrix(device, type, rows, columns);
-  copy(host_buffer(values, columns), matrix);
-  return matrix;
-}
-
-/// The yardstick: a large square product, and one of the head's own shape.
-class PlainProducts {
- public:
-  PlainProducts(const Device& device, const HeadShape& shape, Collectives& ranks) : ranks_(ranks) {
-    const int64_t side = kind_of(device) == "cuda" ? 8192 : 2048;
-    cases_.push_back({random_matrix(device, shape.compute, side, side),
-                      random_matrix(device, shape.compute, side, side), Array(device, shape.compute, side, side)});
-    cases_.push_back({random_matrix(device, shape.compute, shape.rows(), shape.width),
-                      random_matrix(device, shape.compute, 2 * side, shape.width),
-                      Array(device, shape.compute, shape.rows(), 2 * side)});
-    for (const Case& product : cases_) multiply_for_training(product.a, transposed(product.b), product.out);
-    ranks_.synchronise();
-  }
-
-  void time_once() {
-    for (Case& product : cases_) {
-      const Stopwatch clock;
-      multiply_for_training(product.a, transposed(product.b), product.out);
-      ranks_.synchronise();
-      product.rates.push_back(2.0 * static_cast<double>(product.out.size() * product.a.columns) / clock.seconds());
-    }
-  }
-
-  /// The faster case's median.
-  double operations_per_s() const { return std::max(median(cases_[0].rates), median(cases_[1].rates)); }
-
- private:
-  struct Case {
-    Array a, b, out;
-    std::vector<double> rates;
-  };
-  Collectives& ranks_;
-  std::vector<Case> cases_;
-};
 
 class BenchHead final : public Command {
  public:
@@ -81,7 +37,7 @@ class BenchHead final : public Command {
     const auto ranks = make_collectives(world, context.device);
     StepInputs inputs(context.device);
     ShardedHead head(deck, shape, context.device, *ranks, inputs);
-    PlainProducts products(context.device, shape, *ranks);
+    PlainProducts products(context.device, shape.compute, shape.rows(), shape.width, *ranks);
     const Array embeddings = random_matrix(context.device, DType::kFloat32, batch_, dimensions_);
     const Array gradient(context.device, DType::kFloat32, batch_, dimensions_);
     std::vector<int64_t> labels(batch_);

@@ -211,7 +211,7 @@ def test_the_docs_way_from_in_shops_list(folder, tmp_path):
     listed = "\r\n".join([str(len(lines)), "image_name item_id evaluation_status", *lines, ""])
     write_files(tmp_path / "In-Shop", {"list_eval_partition.txt": listed.encode()})
     (commands,) = re.findall(
-        r"^    for part in train query gallery.*?^    done$", (ROOT / "docs/protocols.md").read_text(), re.M | re.S
+        r"^    for part in train query gallery.*?^    done$", (ROOT / "docs/retrieval.md").read_text(), re.M | re.S
     )
     subprocess.run(["bash", "-ec", commands], cwd=tmp_path, check=True)
 
@@ -235,6 +235,6 @@ def test_the_plan_counts_both_sets(folder):
 
     queries = f"validation.queries={folder / 'query'}"
     large, small = (peak(queries, f"validation.gallery={folder / name}") for name in ("bounding_box_test", "query"))
-    # The gallery's embeddings, and 210 rows more in the search's own copy and in the screen's two.
-    assert large - small == pytest.approx(2048 * (280 * 4 + 210 * 10), rel=0.1)
+    # The gallery's embeddings, and 210 rows more in the search's own copy and in the screen's three.
+    assert large - small == pytest.approx(2048 * (280 * 4 + 210 * 11), rel=0.1)
     assert "needs validation.gallery" in refused("plan", DECK, queries)

@@ -1,47 +1,60 @@
 """Runs Throng and its peers in turn, on the same cores and the same work, and prints medians and ratios.
 
-Leave the machine otherwise idle. Without names it runs the benchmarks that have a peer.
+Leave the machine otherwise idle. Without names it runs the speed benchmarks, each beside its best peer and its limit.
 """
 
 import argparse
+import importlib
 import tempfile
+import time
 from pathlib import Path
 
-import bench_audit
-import bench_cluster
-import bench_data
-import bench_distil
-import bench_emoji
-import bench_exported
-import bench_fine_tuning
-import bench_inspect
-import bench_memory
-import bench_pack
-import bench_speed
-import bench_tokenizer
-import bench_two_towers
+from measuring import processor
+from results import Result, table
 
-BENCHMARKS = bench_speed.BENCHMARKS | bench_memory.BENCHMARKS | bench_data.BENCHMARKS | bench_pack.BENCHMARKS
-BENCHMARKS |= bench_distil.BENCHMARKS | bench_exported.BENCHMARKS | bench_fine_tuning.BENCHMARKS
-BENCHMARKS |= bench_audit.BENCHMARKS | bench_cluster.BENCHMARKS | bench_inspect.BENCHMARKS
-BENCHMARKS |= bench_two_towers.BENCHMARKS | bench_tokenizer.BENCHMARKS | bench_emoji.BENCHMARKS
+# In the order of docs/performance.md.
+TOPICS = ["data", "pack", "training", "backbones", "exported", "embed", "search", "two_towers", "cluster", "tokenizer"]
+TOPICS += ["memory", "accuracy", "fine_tuning", "distil", "emoji", "audit", "inspect"]
+
+
+def gathered(attribute):
+    modules = (importlib.import_module(f"bench_{topic}") for topic in TOPICS)
+    return {name: function for module in modules for name, function in getattr(module, attribute, {}).items()}
+
+
+SPEED = gathered("SPEED")
+BENCHMARKS = SPEED | gathered("BENCHMARKS")
+
+
+def run(name, scratch):
+    """Prints a benchmark's lines as they come, and returns the Results among them."""
+    print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
+    start, results = time.perf_counter(), []
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        for line in BENCHMARKS[name](Path(folder)):
+            print(f"  {line}", flush=True)
+            if isinstance(line, Result):
+                results.append(line)
+    print(f"  ({(time.perf_counter() - start) / 60:.1f} minutes)", flush=True)
+    return results
 
 
 def main():
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME")
-    parser.add_argument("--list", action="store_true", help="say what each benchmark measures")
+    parser.add_argument("--list", action="store_true", help="say what each measures; * marks the speed benchmarks")
     parser.add_argument("--scratch", help="a folder on the disk to measure, with 20 GiB free")
     options = parser.parse_args()
     if options.list:
-        return print("\n".join(f"{name:20}{function.__doc__}" for name, function in BENCHMARKS.items()))
+        for name, function in BENCHMARKS.items():
+            print(f"{name:20}{'*' if name in SPEED else ' '} {function.__doc__}")
+        return
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"{', '.join(unknown)} is none of {', '.join(BENCHMARKS)}")
-    for name in options.names or bench_speed.BENCHMARKS:
-        print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
-        with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
-            for line in BENCHMARKS[name](Path(folder)):
-                print(f"  {line}", flush=True)
+    print(processor(), flush=True)
+    results = [result for name in options.names or SPEED for result in run(name, options.scratch)]
+    if results:
+        print(f"\n{processor()}\n\n{table(results)}")
 
 
 if __name__ == "__main__":

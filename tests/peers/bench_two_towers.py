@@ -6,11 +6,11 @@ import sys
 import zipfile
 from functools import partial
 
-from bench_speed import beside
 from harness import ROOT, shared
-from measuring import GIB, HAS_BF16, MIB, in_turn, on_cores, ours
+from measuring import GIB, HAS_BF16, MIB, in_turn, on_cores, ours, product_limit, product_rate
+from results import Result, Target
 
-LOSSES = {"clip": "ClipLoss", "siglip": "SigLipLoss"}
+LOSSES = {"clip": "CLIP", "siglip": "SigLIP"}
 PRECISIONS = ["fp32", "bf16"] if HAS_BF16 else ["fp32"]  # elsewhere PyTorch imitates bf16
 
 
@@ -18,23 +18,21 @@ def open_clip(*arguments):
     return on_cores(1, [sys.executable, ROOT / "tests/peers/open_clip_peer.py", *arguments])
 
 
-def against_target(ratio, target):
-    return f"the target of {target} x is {'met' if ratio >= target else 'MISSED'}"
-
-
 def loss(_, batch=8192):
     """CLIP's and SigLIP's loss with their gradients, batch 8,192 x 512, fp32, one core"""
-    for name, their_name in LOSSES.items():
-        work = ["--loss", name, "--batch", batch, "--dim", 512, "--steps", 3]
-        mine, *peers = in_turn(
+    for name, title in LOSSES.items():
+        work = ["--loss", name, "--batch", batch, "--dim", 512, "--steps", 1]
+        mine, rate, *theirs = in_turn(
             partial(ours, "bench", "contrastive", *work, "--precision", "fp32"),
+            product_rate("fp32"),
             *(partial(open_clip, *work, "--precision", precision) for precision in PRECISIONS),
         )
-        yield f"Throng, {name}: {mine['seconds_per_step']:.3g} s in {mine['peak_bytes'] / MIB:.0f} MiB"
-        for precision, theirs in zip(PRECISIONS, peers, strict=True):
-            line = beside(f"{their_name} in {precision}, in {theirs['peak_bytes'] / MIB:.0f} MiB", theirs, mine)
-            ratio = theirs["seconds_per_step"] / mine["seconds_per_step"]
-            yield f"  {line}; {against_target(ratio, 1.5) if precision == 'fp32' else 'Throng is still in fp32'}"
+        seconds, peers = mine["seconds_per_step"], {"open_clip": theirs[0]["seconds_per_step"]}
+        limit = product_limit(rate, 3 * 2e-9 * batch * batch * 512)  # the logits, and their two gradients
+        yield Result(f"{title}'s loss, {batch:,} x 512, fp32", seconds, peers, limit, Target(ratio=1.5))
+        yield f"Throng takes {mine['peak_bytes'] / MIB:.0f} MiB, and open_clip {theirs[0]['peak_bytes'] / MIB:.0f} MiB"
+        for narrow in theirs[1:]:
+            yield f"open_clip in bf16, which Throng's loss never takes: {narrow['seconds_per_step']:.3g} s"
 
 
 def loss_memory(_, batch=65536):
@@ -67,18 +65,22 @@ def step(folder, model="ViT-B-32", batch=32):
     importer = [sys.executable, shutil.which("throng-import"), f"open_clip:{model}", "--random-weights"]
     subprocess.run([*importer, "--out", folder / "model.pt2"], check=True, capture_output=True)
 
-    work = ["--pairs", pairs, "--model", model, "--batch", batch, "--steps", 3]
-    results = in_turn(
-        *(partial(trained, folder, batch, precision) for precision in PRECISIONS),
-        *(partial(open_clip, *work, "--precision", precision) for precision in PRECISIONS),
+    precision = PRECISIONS[-1]
+    mine, theirs, rate = in_turn(
+        partial(trained, folder, batch, precision),
+        partial(
+            open_clip, "--pairs", pairs, "--model", model, "--batch", batch, "--steps", 3, "--precision", precision
+        ),
+        product_rate(precision),
+        rounds=1,  # each is the median of three long steps
     )
-    all_mine, all_theirs = results[: len(PRECISIONS)], results[len(PRECISIONS) :]
-    for precision, mine, theirs in zip(PRECISIONS, all_mine, all_theirs, strict=True):
-        yield f"Throng in {precision}: {mine['seconds_per_step']:.3g} s in {mine['peak_bytes'] / GIB:.2f} GiB"
-        yield "  " + beside(f"open_clip in {precision}, in {theirs['peak_bytes'] / GIB:.2f} GiB", theirs, mine)
-    best_mine, best_theirs = (min(each["seconds_per_step"] for each in side) for side in (all_mine, all_theirs))
-    ratio = best_theirs / best_mine
-    yield f"each in its faster precision: Throng is {ratio:.2f} x as fast; {against_target(ratio, 1.3)}"
+    images = ours("bench", "backbone", "--model", folder / "model.pt2", "--batch", 2, "--steps", 1, "--warmup", 0)
+    limit = product_limit(rate, batch * images["gflops"] / images["images_per_s"])
+    work, peers = f"CLIP {model} step in {precision}, batch {batch}", {"open_clip": theirs["seconds_per_step"]}
+    yield Result(work, mine["seconds_per_step"], peers, limit, Target(ratio=1.3))
+    yield f"Throng takes {mine['peak_bytes'] / GIB:.2f} GiB, and open_clip {theirs['peak_bytes'] / GIB:.2f} GiB"
+    yield "the limit counts the image tower alone"
 
 
-BENCHMARKS = {"contrastive-loss": loss, "contrastive-memory": loss_memory, "clip-step": step}
+SPEED = {"contrastive-loss": loss, "clip-step": step}
+BENCHMARKS = {"contrastive-memory": loss_memory}

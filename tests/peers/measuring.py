@@ -2,16 +2,28 @@
 
 import json
 import os
+import platform
+import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 from harness import ROOT, command
+from results import Limit
 
 MIB, GIB = 2**20, 2**30
 TIME_LIMIT = ["timeout", "--verbose", "--foreground", "--kill-after=10", "20m"]
-HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+CPU = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+HAS_BF16 = "avx512_bf16" in CPU.get("flags", "")
+
+
+def processor():
+    """Its name, and the instructions that decide Throng's methods."""
+    names = {"avx2": "AVX2", "avx512f": "AVX-512", "avx512_vnni": "VNNI", "avx512_bf16": "bf16", "amx_bf16": "AMX"}
+    found = [name for flag, name in names.items() if flag in CPU.get("flags", "").split()]
+    model = f"{CPU.get('model name', platform.machine())} (family {CPU.get('cpu family')}, model {CPU.get('model')})"
+    return f"{model}, {len(os.sched_getaffinity(0))} cores, with {', '.join(found) or 'no AVX2'}"
 
 
 def on_cores(count, arguments):
@@ -65,3 +77,14 @@ def job(folder, data, *keys):
     deck = folder / "deck.toml"
     deck.write_text("[train]\nepochs = 1000\n[checkpoint]\nwrite = 'blocking'\n")
     return [deck, f"data.train={data}", f"output={folder / f'run-{len(list(folder.iterdir()))}'}", *keys]
+
+
+def product_rate(precision):
+    """A program for in_turn(). Its `seconds_per_step` are one core's for 1e9 operations of a large plain product."""
+    return lambda: {"seconds_per_step": 1 / ours("bench", "product", "--precision", precision)["gflops"]}
+
+
+def product_limit(rate, giga_operations):
+    """The time of so many operations at the rate that product_rate() measured."""
+    seconds = rate["seconds_per_step"]
+    return Limit(f"products at {1 / seconds:.0f} GFLOP/s", giga_operations * seconds)
