@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <type_traits>
 
+#include "core/prefetch.hpp"
 #include "kernels/launch.hpp"
 
 namespace throng::kernels {
@@ -66,6 +67,15 @@ struct StoredRows {
     return {&weights(row, 0), &moments(row, 0), idle[0], idle[1], idle[2], idle[3]};
   }
 
+  /// Sampled rows lie apart, so a CPU would wait for each. This asks for the one that `list` names soon after `slot`.
+  /// It does most good once the slot's own row has arrived.
+  KOKKOS_INLINE_FUNCTION void prefetch_after(const Matrix<const int32_t>& list, int64_t slot) const {
+    const int64_t later = slot + 2;
+    if (later >= static_cast<int64_t>(list.extent(0)) || list(later, 0) < 0) return;
+    prefetch_into_l2(&weights(list(later, 0), 0), width);
+    prefetch_into_l2(&moments(list(later, 0), 0), width);
+  }
+
   KOKKOS_INLINE_FUNCTION float inverse_length(const Lanes& lanes, const Row<State>& row) const {
     if (!normalised) return 1;
     return 1 / larger(sqrtf(lanes.sum(width, [&](int j) { return row.weight(j) * row.weight(j); })), 1e-12F);
@@ -103,6 +113,7 @@ void gather(const Centres& centres, Buffer rows, Buffer result) {
         if (list(slot, 0) < 0) return lanes.each(all.width, [&](int j) { out[j] = Out{}; });
         const Row<State> row = all[list(slot, 0)];
         const float factor = all.inverse_length(lanes, row);
+        all.prefetch_after(list, slot);
         lanes.each(all.width, [&](int j) { out[j] = narrow<Out>(row.weight(j) * factor); });
       });
 }
@@ -148,6 +159,7 @@ void update(const Centres& centres, Buffer rows, Buffer gradient, const CentreUp
         const Gradient* given = &gradients(slot, 0);
         // Through the normalisation: the part along the centre drops out, and the rest is divided by the length.
         const float inverse = all.inverse_length(lanes, row);
+        all.prefetch_after(list, slot);
         const float dot =
             all.normalised ? lanes.sum(all.width, [&](int j) { return widen(given[j]) * row.weight(j); }) : 0;
         const float along = dot * inverse * inverse;
