@@ -47,6 +47,9 @@ void declare_augment_keys(KeyTable& table, AugmentSettings& augment) {
                "The chance of taking a random part of the picture as the whole input, as ImageNet recipes do.");
   table.number("augment.resized_crop_min_area", augment.resized_crop_min_area, {0, 1, true},
                "The least share of the picture that `augment.resized_crop` takes.");
+  table.flag("augment.reduced_decoding", augment.reduced_decoding,
+             "Whether `augment.resized_crop` decodes a large JPEG at [1/2, 1/4 or 1/8 of its "
+             "size](data.md#large-photos). It is faster, and changes the pixels slightly.");
   table.number("augment.crop", augment.crop, Bounds::fraction(),
                "The chance of blackening all but a random rectangle. AdaFace uses 0.2.");
   table.number("augment.low_res", augment.low_res, Bounds::fraction(),
@@ -136,6 +139,10 @@ void resolve_data_keys(Deck& deck) {
     deck.refuse("data.train", "must name a folder written by `throng pack`.");
   }
   if (deck.is_contrastive() && !deck.has("augment.flip")) deck.augment.flip = 0;  // captions say left and right
+  if (deck.augment.reduced_decoding && deck.augment.resized_crop == 0) {
+    deck.refuse("augment.reduced_decoding",
+                "acts only on augment.resized_crop, which is 0. Set that, or remove this key.");
+  }
   check_weights(deck);
   for (const auto& [key, values] :
        {std::pair("data.mean", deck.backbone.mean), std::pair("data.std", deck.backbone.deviation)}) {

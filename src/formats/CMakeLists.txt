@@ -7,6 +7,9 @@ find_package(ZLIB REQUIRED)
 pkg_check_modules(WebP REQUIRED IMPORTED_TARGET libwebp libwebpdemux)
 throng_layer(formats PUBLIC throng_io PRIVATE LibArchive::LibArchive JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::WebP
   GIF::GIF TIFF::TIFF ${CMAKE_DL_LIBS})
+# It mirrors rows as it copies them, which needs the processor's byte shuffles.
+set_source_files_properties(images/jpeg.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_OPTIONS $<TARGET_PROPERTY:throng_vectorised,INTERFACE_COMPILE_OPTIONS>)
 
 if(THRONG_PARQUET STREQUAL AUTO)
   pkg_check_modules(Parquet IMPORTED_TARGET parquet>=12)

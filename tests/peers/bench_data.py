@@ -1,12 +1,16 @@
 """The loader's speed and memory."""
 
 import os
-import statistics
 import time
 import zipfile
+from functools import partial
 
-from harness import SHARED
-from measuring import MIB, generated, job, ours
+from harness import ROOT, SHARED
+from measuring import MIB, generated, in_turn, job, on_cores, ours, python_of
+from photos import write_photos
+from results import Limit, Result, Target
+
+BATCH = 128
 
 
 def faces(folder, copies):
@@ -14,12 +18,62 @@ def faces(folder, copies):
     source = SHARED / "data/lfw/train.zip"
     if not source.exists():
         return generated(folder, 1000, 9525 * copies, 112)
+    if (folder / f"faces-{copies}").exists():
+        return folder / f"faces-{copies}"
     if not (folder / "faces").exists():
         zipfile.ZipFile(source).extractall(folder / "faces")
     rows = "".join(f"{path},{path.parent.name}\n" for path in (folder / "faces").rglob("*.jpg"))
     (folder / "list.csv").write_text(rows * copies)
     ours("pack", folder / "list.csv", "--out", folder / f"faces-{copies}", ranks=2)
     return folder / f"faces-{copies}"
+
+
+def loading(data, epochs, *keys):
+    """A program for in_turn(). As with the peers, the first epoch is not timed. The window is smaller than the data,
+    so every image is read from its shard each time, as in a large set."""
+    steps = ours("inspect", data)["images"] // BATCH
+    work = ["--data", data, "--batch", BATCH, "--warmup", steps, "--steps", epochs * steps, "data.window=64MiB"]
+    return partial(ours, "bench", "loader", *work, *keys)
+
+
+def peer_loading(script, data, steps, *options):
+    """A program for in_turn(), in FFCV's environment, which has OpenCV too. None if that did not install."""
+    python = python_of("ffcv")
+    pool = "NUMBA_THREADING_LAYER=omp"  # on one core, the default of TBB can hang at Python's exit
+    work = ["--data", data, "--batch", BATCH, "--steps", steps, *options]
+    return python and partial(on_cores, 1, ["env", pool, python, ROOT / "tests/peers" / script, *work])
+
+
+def compared(work, mine, peer_name, peer, target):
+    run, *theirs = in_turn(mine, *([peer] if peer else []))
+    limit = Limit("libjpeg-turbo decoding whole images", BATCH / run["bare_images_per_s"])
+    peers = {peer_name: theirs[0]["seconds_per_step"]} if peer else {}
+    return Result(f"Loader, a batch of {BATCH} {work}", run["seconds_per_step"], peers, limit, target)
+
+
+def ffcv(folder):
+    """112 x 112 JPEG faces from the page cache to a flipped and normalised batch of 128, one core"""
+    data = faces(folder, 2)
+    peer = peer_loading("loader_peer.py", data, 296)
+    yield compared("faces of 112 x 112", loading(data, 5), "FFCV", peer, Target(share=0.85))
+
+
+def augmented_faces(folder):
+    """the same faces with AdaFace's augmentations, beside a PyTorch loader that works as AdaFace's does"""
+    data = faces(folder, 2)
+    mine = loading(data, 4, "augment.crop=0.2", "augment.low_res=0.2", "augment.colour=0.2")
+    peer = peer_loading("augmenting_peer.py", data, 50)
+    yield compared("faces with AdaFace's augmentations", mine, "PyTorch", peer, Target(ratio=6, share=0.6))
+
+
+def resized_crop(folder):
+    """JPEG files of ImageNet's sizes to a batch of 128 random resized crops of 224 x 224, flipped and normalised"""
+    data = folder / "photos-packed"
+    write_photos(folder / "photos", 1024)
+    ours("pack", folder / "photos", "--out", data, ranks=2)
+    mine = loading(data, 4, "data.size=224", "augment.resized_crop=1")
+    peer = peer_loading("loader_peer.py", data, 24, "--resized-crop", 224)
+    yield compared("resized crops of 224 from ImageNet-sized files", mine, "FFCV", peer, Target(ratio=1.5))
 
 
 def evict(data):
@@ -29,11 +83,8 @@ def evict(data):
 
 
 def loader(folder):
-    """112 x 112 faces from shard to network input on one core; then out of the page cache on two ranks"""
+    """112 x 112 faces from out of the page cache, and the loader's memory, on two ranks"""
     small, large = faces(folder, 2), faces(folder, 20)
-    runs = [ours("bench", "loader", "--data", small, "--steps", 200) for _ in range(3)]
-    rate, bare = (statistics.median(run[key] for run in runs) for key in ("images_per_s", "bare_images_per_s"))
-    yield f"{rate:.0f} images/s, {rate / bare:.0%} of libjpeg-turbo's {bare:.0f}"
 
     def epoch(data):
         window = f"data.window={ours('inspect', large)['bytes'] // 20}"
@@ -60,4 +111,5 @@ def long_run(folder):
         yield f"{epochs} epochs: {max(result['peak_bytes']) / MIB:.1f} MiB"
 
 
+SPEED = {function.__name__: function for function in (ffcv, augmented_faces, resized_crop)}
 BENCHMARKS = {function.__name__: function for function in (loader, long_run)}

@@ -7,6 +7,7 @@
 #include "data/pack/sources/source.hpp"
 #include "formats/archives/archive.hpp"
 #include "formats/archives/record_io.hpp"
+#include "formats/images/image_part.hpp"
 #include "formats/tables/csv_reader.hpp"
 #include "formats/tables/pair_list.hpp"
 #include "formats/tables/table.hpp"
@@ -56,6 +57,10 @@ inline int parse_as_everything(std::string_view bytes, const Path& scratch) {
   attempt([&] {
     Image image;
     decode_image(as_bytes(bytes), image, 1 << 20);
+    const auto last_quarter = [](int width, int height) {
+      return Rectangle{width / 2, height / 2, width - width / 2, height - height / 2};
+    };
+    decode_part(as_bytes(bytes), last_quarter, ImageSize::square(4), image);
   });
   attempt([&] {
     const PlainFile file(scratch);

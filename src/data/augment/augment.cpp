@@ -4,6 +4,8 @@
 #include <cmath>
 #include <optional>
 
+#include "formats/images/jpeg_into.hpp"
+
 namespace throng {
 namespace {
 
@@ -31,8 +33,22 @@ void jitter_colour(Image& image, Random random) {
 
 bool happens(Draw draw, double chance, Random random) { return random.uniform(kDraws + draw) < chance; }
 
+bool erases(const AugmentSettings& chances, Random random) { return random.uniform(kEraseChance) < chances.erase; }
+
+bool does_more_than_flip(const AugmentSettings& chances, Random random) {
+  return happens(kResizedCrop, chances.resized_crop, random) || happens(kCrop, chances.crop, random) ||
+         happens(kLowResolution, chances.low_res, random) || happens(kColour, chances.colour, random) ||
+         erases(chances, random);
+}
+
 void resize_to(const Image& from, Rectangle part, ImageSize size, Filter filter, Image& to) {
   resize(from, part, static_cast<int>(size.width), static_cast<int>(size.height), to, filter);
+}
+
+ImageSize size_that_covers(ImageSize size, std::span<const View> views) {
+  for (const View& view : views)
+    size = {std::max(size.height, view.size.height), std::max(size.width, view.size.width)};
+  return size;
 }
 
 /// Shows in `view` the part of the picture that `framing` shows.
@@ -80,7 +96,7 @@ void alter(Image& image, ImageSize size, const AugmentSettings& chances, Random 
   if (happens(kLowResolution, chances.low_res, random)) lower_resolution(image, random.fork(kLowResolution), scratch);
   if (happens(kColour, chances.colour, random)) jitter_colour(image, random.fork(kColour));
   if (happens(kFlip, chances.flip, random)) mirror(image);
-  if (random.uniform(kEraseChance) < chances.erase) erase_rectangle(image, size, random.fork(kEraseStream));
+  if (erases(chances, random)) erase_rectangle(image, size, random.fork(kEraseStream));
 }
 
 }  // namespace
@@ -167,12 +183,17 @@ const Image& InputMaker::plain(Bytes encoded, const Framing& framing) {
 
 const Image& InputMaker::augmented(Bytes encoded, const Framing& framing, const AugmentSettings& chances, Random random,
                                    std::span<const View> views) {
-  decode_image(encoded, picture_);
   std::optional<Rectangle> zoomed;
   if (happens(kResizedCrop, chances.resized_crop, random)) {
-    zoomed = random_rectangle(picture_.width, picture_.height, chances.resized_crop_min_area, framing.size,
-                              random.fork(kResizedCrop));
+    const auto choose = [&](int width, int height) {
+      return random_rectangle(width, height, chances.resized_crop_min_area, framing.size, random.fork(kResizedCrop));
+    };
+    std::optional<ImageSize> least_size;
+    if (chances.reduced_decoding) least_size = size_that_covers(framing.size, views);
+    zoomed = decode_part(encoded, choose, least_size, picture_);
     resize_to(picture_, *zoomed, framing.size, framing.filter, input_);
+  } else {
+    decode_image(encoded, picture_);
   }
   // The views come first, since the input may be the decoded picture itself, which is then changed in place.
   views_.resize(views.size());
@@ -184,6 +205,18 @@ const Image& InputMaker::augmented(Bytes encoded, const Framing& framing, const 
   Image& image = zoomed ? input_ : framed(framing);
   alter(image, framing.size, chances, random, scratch_);
   return image;
+}
+
+void InputMaker::plain_into(uint8_t* out, Bytes encoded, const Framing& framing) {
+  if (framing.centre_crop == 0 && decode_jpeg_into(encoded, framing.size, /*mirrored=*/false, out)) return;
+  std::ranges::copy(plain(encoded, framing).pixels, out);
+}
+
+void InputMaker::augmented_into(uint8_t* out, Bytes encoded, const Framing& framing, const AugmentSettings& chances,
+                                Random random, std::span<const View> views) {
+  const bool only_decodes = framing.centre_crop == 0 && views.empty() && !does_more_than_flip(chances, random);
+  if (only_decodes && decode_jpeg_into(encoded, framing.size, happens(kFlip, chances.flip, random), out)) return;
+  std::ranges::copy(augmented(encoded, framing, chances, random, views).pixels, out);
 }
 
 }  // namespace throng

@@ -33,6 +33,11 @@ class InputMaker {
   /// `chances` holds each augmentation's probability. The result depends on the arguments alone.
   const Image& augmented(Bytes encoded, const Framing& framing, const AugmentSettings& chances, Random random,
                          std::span<const View> views = {});
+  /// These two write the same pixels to `out`, [height, width, 3] uint8. A JPEG that needs nothing but a flip is
+  /// decoded straight into it.
+  void plain_into(uint8_t* out, Bytes encoded, const Framing& framing);
+  void augmented_into(uint8_t* out, Bytes encoded, const Framing& framing, const AugmentSettings& chances,
+                      Random random, std::span<const View> views = {});
   /// The same picture for each of the `views` of the last augmented().
   const std::vector<Image>& views() const { return views_; }
 

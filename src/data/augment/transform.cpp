@@ -4,124 +4,110 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <numbers>
 #include <vector>
+
+#include "data/augment/taps.hpp"
 
 namespace throng {
 namespace {
 
-/// Filter weights are fixed-point numbers, with as many bits as keep a weighted sum of bytes within an int32.
-constexpr int kWeightBits = 22;
-constexpr int32_t kHalf = 1 << (kWeightBits - 1);
-
-/// One axis of a resize: the `length` input pixels from `begin` are scaled to `scaled` pixels, and the output is the
-/// `count` of those from `first`.
-struct Axis {
-  int begin;
-  int length;
-  int64_t scaled;
-  int64_t first;
-  int count;
-
-  static Axis unchanged(int length) { return {0, length, length, 0, length}; }
-
-  bool is_copy() const { return length == scaled; }
-  /// In input pixels, from one output pixel to the next.
-  double step() const { return length / static_cast<double>(scaled); }
-};
-
-double radius_of(Filter filter) {
-  constexpr std::array kRadii{0.5, 1.0, 0.5, 2.0, 3.0};
-  return kRadii.at(static_cast<size_t>(filter));
-}
-
-double sinc(double x) { return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi); }
-
-double response(Filter filter, double x) {
-  const double distance = std::abs(x);
-  switch (filter) {
-    case Filter::kLinear:
-      return std::max(0.0, 1 - distance);
-    case Filter::kCubic:
-      if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;
-      return distance < 2 ? -0.5 * (((distance - 5) * distance + 8) * distance - 4) : 0;
-    case Filter::kLanczos:
-      return distance < 3 ? sinc(x) * sinc(x / 3) : 0;
-    default:
-      return x > -0.5 && x <= 0.5 ? 1 : 0;
+/// Writes kLanes weighted sums of bytes. `term(k)` points to the kLanes bytes that have weights[k].
+template <int kLanes, class Term>
+void sum_weighted(Term term, const int32_t* weights, int terms, uint8_t* out) {
+  std::array<int32_t, kLanes> sums;
+  sums.fill(1 << (kWeightBits - 1));
+  for (int k = 0; k < terms; ++k) {
+    const uint8_t* bytes = term(k);
+    const int32_t weight = weights[k];
+#pragma omp simd
+    for (int lane = 0; lane < kLanes; ++lane) sums[lane] += bytes[lane] * weight;
   }
+#pragma omp simd
+  for (int lane = 0; lane < kLanes; ++lane)
+    out[lane] = static_cast<uint8_t>(std::clamp(sums[lane] >> kWeightBits, 0, 255));
 }
 
-/// The filter along one axis: each output pixel is a weighted sum of `width` consecutive input pixels.
-struct Taps {
-  int width = 1;
-  std::vector<int> starts;       ///< [output pixels] the first input pixel of each
-  std::vector<int32_t> weights;  ///< [output pixels, width]
+/// A picture's rows, filtered horizontally. It holds only the latest ones, in a ring.
+///
+/// The three colours of one pixel are too few to fill a vector. So four rows are filtered together, with a byte of
+/// each in one word: then a pixel of all four is twelve bytes side by side, which have the same weights.
+class FilteredRows {
+ public:
+  /// Rows can be read this many bytes at a time, beyond their end.
+  static constexpr int kBlock = 64;
 
-  Taps(Axis axis, Filter filter, bool antialias) : starts(axis.count) {
-    filter == Filter::kNearest&& antialias ? pick_nearest(axis) : weigh(axis, filter, antialias);
+  /// `held` rows are asked for at a time.
+  FilteredRows(const Image& from, const Taps& taps, int held)
+      : from_(from),
+        taps_(taps),
+        row_bytes_(3 * static_cast<int>(taps.starts.size())),
+        slots_(held + kTogether - 1),
+        ring_(static_cast<size_t>(slots_) * row_bytes_ + kBlock),
+        // The spare word is for the four lanes beyond the last pixel.
+        words_(size_t{3} * (taps.starts.back() + taps.width - taps.starts.front()) + 1),
+        filtered_words_(row_bytes_ + 1) {}
+
+  /// Points `rows` at the rows from `first` on. `first` must not fall from one call to the next.
+  void fetch(int first, std::span<const uint8_t*> rows) {
+    const int end = first + static_cast<int>(rows.size());
+    for (ready_ = std::max(ready_, first); ready_ < end; ready_ += kTogether) filter_from(ready_);
+    for (int y = first; y < end; ++y) rows[y - first] = slot_of(y);
   }
 
  private:
-  /// Pillow adds up its steps, and the sum's rounding error decides where a centre lies between two pixels.
-  void pick_nearest(Axis axis) {
-    constexpr int64_t kMostSkipped = 1 << 20;  // so that a picture like a thread takes no longer than others
-    weights.assign(axis.count, 1 << kWeightBits);
-    const int64_t from = std::max<int64_t>(0, axis.first - kMostSkipped);
-    double centre = (static_cast<double>(from) + 0.5) * axis.step();
-    for (int64_t i = from - axis.first; i < axis.count; ++i, centre += axis.step()) {
-      if (i >= 0) starts[i] = axis.begin + std::min(static_cast<int>(centre), axis.length - 1);
+  static constexpr int kTogether = 4;
+
+  uint8_t* slot_of(int y) { return ring_.data() + static_cast<size_t>(y % slots_) * row_bytes_; }
+
+  void filter_from(int y) {
+    interleave(y);
+    const auto* pixels = reinterpret_cast<const uint8_t*>(words_.data());
+    auto* out = reinterpret_cast<uint8_t*>(filtered_words_.data());
+    constexpr size_t kPixelBytes = 3 * kTogether;
+    const int left = taps_.starts.front();
+    const int width = taps_.width;
+    const int32_t* weights = taps_.weights.data();
+    for (const int start : taps_.starts) {
+      const uint8_t* first = pixels + kPixelBytes * (start - left);
+      sum_weighted<16>([first](int k) { return first + kPixelBytes * k; }, weights, width, out);
+      weights += width;
+      out += kPixelBytes;
+    }
+    separate(y);
+  }
+
+  void interleave(int y) {
+    const auto row = [&](int i) { return from_.row(std::min(y + i, from_.height - 1)) + 3 * taps_.starts.front(); };
+    const uint8_t *a = row(0), *b = row(1), *c = row(2), *d = row(3);
+    uint32_t* words = words_.data();
+    const size_t count = words_.size() - 1;
+#pragma omp simd
+    for (size_t j = 0; j < count; ++j) words[j] = a[j] | b[j] << 8 | c[j] << 16 | static_cast<uint32_t>(d[j]) << 24;
+  }
+
+  void separate(int y) {
+    uint8_t *a = slot_of(y), *b = slot_of(y + 1), *c = slot_of(y + 2), *d = slot_of(y + 3);
+    const uint32_t* words = filtered_words_.data();
+    const int count = row_bytes_;
+#pragma omp simd
+    for (int j = 0; j < count; ++j) {
+      const uint32_t word = words[j];
+      a[j] = static_cast<uint8_t>(word);
+      b[j] = static_cast<uint8_t>(word >> 8);
+      c[j] = static_cast<uint8_t>(word >> 16);
+      d[j] = static_cast<uint8_t>(word >> 24);
     }
   }
 
-  /// The order of the operations is Pillow's, since it decides on which side of a box's edge a pixel falls.
-  void weigh(Axis axis, Filter filter, bool antialias) {
-    const double spread = filter == Filter::kArea || antialias ? std::max(axis.step(), 1.0) : 1;
-    const double narrowing = 1 / spread;
-    const double radius = radius_of(filter) * spread;
-    width = std::min(axis.length, static_cast<int>(std::ceil(2 * radius)) + 1);
-    weights.resize(static_cast<size_t>(width) * axis.count);
-    std::vector<double> exact(width);
-    for (int i = 0; i < axis.count; ++i) {
-      const double centre = (static_cast<double>(axis.first + i) + 0.5) * axis.step();
-      const auto low = static_cast<int>(std::floor(centre - radius + 0.5));
-      const auto high = static_cast<int>(std::floor(centre + radius + 0.5));
-      const int start = std::clamp(low, 0, axis.length - width);
-      double sum = 0;
-      for (int at = start; at < start + width; ++at) {
-        sum += exact[at - start] = at >= low && at < high ? response(filter, (at - centre + 0.5) * narrowing) : 0;
-      }
-      if (sum == 0) sum = exact[0] = 1;  // rounding has put the centre on the very edge of a box filter
-      for (int k = 0; k < width; ++k) {
-        weights[static_cast<size_t>(i) * width + k] =
-            static_cast<int32_t>(std::lround(exact[k] / sum * (1 << kWeightBits)));
-      }
-      starts[i] = axis.begin + start;
-    }
-  }
+  const Image& from_;
+  const Taps& taps_;
+  int row_bytes_;
+  int slots_;
+  int ready_ = 0;                         ///< the row after the last one that was filtered
+  std::vector<uint8_t> ring_;             ///< [slots, row_bytes]
+  std::vector<uint32_t> words_;           ///< [input pixels under the taps, 3]
+  std::vector<uint32_t> filtered_words_;  ///< [output pixels, 3]
 };
-
-uint8_t to_byte(int32_t sum) { return static_cast<uint8_t>(std::clamp(sum >> kWeightBits, 0, 255)); }
-
-void resample_row(const uint8_t* from, const Taps& taps, uint8_t* to) {
-  const int width = taps.width;
-  const int32_t* weights = taps.weights.data();
-  for (const int start : taps.starts) {
-    const uint8_t* pixel = from + size_t{3} * start;
-    int32_t red = kHalf;
-    int32_t green = kHalf;
-    int32_t blue = kHalf;
-    for (int k = 0; k < width; ++k, pixel += 3) {
-      red += pixel[0] * weights[k];
-      green += pixel[1] * weights[k];
-      blue += pixel[2] * weights[k];
-    }
-    *to++ = to_byte(red);
-    *to++ = to_byte(green);
-    *to++ = to_byte(blue);
-    weights += width;
-  }
-}
 
 /// Filters horizontally, rounds to bytes, and then filters vertically, which gives Pillow's result.
 void resample(const Image& from, Axis x, Axis y, Filter filter, bool antialias, Image& to) {
@@ -133,28 +119,18 @@ void resample(const Image& from, Axis x, Axis y, Filter filter, bool antialias, 
     }
     return;
   }
-  const Taps across(x, filter, antialias);
-  const Taps down(y, filter, antialias);
-  // A ring buffer of the horizontally filtered rows that one output row needs.
-  Image narrow;
-  narrow.reshape(x.count, down.width);
-  std::vector<int32_t> storage(row_bytes);
-  int32_t* sums = storage.data();
-  for (int i = 0, ready = 0; i < y.count; ++i) {
-    const int start = down.starts[i];
-    for (ready = std::max(ready, start); ready < start + down.width; ++ready) {
-      resample_row(from.row(ready), across, narrow.row(ready % down.width));
+  const Taps across = taps_for(x, filter, antialias);
+  const Taps down = y == x ? across : taps_for(y, filter, antialias);
+  FilteredRows filtered(from, across, down.width);
+  constexpr int kBlock = FilteredRows::kBlock;
+  std::vector<const uint8_t*> rows(down.width);
+  std::vector<uint8_t> blocks(row_bytes + kBlock);
+  for (int i = 0; i < y.count; ++i) {
+    filtered.fetch(down.starts[i], rows);
+    for (int j = 0; j < row_bytes; j += kBlock) {
+      sum_weighted<kBlock>([&](int k) { return rows[k] + j; }, down.weights_of(i), down.width, blocks.data() + j);
     }
-    std::fill_n(sums, row_bytes, kHalf);
-    for (int k = 0; k < down.width; ++k) {
-      const uint8_t* row = narrow.row((start + k) % down.width);
-      const int32_t weight = down.weights[static_cast<size_t>(i) * down.width + k];
-#pragma omp simd
-      for (int j = 0; j < row_bytes; ++j) sums[j] += row[j] * weight;
-    }
-    uint8_t* out = to.row(i);
-#pragma omp simd
-    for (int j = 0; j < row_bytes; ++j) out[j] = to_byte(sums[j]);
+    std::memcpy(to.row(i), blocks.data(), row_bytes);
   }
 }
 

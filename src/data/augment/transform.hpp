@@ -5,15 +5,9 @@
 
 #include "core/framing.hpp"
 #include "formats/images/image.hpp"
+#include "formats/images/image_part.hpp"
 
 namespace throng {
-
-struct Rectangle {
-  int x = 0;
-  int y = 0;
-  int width = 0;
-  int height = 0;
-};
 
 /// Resamples `part` of `from` as Pillow's crop and resize do. With `antialias`, shrinking widens the filter; without,
 /// it does not, as in OpenCV.

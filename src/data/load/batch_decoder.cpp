@@ -29,10 +29,10 @@ void BatchDecoder::start(int64_t images, Decode decode, DeviceMark copied) {
   filling_ = 1 - filling_;
   images_ = images;
   workers_.start(images, [this, copied = std::move(copied), decode = std::move(decode)](int64_t index, int worker) {
-    const DecodedSample sample = decode(index, makers_[worker]);
     const Slot& slot = slots_.at(filling_);
     copied.wait();
-    std::ranges::copy(sample.image.pixels, slot.images.as<uint8_t>() + index * slot.images.columns);
+    const DecodedSample sample =
+        decode(index, makers_[worker], slot.images.as<uint8_t>() + index * slot.images.columns);
     for (size_t view = 0; view < views_.size(); ++view) {
       std::ranges::copy(makers_[worker].views()[view].pixels,
                         slot.views[view].as<uint8_t>() + index * slot.views[view].columns);

@@ -17,7 +17,6 @@ namespace throng {
 class Tokenizer;
 
 struct DecodedSample {
-  const Image& image;
   int64_t label;
   int64_t source_row;
   std::string_view caption;
@@ -28,8 +27,9 @@ int decoding_threads(const Device& device);
 
 class BatchDecoder {
  public:
-  /// Returns the batch's `index`-th sample. It runs on the worker threads.
-  using Decode = std::function<DecodedSample(int64_t index, InputMaker& maker)>;
+  /// Writes the image of the batch's `index`-th sample to `pixels`, and returns the rest. It runs on the worker
+  /// threads.
+  using Decode = std::function<DecodedSample(int64_t index, InputMaker& maker, uint8_t* pixels)>;
 
   /// A batch gets a field for each of `views`, from the views of the InputMaker that made the sample. With a
   /// `tokenizer`, which must outlive this, it gets kTokens and kTokenCount too.

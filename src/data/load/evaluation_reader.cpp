@@ -70,9 +70,10 @@ void EvaluationReader::start_batch() {
   io_.run("evaluation", [this] { read_batch(); });
   decoder_.start(
       std::ssize(encoded_.samples),
-      [this](int64_t index, InputMaker& maker) {
+      [this](int64_t index, InputMaker& maker, uint8_t* pixels) {
         const WindowShare::Sample& sample = encoded_.samples[index];
-        return DecodedSample{maker.plain(encoded_.bytes_of(sample), framing_), sample.label, sample.source_row};
+        maker.plain_into(pixels, encoded_.bytes_of(sample), framing_);
+        return DecodedSample{sample.label, sample.source_row};
       },
       /*copied=*/DeviceMark());
 }

@@ -82,11 +82,12 @@ class Loader::Pipeline {
   void start_batch() {
     for (SampleStream& stream : streams_) stream.prepare(step_);
     const Random random(seed_, "augment", step_);
-    decoder_.start(mine_.size(), [this, random, first = step_ * batch_](int64_t index, InputMaker& maker) {
+    const int64_t first = step_ * batch_;
+    decoder_.start(mine_.size(), [this, random, first](int64_t index, InputMaker& maker, uint8_t* pixels) {
       const SampleMix::Draw draw = mix_.draw(first + mine_.begin + index);
       const SampleStream::Sample sample = streams_[draw.set].wait_for(draw.number);
-      const Image& image = maker.augmented(sample.image, framing_, augment_, random.fork(mine_.begin + index), views_);
-      return DecodedSample{image, sample.label, sample.source_row, sample.caption};
+      maker.augmented_into(pixels, sample.image, framing_, augment_, random.fork(mine_.begin + index), views_);
+      return DecodedSample{sample.label, sample.source_row, sample.caption};
     });
   }
 

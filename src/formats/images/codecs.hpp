@@ -3,6 +3,7 @@
 
 #include "core/framing.hpp"
 #include "formats/images/image.hpp"
+#include "formats/images/image_part.hpp"
 
 namespace throng::codecs {
 
@@ -14,6 +15,10 @@ int decode_tiff(Bytes bytes, Image& image, int64_t most_pixels);
 void decode_gif(Bytes bytes, Image& image, int64_t most_pixels);
 void decode_pnm(Bytes bytes, Image& image, int64_t most_pixels);
 void decode_bmp(Bytes bytes, Image& image, int64_t most_pixels);
+
+/// As decode_part(). Gives nothing, and chooses nothing, for a file that has to be decoded whole.
+std::optional<Rectangle> decode_jpeg_part(Bytes bytes, const ChoosePart& choose, std::optional<ImageSize> least_size,
+                                          Image& image);
 
 /// Reads only the header. The size is that of the picture upright.
 ImageSize jpeg_size(Bytes bytes);
