@@ -4,6 +4,7 @@ import os
 import time
 import zipfile
 from functools import partial
+from statistics import median
 
 from harness import ROOT, SHARED
 from measuring import MIB, generated, in_turn, job, on_cores, ours, python_of
@@ -28,11 +29,11 @@ def faces(folder, copies):
     return folder / f"faces-{copies}"
 
 
-def loading(data, epochs, *keys):
-    """A program for in_turn(). As with the peers, the first epoch is not timed. The window is smaller than the data,
-    so every image is read from its shard each time, as in a large set."""
+def loading(data, *keys):
+    """Times two epochs, after one that is not timed, as with FFCV. The window is smaller than the data, so every
+    image is read from its shard each time, as in a large set."""
     steps = ours("inspect", data)["images"] // BATCH
-    work = ["--data", data, "--batch", BATCH, "--warmup", steps, "--steps", epochs * steps, "data.window=64MiB"]
+    work = ["--data", data, "--batch", BATCH, "--warmup", steps, "--steps", 2 * steps, "data.window=64MiB"]
     return partial(ours, "bench", "loader", *work, *keys)
 
 
@@ -45,23 +46,32 @@ def peer_loading(script, data, steps, *options):
 
 
 def compared(work, mine, peer_name, peer, target):
-    run, *theirs = in_turn(mine, *([peer] if peer else []))
-    limit = Limit("libjpeg-turbo decoding whole images", BATCH / run["bare_images_per_s"])
+    """Each run of Throng's ends with bare decoding. A shared machine's speed changes within seconds, so the two
+    alternate in many short runs, and each has its own median."""
+    runs = []
+
+    def two_runs():
+        runs.extend(mine() for _ in range(2))
+        return runs[-1]
+
+    _, *theirs = in_turn(two_runs, *([peer] if peer else []))
+    seconds, bare_rate = (median(run[key] for run in runs) for key in ("seconds_per_step", "bare_images_per_s"))
+    limit = Limit("libjpeg-turbo decoding whole images", BATCH / bare_rate)
     peers = {peer_name: theirs[0]["seconds_per_step"]} if peer else {}
-    return Result(f"Loader, a batch of {BATCH} {work}", run["seconds_per_step"], peers, limit, target)
+    return Result(f"Loader, a batch of {BATCH} {work}", seconds, peers, limit, target)
 
 
 def ffcv(folder):
     """112 x 112 JPEG faces from the page cache to a flipped and normalised batch of 128, one core"""
     data = faces(folder, 2)
-    peer = peer_loading("loader_peer.py", data, 296)
-    yield compared("faces of 112 x 112", loading(data, 5), "FFCV", peer, Target(share=0.85))
+    peer = peer_loading("loader_peer.py", data, 200)
+    yield compared("faces of 112 x 112", loading(data), "FFCV", peer, Target(share=0.85))
 
 
 def augmented_faces(folder):
     """the same faces with AdaFace's augmentations, beside a PyTorch loader that works as AdaFace's does"""
     data = faces(folder, 2)
-    mine = loading(data, 4, "augment.crop=0.2", "augment.low_res=0.2", "augment.colour=0.2")
+    mine = loading(data, "augment.crop=0.2", "augment.low_res=0.2", "augment.colour=0.2")
     peer = peer_loading("augmenting_peer.py", data, 50)
     yield compared("faces with AdaFace's augmentations", mine, "PyTorch", peer, Target(ratio=6, share=0.6))
 
@@ -71,8 +81,8 @@ def resized_crop(folder):
     data = folder / "photos-packed"
     write_photos(folder / "photos", 1024)
     ours("pack", folder / "photos", "--out", data, ranks=2)
-    mine = loading(data, 4, "data.size=224", "augment.resized_crop=1")
-    peer = peer_loading("loader_peer.py", data, 24, "--resized-crop", 224)
+    mine = loading(data, "data.size=224", "augment.resized_crop=1")
+    peer = peer_loading("loader_peer.py", data, 16, "--resized-crop", 224)
     yield compared("resized crops of 224 from ImageNet-sized files", mine, "FFCV", peer, Target(ratio=1.5))
 
 
