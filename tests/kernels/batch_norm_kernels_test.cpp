@@ -156,6 +156,7 @@ class Trial {
     const Formulas formulas(norm);
     Doubles expected = or_all(output.residual, 0, formulas.x.size());
     for (size_t i = 0; i < expected.size(); ++i) expected[i] += formulas.z(i) * formulas.derivative(i);
+    for (double& value : expected) value = output.rectifies ? std::max(0.0, value) : value;
     expect_near("output", doubles<T>(output.out), expected, kRounding, 2e-6);
   }
 
@@ -317,6 +318,23 @@ TYPED_TEST(NormKernels, EvaluateByRunningStatisticsAndRepeatAnOutput) {
   }
 }
 
+TYPED_TEST(NormKernels, RectifyAfterTheSumAndMoveRunningStatistics) {
+  for (const Space space : shapes()) {
+    for (const Case& sizes : {Case{.rows = 45, .channels = 72}, Case{.rows = 13, .channels = 5, .adds = false}}) {
+      Trial<TypeParam> trial(sizes, space);
+      const kernels::NormOutput output{.out = trial.matrix(), .residual = trial.matrix_to_add(), .rectifies = true};
+      kernels::sum_moments(trial.norm, trial.sums);
+      kernels::normalise_by_batch(trial.norm, {trial.sums, sizes.rows, trial.total, kShare, 1 - kShare}, kEps, output);
+      trial.expect_output(output);
+      auto [means, variances] = trial.statistics_of(trial.norm.x);
+      for (double& mean : means) mean = std::lerp(kOld, mean, kShare);
+      for (double& variance : variances) variance = std::lerp(kOld, variance * sizes.rows / (sizes.rows - 1), kShare);
+      expect_near("running means", doubles<float>(trial.total.mean), means, 1e-6, 0);
+      expect_near("running variances", doubles<float>(trial.total.variance), variances, 1e-6, 0);
+    }
+  }
+}
+
 TYPED_TEST(NormKernels, WriteTheGradientInPlace) {
   for (const Space space : shapes()) {
     for (const bool over_addend : {false, true}) {
@@ -400,7 +418,7 @@ TEST(NormKernels, PassANanOnToItsChannelAlone) {
     const BFloat16 nan = narrow<BFloat16>(NAN);
     copy_bytes(trial.norm.x.as<BFloat16>() + 11, &nan, sizeof nan);
     const Buffer out = trial.matrix();
-    trial.forward({out});
+    trial.forward({.out = out, .rectifies = true});
     const Doubles found = doubles<BFloat16>(out);
     for (size_t i = 0; i < found.size(); ++i) ASSERT_EQ(std::isnan(found[i]), i % 8 == 3) << i;
     EXPECT_TRUE(std::isnan(doubles<float>(trial.total.variance)[3]));

@@ -17,7 +17,7 @@ void normalise_pixels(const Buffer& images, std::array<float, 3> mean, std::arra
 enum class Dropped { kElements, kImages };
 
 /// Dropout or drop path: zeroes a fraction `rate` of `in`, and scales the rest up to keep the mean. `in` and `out` are
-/// [images, values] of one float type. Applied to the gradient, it is its own backward pass.
+/// [images, values] of one float type, and may be the same. Applied to the gradient, it is its own backward pass.
 void drop(const Buffer& in, Dropped what, double rate, StepRandom random, int64_t first, const Buffer& out);
 
 enum class Distribution { kUniform, kNormal };

@@ -32,7 +32,7 @@ template <class T>
 void normalise_as(const Norm& norm, const MomentSource& moments, const NormOutput& output) {
 #ifndef THRONG_KERNELS_ON_GPU
   if (norm.x.space == Space::kHost) {
-    return cpu_norm::normalise_as<T>(norm, moments, or_null<T>(output.residual), output.out.as<T>());
+    return cpu_norm::normalise_as<T>(norm, moments, or_null<T>(output.residual), floor_of(output), output.out.as<T>());
   }
 #endif
   if (is_wide(norm.x, {output.out, output.residual})) {
@@ -114,7 +114,7 @@ void sum_moments(const Norm& norm, const Buffer& sums) {
 void normalise_by_batch(const Norm& norm, const BatchSums& batch, double eps, const NormOutput& output) {
   normalise(norm,
             {norm.moments.as<float>(), norm.x.columns, eps, batch.total.mean.as<float>(),
-             batch.total.variance.as<float>(), batch.sums.as<double>(), batch.count, batch.share},
+             batch.total.variance.as<float>(), batch.sums.as<double>(), batch.count, batch.share, batch.kept},
             output);
 }
 

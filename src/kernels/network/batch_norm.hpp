@@ -45,13 +45,15 @@ struct BatchSums {
   int64_t count = 0;  ///< the rows that they cover
   Statistics total;   ///< `share` of the mean and of the unbiased variance are added here
   double share = 1;
+  float kept = 1;  ///< the factor by which `total` shrinks before that
 };
 
-/// Where a forward pass writes. No other argument may overlap `out`.
+/// Where a forward pass writes. No other argument may overlap `out`, except that on a CPU it may be x itself.
 struct NormOutput {
   Buffer out;
-  Buffer residual;  ///< is added to the output, unless it is empty
-  Buffer sums;      ///< unless it is empty, receives the sum_moments() of `out`. It may be BatchSums::sums
+  Buffer residual;         ///< is added to the output, unless it is empty
+  Buffer sums;             ///< unless it is empty, receives the sum_moments() of `out`. It may be BatchSums::sums
+  bool rectifies = false;  ///< a ReLU comes last, after the residual. The backward pass knows nothing of it
 };
 
 /// `sums`, [2, channels] fp64, receives each channel's sum of x and of its square.

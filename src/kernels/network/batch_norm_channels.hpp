@@ -14,6 +14,9 @@ T* or_null(const Buffer& buffer) {
   return buffer.size() > 0 ? buffer.as<T>() : nullptr;
 }
 
+/// The least value that a forward pass writes. larger(floor, value) leaves a NaN as it is.
+inline float floor_of(const NormOutput& output) { return output.rectifies ? 0.0F : -INFINITY; }
+
 /// Moments are summed as distances from a pivot, the channel's value in this row. That keeps fp32 sums precise where
 /// the mean dwarfs the deviation.
 KOKKOS_INLINE_FUNCTION int64_t pivot_row(int64_t rows) { return rows / 2; }
@@ -88,8 +91,8 @@ struct MomentSource {
   KOKKOS_INLINE_FUNCTION Moments of_batch(int64_t c, bool saves) const {
     const double sum = sums[c];
     const double squares = sums[channels + c];
-    const float old_mean = saves ? means[c] : 0.0F;
-    const float old_variance = saves ? variances[c] : 0.0F;
+    const float old_mean = saves ? kept * means[c] : 0.0F;
+    const float old_variance = saves ? kept * variances[c] : 0.0F;
     const double mean = sum / count;
     const double spread = squares / count - mean * mean;
     const double variance = spread < 0 ? 0 : spread;  // a NaN stays one
@@ -109,9 +112,10 @@ struct MomentSource {
   double eps = 0;
   float* means = nullptr;  ///< with `sums` the batch's statistics, and without them the running ones
   float* variances = nullptr;
-  const double* sums = nullptr;  ///< these three are those of BatchSums
+  const double* sums = nullptr;  ///< these four are those of BatchSums
   int64_t count = 0;
   double share = 0;
+  float kept = 1;
 };
 
 /// The coefficients of one channel's elements: z = (x - centre) x gain + offset.

@@ -79,22 +79,24 @@ static void sum_blocks(const char* label, const Lines& lines, const Add& add) {
         float* third = second + width;
         lanes.each(lines.width, [&](int j) { first[j] = second[j] = third[j] = 0; });
         const Range mine = blocks[block];
-        int64_t line = mine.begin;
-        for (; line + 4 <= mine.end; line += 4) {  // four at a time, so that the sums mostly stay in registers
+        // Four lines at a time, so that the sums mostly stay in registers. They are a quarter of the block apart: the
+        // processor prefetches four separate streams well, but not neighbouring lines that are read side by side.
+        const int64_t quarter = mine.size() / 4;
+        for (int64_t line = mine.begin; line < mine.begin + quarter; ++line) {
           lanes.each(lines.width, [&](int j) {
             float a = 0;
             float b = 0;
             float c = 0;
             add(line * width + j, j, a, b, c);
-            add((line + 1) * width + j, j, a, b, c);
-            add((line + 2) * width + j, j, a, b, c);
-            add((line + 3) * width + j, j, a, b, c);
+            add((line + quarter) * width + j, j, a, b, c);
+            add((line + 2 * quarter) * width + j, j, a, b, c);
+            add((line + 3 * quarter) * width + j, j, a, b, c);
             first[j] += a;
             second[j] += b;
             third[j] += c;
           });
         }
-        for (; line < mine.end; ++line) {
+        for (int64_t line = mine.begin + 4 * quarter; line < mine.end; ++line) {
           lanes.each(lines.width, [&](int j) { add(line * width + j, j, first[j], second[j], third[j]); });
         }
       });
@@ -105,6 +107,30 @@ static void sum_blocks(const char* label, const Lines& lines, const Add& add) {
         double total = 0;
         for (int64_t at = first; at < lines.blocks * kSums * lines.width; at += stride) total += lines.partial[at];
         lines.partial[first] = static_cast<float>(total);
+      });
+}
+
+/// out[element] = value(element, place in its line), which may read that element of `out`. Like sum_blocks(), it goes
+/// through four streams of lines at once. The loop is not Lanes::each(), since Clang does not inline so long a body,
+/// and when forced to, it leaves the loop scalar wherever that works in place.
+template <class T, class Value>
+static void write_lines(const char* label, const Lines& lines, T* out, const Value& value) {
+  const int64_t quarter = ceil_div(lines.count, 4);
+  for_each(
+      label, quarter, KOKKOS_LAMBDA(int64_t line) {
+        // A stream that has run out repeats the first.
+        const auto start = [&](int64_t stream) {
+          return (line + stream * quarter < lines.count ? line + stream * quarter : line) * lines.width;
+        };
+        const int64_t a = start(0), b = start(1), c = start(2), d = start(3);
+#pragma omp simd
+        for (int j = 0; j < lines.width; ++j) {
+          const float at_a = value(a + j, j), at_b = value(b + j, j), at_c = value(c + j, j), at_d = value(d + j, j);
+          out[a + j] = narrow<T>(at_a);
+          out[b + j] = narrow<T>(at_b);
+          out[c + j] = narrow<T>(at_c);
+          out[d + j] = narrow<T>(at_d);
+        }
       });
 }
 
@@ -139,25 +165,20 @@ static void sum_moments_of(const Norm& norm, double* sums) {
 }
 
 template <class T>
-static void normalise_as(const Norm& norm, const MomentSource& moments, const T* residual, T* out) {
+static void normalise_as(const Norm& norm, const MomentSource& moments, const T* residual, float floor, T* out) {
   const Lines lines = lines_of(norm);
   const T* x = norm.x.as<T>();
   for_each("norm: set moments", lines.channels, KOKKOS_LAMBDA(int64_t c) { moments(c, /*saves=*/true); });
   spread_coefficients(norm, lines);
-  for_each_row(
-      "norm: forward", lines.count, KOKKOS_LAMBDA(const Lanes& lanes, int64_t line) {
-        const int64_t start = line * lines.width;
-        const auto output = [&](int j) {
-          const float z = (widen(x[start + j]) - lines.centre[j]) * lines.gain[j] + lines.offset[j];
-          const float leaked = z * lines.slope[j];
-          return z > 0 ? z : leaked;
-        };
-        if (residual == nullptr) {
-          lanes.each(lines.width, [&](int j) { out[start + j] = narrow<T>(output(j)); });
-        } else {
-          lanes.each(lines.width, [&](int j) { out[start + j] = narrow<T>(output(j) + widen(residual[start + j])); });
-        }
-      });
+  const auto output = KOKKOS_LAMBDA(int64_t at, int j) {
+    const float z = (widen(x[at]) - lines.centre[j]) * lines.gain[j] + lines.offset[j];
+    const float leaked = z * lines.slope[j];
+    return z > 0 ? z : leaked;
+  };
+  const auto alone = KOKKOS_LAMBDA(int64_t at, int j) { return larger(floor, output(at, j)); };
+  const auto summed = KOKKOS_LAMBDA(int64_t at, int j) { return larger(floor, output(at, j) + widen(residual[at])); };
+  if (residual == nullptr) return write_lines("norm: forward", lines, out, alone);
+  write_lines("norm: forward", lines, out, summed);
 }
 
 template <class T>
@@ -196,22 +217,16 @@ static void input_gradient_as(const Norm& norm, const T* gradient, const double*
         lines.mean_gradient[j] = channel.mean_gradient;
         lines.tilt[j] = channel.tilt;
       });
-  for_each_row(
-      "norm: backward", lines.count, KOKKOS_LAMBDA(const Lanes& lanes, int64_t line) {
-        const int64_t start = line * lines.width;
-        const auto dx = [&](int j) {
-          const float distance = widen(x[start + j]) - lines.centre[j];
-          const float dy = widen(gradient[start + j]);
-          const float leaked = dy * lines.slope[j];
-          const float dz = distance * lines.gain[j] + lines.offset[j] > 0 ? dy : leaked;
-          return (dz - lines.mean_gradient[j] - distance * lines.tilt[j]) * lines.gain[j];
-        };
-        if (addend == nullptr) {
-          lanes.each(lines.width, [&](int j) { out[start + j] = narrow<T>(dx(j)); });
-        } else {
-          lanes.each(lines.width, [&](int j) { out[start + j] = narrow<T>(dx(j) + widen(addend[start + j])); });
-        }
-      });
+  const auto of_input = KOKKOS_LAMBDA(int64_t at, int j) {
+    const float distance = widen(x[at]) - lines.centre[j];
+    const float dy = widen(gradient[at]);
+    const float leaked = dy * lines.slope[j];
+    const float dz = distance * lines.gain[j] + lines.offset[j] > 0 ? dy : leaked;
+    return (dz - lines.mean_gradient[j] - distance * lines.tilt[j]) * lines.gain[j];
+  };
+  const auto summed = KOKKOS_LAMBDA(int64_t at, int j) { return of_input(at, j) + widen(addend[at]); };
+  if (addend == nullptr) return write_lines("norm: backward", lines, out, of_input);
+  write_lines("norm: backward", lines, out, summed);
 }
 
 }  // namespace throng::kernels::cpu_norm

@@ -75,7 +75,7 @@ struct Normalise {
     Channel channel = source.unnormalised(c);
     channel.set_moments(moments(c, is_first));
     if constexpr (kSumsOutput) {
-      channel.pivot = widen(narrow<T>(activated(channel, widen(pivot_x)) + widen(pivot_residual)));
+      channel.pivot = widen(narrow<T>(larger(floor, activated(channel, widen(pivot_x)) + widen(pivot_residual))));
       if (is_first) pivots[c] = channel.pivot;
     }
     return channel;
@@ -85,7 +85,7 @@ struct Normalise {
   }
   KOKKOS_FORCEINLINE_FUNCTION void use(int64_t at, const Loaded& in, const Channel* channels, Sums* sums) const {
     Floats<Pack::kSize> values;
-    for (int i = 0; i < Pack::kSize; ++i) values[i] = activated(channels[i], in.x[i]) + in.residual[i];
+    for (int i = 0; i < Pack::kSize; ++i) values[i] = larger(floor, activated(channels[i], in.x[i]) + in.residual[i]);
     const Pack rounded = Pack::narrowed(values);
     rounded.store(out + at);
     if constexpr (kSumsOutput) add_moments(rounded, channels, sums);
@@ -98,6 +98,7 @@ struct Normalise {
   T* out;
   int64_t pivots_at;
   float* pivots;
+  float floor;
 };
 
 template <class P>
@@ -198,7 +199,7 @@ void normalise(const Norm& norm, const MomentSource& moments, const NormOutput& 
   const Normalise<Pack, kSumsOutput> pass{ChannelSource(norm), moments,
                                           norm.x.as<T>(),      or_null<T>(output.residual),
                                           output.out.as<T>(),  pivot_row(norm.x.rows) * norm.x.columns,
-                                          pivots_of(norm)};
+                                          pivots_of(norm),     floor_of(output)};
   if constexpr (kSumsOutput) {
     sweep_and_add("norm: forward, and the next moments", norm, pass, moment_totals(norm, output.sums));
   } else {
