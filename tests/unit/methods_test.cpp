@@ -55,7 +55,9 @@ struct Layers {
       for (float& value : values) value += entry.of_norm && entry.name.ends_with("weight") ? 1 : 0;
       trial.set(index, values);
     }
-    return results_of(described, trial);
+    Results results = results_of(described, trial);
+    results["evaluated"] = trial.evaluate();
+    return results;
   }
 };
 
@@ -64,6 +66,12 @@ const Layers kManyImages{"ImagesInGroups",
                          [](NetworkBuilder& net, int x) { return net.convolution(x, "conv", 4, {3, 2}, Bias::kWith); },
                          67, 19};
 
+const Layers kPatches{"Patches",
+                      [](NetworkBuilder& net, int x) {
+                        return net.convolution(net.convolution(x, "wider", 131, {1}), "conv", 7, {3, 2});
+                      },
+                      9};
+
 const Layers kLayers[]{
     {"NormAndPRelu", [](NetworkBuilder& net, int x) { return net.prelu(net.batch_norm(x, "norm"), "prelu"); }},
     {"NormAndRelu", [](NetworkBuilder& net, int x) { return net.relu(net.batch_norm(x, "norm")); }},
@@ -71,6 +79,12 @@ const Layers kLayers[]{
     {"PlainNorm", [](NetworkBuilder& net, int x) { return net.batch_norm(x, "norm", Affine::kWithout); }},
     {"StridedProjection", [](NetworkBuilder& net, int x) { return net.convolution(x, "conv", 9, {1, 2}); }},
     {"Pools", [](NetworkBuilder& net, int x) { return net.average_pool(net.max_pool(net.relu6(x), {3, 2})); }},
+    {"Depthwise", [](NetworkBuilder& net, int x) { return net.convolution(x, "conv", 24, {3, 2, 24}); }},
+    // The first ReLU shares its gradient and its input, so it may overwrite neither. The layers after the sum may.
+    {"InPlace", [](NetworkBuilder& net, int x) { return net.relu6(net.dropout(net.add(net.relu(x), x), 0.5)); }},
+    // The dropout's output is its input in evaluation, which the sum still needs after the norm.
+    {"SharedMemory",
+     [](NetworkBuilder& net, int x) { return net.add(net.relu(net.batch_norm(net.dropout(x, 0.5), "norm")), x); }},
     {"Attention",
      [](NetworkBuilder& net, int x) {
        x = net.in_fp32(net.tokens(x, "positions"));
@@ -79,6 +93,7 @@ const Layers kLayers[]{
      5},
     kWinograd,
     kManyImages,
+    kPatches,
 };
 
 void expect_near(const Results& found, const Results& expected, double tolerance) {
@@ -112,6 +127,12 @@ TEST(Methods, TheLayersNamedForGroupsOfImagesTakeThatPath) {
   const Network network = kManyImages.network();
   const Method widened = on_the_device({.activations = DType::kBFloat16});
   EXPECT_EQ(image_groups(widened, network.layers[2], network.layers[1].shape, kManyImages.images).parts(), 2);
+}
+
+TEST(Methods, TheLayersNamedForPatchesTakeThatPath) {
+  const Network network = kPatches.network();
+  const Method native{.activations = DType::kBFloat16, .products = DType::kBFloat16};
+  EXPECT_TRUE(multiplies_patches(native, network.layers[3], network.layers[2].shape));
 }
 
 class WholeNetwork : public testing::TestWithParam<const char*> {

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/block_placer.hpp"
+#include "tower/layers/attention.hpp"
 
 namespace throng {
 namespace {
@@ -61,11 +62,19 @@ class MemorySimulation {
     return 2 * pixels * network_.entries[layer.weight].size();
   }
 
+  double backward_flops(const Layer& layer) const {
+    if (layer.kind != LayerKind::kAttention) return (layer.input > 0 ? 2 : 1) * forward_flops(layer);
+    // Attention makes five products for the forward pass's two. LibTorch's repeats those two first.
+    return (takes_fast_attention(method_, layer) ? 2.5 : 3.5) * forward_flops(layer);
+  }
+
   void follow(const Instruction& instruction) {
     const Node& node = program_.nodes[instruction.node];
     if (instruction.action == Action::kBackward) {
       backward(node, gradients_[instruction.node]);
       gradients_[instruction.node].reset();
+    } else if (instruction.overwrites_input && outputs_[node.input].use_count() == 1) {
+      outputs_[instruction.node] = outputs_[node.input];
     } else {
       outputs_[instruction.node] = forward(node);
     }
@@ -79,22 +88,27 @@ class MemorySimulation {
     const DType type = method_.product_type_of(layer);
     const bool widened = type != method_.type_of(layer);
     const int64_t images = image_groups(method_, layer, input.shape, images_).largest();
-    // Attention's backward pass repeats the forward pass's two products, and then makes five.
-    const double backward_ratio = layer.kind == LayerKind::kAttention ? 3.5 : (layer.input > 0 ? 2 : 1);
-    flops_ += forward_flops(layer) * (is_backward ? backward_ratio : 1);
+    flops_ += is_backward ? backward_flops(layer) : forward_flops(layer);
 
     if (const auto fast = fast_convolution(method_, layer, input.shape, images_)) {
       Block output = allocate(bytes(result));
       const Block workspace = allocate(fast->workspace_bytes());
       return output;
     }
+    if (is_backward && multiplies_patches(method_, layer, input.shape)) multiply_patches(layer, input.shape);
     std::vector<Block> copies;
     if (type != method_.type_of(input)) copies.push_back(allocate(bytes(input, images, type)));
     if (widened && is_backward) copies.push_back(allocate(bytes(layer, images, type)));
-    if (layer.kind == LayerKind::kAttention && is_backward) {  // the output again, and the gradients of q, k and v
+    const bool attends_fast = takes_fast_attention(method_, layer);
+    if (layer.kind == LayerKind::kAttention && is_backward && !attends_fast) {
+      // The output again, and the gradients of q, k and v.
       for (int count = 0; count < 4; ++count) copies.push_back(allocate(bytes(layer, images, type)));
     }
     Block output = allocate(bytes(result, images, type));
+    if (attends_fast) {
+      const AttentionShape shape{images, layer.groups, layer.training_pixels, layer.shape.channels / layer.groups};
+      copies.push_back(allocate(fast_attention_workspace_bytes(shape, is_backward)));
+    }
     if (layer.kind == LayerKind::kConvolution) {  // LibTorch reorders the filters, and then their gradient
       const int64_t filters = network_.entries[layer.weight].size() * size_of(type);
       for (int count = is_backward ? 2 : 1; count > 0; --count) copies.push_back(allocate(filters));
@@ -102,6 +116,18 @@ class MemorySimulation {
     if (type == method_.type_of(result)) return output;
     copies.clear();
     return allocate(bytes(result));
+  }
+
+  /// The temporary memory of a convolution that multiplies_patches().
+  void multiply_patches(const Layer& layer, const Shape& input) {
+    const int64_t pixel_bytes = input.channels * size_of(DType::kBFloat16);
+    Block padded =
+        allocate(images_ * (input.height + 2 * layer.padding) * (input.width + 2 * layer.padding) * pixel_bytes);
+    const Block patches = allocate(images_ * layer.shape.pixels() * layer.kernel.pixels() * pixel_bytes);
+    padded.reset();
+    const int64_t weights = network_.entries[layer.weight].size();
+    const Block gradient = allocate(weights * size_of(DType::kBFloat16));
+    const Block widened = allocate(weights * size_of(DType::kFloat32));
   }
 
   Block forward(const Node& node) {
@@ -127,7 +153,8 @@ class MemorySimulation {
       gradients_[node.input] = gradient.use_count() == 1 ? gradient : allocate(bytes(input));
       return;
     }
-    const bool passes_on = layer.kind == LayerKind::kAdd || layer.kind == LayerKind::kFlatten;
+    const bool passes_on = layer.kind == LayerKind::kAdd || layer.kind == LayerKind::kFlatten ||
+                           (method_.fused && works_in_place(layer.kind) && gradient.use_count() == 1);
     const Block temporary = allocate(layer.kind == LayerKind::kPRelu ? bytes(layer) : temporary_bytes(layer));
     add_gradient(node.input, passes_on && layer.fp32 == input.fp32 ? gradient : allocate(bytes(input)), bytes(input));
   }

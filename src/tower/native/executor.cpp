@@ -21,7 +21,8 @@ struct PassScope {
 };
 
 void execute(const CompiledNetwork& compiled, Pass& pass, const Instruction& instruction) {
-  const Call call{compiled, pass, instruction.node, instruction.action == Instruction::Action::kReplay};
+  const Call call{compiled, pass, instruction.node, instruction.action == Instruction::Action::kReplay,
+                  instruction.overwrites_input};
   const Operator& chosen = operator_for(call);
   if (instruction.action == Instruction::Action::kBackward) {
     chosen.backward(call, pass.gradients[call.index]);

@@ -5,6 +5,7 @@
 
 #include "core/units.hpp"
 #include "tower/common_rules.hpp"
+#include "tower/layers/attention.hpp"
 
 namespace throng {
 namespace {
@@ -83,6 +84,9 @@ class Scheduler {
     wanted.assign(count, false);
     wanted.back() = true;
     add_releases(program.evaluation, wanted);
+    for (auto* instructions : {&program.forward, &program.backward, &program.evaluation}) {
+      for (Instruction& instruction : *instructions) instruction.overwrites_input = overwrites_input(instruction);
+    }
     return program;
   }
 
@@ -123,6 +127,15 @@ class Scheduler {
       default:
         return {};
     }
+  }
+
+  bool overwrites_input(const Instruction& instruction) const {
+    const Node& node = nodes_[instruction.node];
+    const Layer& layer = network_.layers[node.layer];
+    const bool is_last_reader = std::ranges::count(instruction.releases, node.input) > 0;
+    if (!method_.fused || instruction.action == Action::kBackward || !is_last_reader) return false;
+    if (method_.type_of(layer) != method_.type_of(network_.layers[layer.input])) return false;
+    return works_in_place(layer.kind) || (layer.kind == LayerKind::kBatchNorm && method_.space == Space::kHost);
   }
 
   /// Appends the replays that bring a dropped output back.
@@ -172,10 +185,27 @@ Partition image_groups(const Method& method, const Layer& layer, const Shape& in
 std::unique_ptr<FastConvolution> fast_convolution(const Method& method, const Layer& layer, const Shape& input,
                                                   int64_t images) {
   if (layer.kind != LayerKind::kConvolution || layer.bias != kNone || !layer.kernel.is_square()) return nullptr;
-  if (!method.fused || method.product_type_of(layer) != DType::kFloat32) return nullptr;
+  if (!method.fused) return nullptr;
   return fast_convolution({images, input.height, input.width, input.channels, layer.shape.channels, layer.kernel.height,
                            layer.stride, layer.padding, layer.groups},
-                          method.space);
+                          method.space, method.product_type_of(layer));
+}
+
+bool multiplies_patches(const Method& method, const Layer& layer, const Shape& input) {
+  if (!method.fused || method.space != Space::kHost || method.product_type_of(layer) != DType::kBFloat16) return false;
+  return layer.kind == LayerKind::kConvolution && layer.groups == 1 && layer.kernel.pixels() > 1 &&
+         layer.shape.pixels() <= 64 && input.channels >= 128;
+}
+
+bool works_in_place(LayerKind kind) {
+  return kind == LayerKind::kRelu || kind == LayerKind::kRelu6 || kind == LayerKind::kAdd ||
+         kind == LayerKind::kDropout || kind == LayerKind::kDropPath;
+}
+
+bool takes_fast_attention(const Method& method, const Layer& layer) {
+  if (!method.fused || layer.kind != LayerKind::kAttention) return false;
+  const AttentionShape shape{1, layer.groups, layer.shape.pixels(), layer.shape.channels / layer.groups};
+  return has_fast_attention(shape, method.product_type_of(layer), method.space);
 }
 
 Program compile(const Network& network, const Method& method) { return Scheduler(network, method).program(); }

@@ -37,6 +37,16 @@ Partition image_groups(const Method& method, const Layer& layer, const Shape& in
 std::unique_ptr<FastConvolution> fast_convolution(const Method& method, const Layer& layer, const Shape& input,
                                                   int64_t images);
 
+/// Whether the layer is a convolution whose filters' gradient is one matrix product with the input's patches. In bf16,
+/// oneDNN's own kernel for that gradient runs at half a product's rate on maps as small as 7 x 7.
+bool multiplies_patches(const Method& method, const Layer& layer, const Shape& input);
+
+/// Whether a fused method lets such a layer write over its input, and in the backward pass over its output's gradient.
+bool works_in_place(LayerKind kind);
+
+/// Whether the layer is attention that goes through tower/layers/attention.hpp, and not through LibTorch's.
+bool takes_fast_attention(const Method& method, const Layer& layer);
+
 /// A layer, with the next one if that is fused into it. Its output is known by the node's index.
 struct Node {
   int layer = 0;
@@ -54,6 +64,8 @@ struct Instruction {
   Action action;
   int node;
   std::vector<int> releases;  ///< the outputs that are dropped after it
+  /// The output may take the input's memory, unless another tensor shares that. It is then written while still cached.
+  bool overwrites_input = false;
 };
 
 struct Program {

@@ -2,7 +2,6 @@
 #include <ATen/ops/_batch_norm_impl_index.h>
 #include <ATen/ops/_batch_norm_impl_index_backward.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/empty_like.h>
 #include <ATen/ops/native_layer_norm.h>
 #include <ATen/ops/native_layer_norm_backward.h>
 #include <ATen/ops/zeros.h>
@@ -63,7 +62,7 @@ at::Tensor fused_norm(const Call& call) {
     call.pass.moments[call.index].mean = at::empty({2, layer.shape.channels}, call.input().options().dtype(at::kFloat));
   }
   const kernels::Norm norm = norm_of(call);
-  at::Tensor result = at::empty_like(call.input());
+  at::Tensor result = call.elementwise_output();
   kernels::NormOutput output{.out = rows_of(result)};
   if (call.node().other != kNone) output.residual = rows_of(call.pass.outputs[call.node().other]);
   if (call.is_replay) {
@@ -90,7 +89,7 @@ void fused_norm_backward(const Call& call, at::Tensor& gradient) {
   // The sums carry the part of the input's gradient that passes through the batch's statistics.
   if (!takes_batch_statistics(call)) fill(sums_of(call), 0);
   at::Tensor& so_far = call.pass.gradients[call.node().input];
-  at::Tensor result = is_unshared(gradient) ? gradient : at::empty_like(gradient);
+  at::Tensor result = call.elementwise_gradient(gradient);
   kernels::NormInputGradient of_input{.out = rows_of(result), .addend = rows_of(so_far)};
   if (call.node().follows_norm) {  // all others who read the input have had their backward pass, so this completes it
     const Call earlier{call.compiled, call.pass, call.node().input};

@@ -3,6 +3,7 @@
 
 #include <ATen/ops/_prelu_kernel.h>
 #include <ATen/ops/_prelu_kernel_backward.h>
+#include <ATen/ops/clamp.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/hardtanh_backward.h>
@@ -51,19 +52,30 @@ void prelu_backward(const Call& call, at::Tensor& gradient) {
   add_input_gradient(call, of_input);
 }
 
-at::Tensor relu(const Call& call) { return call.input().relu(); }
+at::Tensor relu(const Call& call) {
+  at::Tensor output = call.elementwise_output();
+  return at::clamp_out(output, call.input(), 0);
+}
 
 void relu_backward(const Call& call, at::Tensor& gradient) {
-  add_input_gradient(call, at::threshold_backward(gradient, call.pass.outputs[call.index], 0));
+  at::Tensor of_input = call.elementwise_gradient(gradient);
+  add_input_gradient(call, at::threshold_backward_out(of_input, gradient, call.pass.outputs[call.index], 0));
 }
 
-at::Tensor relu6(const Call& call) { return call.input().clamp(0, 6); }
+at::Tensor relu6(const Call& call) {
+  at::Tensor output = call.elementwise_output();
+  return at::clamp_out(output, call.input(), 0, 6);
+}
 
 void relu6_backward(const Call& call, at::Tensor& gradient) {
-  add_input_gradient(call, at::hardtanh_backward(gradient, call.pass.outputs[call.index], 0, 6));
+  at::Tensor of_input = call.elementwise_gradient(gradient);
+  add_input_gradient(call, at::hardtanh_backward_out(of_input, gradient, call.pass.outputs[call.index], 0, 6));
 }
 
-at::Tensor add(const Call& call) { return call.input().add(call.pass.outputs[call.node().other]); }
+at::Tensor add(const Call& call) {
+  const at::Tensor& other = call.pass.outputs[call.node().other];
+  return call.overwrites_input && is_unshared(call.input()) ? call.input().add_(other) : call.input().add(other);
+}
 
 /// The second input has the output's type; the first may be narrower.
 void add_backward(const Call& call, at::Tensor& gradient) {
@@ -121,18 +133,21 @@ void tokens_backward(const Call& call, at::Tensor& gradient) {
   flatten_backward(call, gradient);
 }
 
-at::Tensor dropped(const Call& call, const at::Tensor& tensor) {
+at::Tensor dropped(const Call& call, const at::Tensor& tensor, at::Tensor result) {
   const Layer& layer = call.layer();
-  at::Tensor result = at::empty_like(tensor);
   kernels::drop(as_buffer(tensor),
                 layer.kind == LayerKind::kDropout ? kernels::Dropped::kElements : kernels::Dropped::kImages, layer.rate,
                 call.pass.random.forked(call.node().layer), call.pass.first_image, as_buffer(result));
   return result;
 }
 
-at::Tensor drop(const Call& call) { return call.pass.training ? dropped(call, call.input()) : call.input(); }
+at::Tensor drop(const Call& call) {
+  return call.pass.training ? dropped(call, call.input(), call.elementwise_output()) : call.input();
+}
 
-void drop_backward(const Call& call, at::Tensor& gradient) { add_input_gradient(call, dropped(call, gradient)); }
+void drop_backward(const Call& call, at::Tensor& gradient) {
+  add_input_gradient(call, dropped(call, gradient, call.elementwise_gradient(gradient)));
+}
 
 /// The tokens that masking keeps, as [images x kept] int64 indices into all images' tokens. Every call in a pass draws
 /// the same ones.
@@ -186,6 +201,14 @@ CompiledNetwork::CompiledNetwork(const Network& described, const Parameters& val
       norm_scratch(device, DType::kFloat32, kernels::norm_scratch_size(widest_norm(network), device.space)),
       norm_sums(device, DType::kFloat64, 2, widest_norm(network)) {}
 
+at::Tensor Call::elementwise_output() const {
+  return overwrites_input && is_unshared(input()) ? input() : at::empty_like(input());
+}
+
+at::Tensor Call::elementwise_gradient(const at::Tensor& gradient) const {
+  return compiled.method.fused && is_unshared(gradient) ? gradient : at::empty_like(gradient);
+}
+
 at::Tensor Call::value(int entry) const { return flat_or_undefined(compiled.parameters.value(entry)); }
 
 at::Tensor Call::accumulator(int entry) const { return flat_or_undefined(compiled.parameters.total(entry)); }
@@ -222,6 +245,7 @@ const Operator& operator_for(const Call& call) {
       {LayerKind::kRestoreTokens, {restore_tokens, restore_tokens_backward}},
   };
   const LayerKind kind = call.layer().kind;
+  if (takes_fast_attention(call.compiled.method, call.layer())) return kFastAttentionOperator;
   return kind == LayerKind::kBatchNorm && call.compiled.method.fused ? kFusedNormOperator : operators.at(kind);
 }
 

@@ -51,8 +51,9 @@ struct CompiledNetwork {
 struct Call {
   const CompiledNetwork& compiled;
   Pass& pass;
-  int index;               ///< the node's
-  bool is_replay = false;  ///< the output is being computed again, so statistics must not be added again
+  int index;                      ///< the node's
+  bool is_replay = false;         ///< the output is being computed again, so statistics must not be added again
+  bool overwrites_input = false;  ///< the instruction's
 
   const Node& node() const { return compiled.program.nodes[index]; }
   const Layer& layer() const { return compiled.network.layers[node().layer]; }
@@ -64,6 +65,11 @@ struct Call {
   at::ScalarType product_type() const { return scalar_type(compiled.method.product_type_of(layer())); }
   /// False where the input is the image.
   bool wants_input_gradient() const { return node().input > 0; }
+
+  /// Where an elementwise layer writes its output: over the input if nothing needs that any more, else a new tensor.
+  at::Tensor elementwise_output() const;
+  /// Likewise where it writes the input's gradient: over the output's, or a new tensor.
+  at::Tensor elementwise_gradient(const at::Tensor& gradient) const;
 
   /// A state dict entry as a flat fp32 tensor. Undefined for kNone.
   at::Tensor value(int entry) const;
@@ -101,6 +107,7 @@ struct Operator {
 extern const Operator kConvolutionOperator;
 extern const Operator kLinearOperator;
 extern const Operator kAttentionOperator;
+extern const Operator kFastAttentionOperator;
 extern const Operator kFusedNormOperator;
 extern const Operator kBatchNormOperator;
 extern const Operator kLayerNormOperator;

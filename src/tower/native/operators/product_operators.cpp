@@ -1,11 +1,15 @@
 // The layers that multiply matrices.
-#include <ATen/ops/addmm.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <c10/core/InferenceMode.h>
 
+#include <cmath>
+
+#include "tower/layers/attention.hpp"
+#include "tower/layers/linear.hpp"
 #include "tower/native/operators/operators.hpp"
 
 namespace throng {
@@ -88,6 +92,16 @@ at::Tensor convolve(const Call& call) {
   });
 }
 
+/// A row for each output pixel, with the input's values that a filter meets there, in the filter's order.
+at::Tensor patches_of(const Layer& layer, const at::Tensor& input) {
+  const int64_t margin = layer.padding;
+  return at::constant_pad_nd(input, {0, 0, margin, margin, margin, margin})
+      .unfold(1, layer.kernel.height, layer.stride)
+      .unfold(2, layer.kernel.width, layer.stride)
+      .movedim(3, -1)
+      .reshape({input.size(0) * layer.shape.pixels(), -1});
+}
+
 void convolve_backward(const Call& call, at::Tensor& gradient) {
   const Layer& layer = call.layer();
   if (const auto fast = fast_convolution(call.compiled.method, layer, call.input_layer().shape, call.images())) {
@@ -99,52 +113,66 @@ void convolve_backward(const Call& call, at::Tensor& gradient) {
   }
   const at::Tensor filters = as_filters(layer, weight_matrix(call, layer.weight));
   const Stride stride(call);
-  const bool trains = call.trains(layer.weight);
+  const bool by_patches = multiplies_patches(call.compiled.method, layer, call.input_layer().shape);
+  if (by_patches && call.trains(layer.weight)) {
+    add_linear_weight_gradient(as_rows(gradient), patches_of(layer, operand(call, call.input(), {0, call.images()})),
+                               call.accumulator(layer.weight).view({layer.shape.channels, -1}));
+  }
+  const bool wants_filter_gradient = call.trains(layer.weight) && !by_patches;
   add_bias_gradient(call, gradient);
   at::Tensor of_input = by_groups(call, call.input_type(), [&](Range images) {
     const auto [of_images, of_filters, of_bias] = at::convolution_backward(
         as_nchw(operand(call, gradient, images)), stride.picked(operand(call, call.input(), images)), filters,
         std::nullopt, {stride.left, stride.left}, {layer.padding, layer.padding}, {1, 1}, /*transposed=*/false, {0, 0},
-        layer.groups, {call.wants_input_gradient(), trains, false});
-    if (trains) as_filters(layer, call.accumulator(layer.weight)).add_(of_filters);
+        layer.groups, {call.wants_input_gradient(), wants_filter_gradient, false});
+    if (wants_filter_gradient) as_filters(layer, call.accumulator(layer.weight)).add_(of_filters);
     return call.wants_input_gradient() ? stride.spread(from_nchw(of_images), call.input_layer().shape) : at::Tensor();
   });
   if (of_input.defined()) call.add_gradient(call.node().input, std::move(of_input));
 }
 
-at::Tensor with_images(const at::Tensor& rows, Range images) { return rows.view({images.size(), -1, 1, rows.size(1)}); }
+/// Rows with the axes of those images' activations in `like`.
+at::Tensor with_images(const at::Tensor& rows, const at::Tensor& like) {
+  return rows.view({-1, like.size(1), like.size(2), rows.size(1)});
+}
 
 at::Tensor linear(const Call& call) {
   const Layer& layer = call.layer();
-  const at::Tensor weights = weight_matrix(call, layer.weight).t();
+  const at::Tensor weights = weight_matrix(call, layer.weight);
+  const at::Tensor bias = layer.bias == kNone ? at::Tensor() : weight_matrix(call, layer.bias).view(-1);
   return by_groups(call, call.output_type(), [&](Range images) {
-    const at::Tensor x = as_rows(operand(call, call.input(), images));
-    return with_images(
-        layer.bias == kNone ? x.mm(weights) : at::addmm(weight_matrix(call, layer.bias).view(-1), x, weights), images);
+    return with_images(linear_output(as_rows(operand(call, call.input(), images)), weights, bias), call.input());
   });
 }
 
 void linear_backward(const Call& call, at::Tensor& gradient) {
-  const at::Tensor weights = weight_matrix(call, call.layer().weight);
+  const int entry = call.layer().weight;
+  const at::Tensor weights = weight_matrix(call, entry);
   add_bias_gradient(call, gradient);
   const auto input_gradient = [&](Range images) {
     const at::Tensor x = as_rows(operand(call, call.input(), images));
     const at::Tensor dy = as_rows(operand(call, gradient, images));
-    if (call.trains(call.layer().weight)) {
-      const at::Tensor of_weights = call.accumulator(call.layer().weight).view_as(weights);
-      // In place where the types allow it: the last layer's weights can be half of the network's.
-      x.scalar_type() == at::kFloat ? of_weights.addmm_(dy.t(), x) : of_weights.add_(dy.t().mm(x));
-    }
-    return with_images(dy.mm(weights), images);
+    if (call.trains(entry)) add_linear_weight_gradient(dy, x, call.accumulator(entry).view_as(weights));
+    return with_images(linear_input_gradient(dy, weights), call.input());
   };
   call.add_gradient(call.node().input, by_groups(call, call.input_type(), input_gradient));
 }
 
+/// A view of [images, tokens, 1, heads x d] as [images, heads, tokens, d].
+at::Tensor by_heads(const at::Tensor& tokens, int64_t heads) {
+  return tokens.view({tokens.size(0), tokens.size(1), heads, -1}).transpose(1, 2);
+}
+
+/// The same of each third of [images, tokens, 1, 3 x heads x d].
+AttentionInputs thirds(const at::Tensor& qkv, int64_t heads) {
+  const std::vector<at::Tensor> parts = qkv.view({qkv.size(0), qkv.size(1), 3, heads, -1}).unbind(2);
+  return {parts[0].transpose(1, 2), parts[1].transpose(1, 2), parts[2].transpose(1, 2)};
+}
+
 /// From [images, tokens, 1, 3 x heads x d] to [images, tokens, 1, heads x d].
 at::Tensor attention(const at::Tensor& qkv, int64_t heads) {
-  const std::vector<at::Tensor> parts = qkv.view({qkv.size(0), qkv.size(1), 3, heads, -1}).unbind(2);
-  const at::Tensor output =
-      at::scaled_dot_product_attention(parts[0].transpose(1, 2), parts[1].transpose(1, 2), parts[2].transpose(1, 2));
+  const auto [queries, keys, values] = thirds(qkv, heads);
+  const at::Tensor output = at::scaled_dot_product_attention(queries, keys, values);
   return output.transpose(1, 2).contiguous().view({qkv.size(0), qkv.size(1), 1, -1});
 }
 
@@ -169,10 +197,38 @@ void attend_backward(const Call& call, at::Tensor& gradient) {
   call.add_gradient(call.node().input, by_groups(call, call.input_type(), input_gradient));
 }
 
+double attention_scale(const Layer& layer) {
+  return std::sqrt(static_cast<double>(layer.groups) / layer.shape.channels);
+}
+
+at::Tensor attend_fast(const Call& call) {
+  const Layer& layer = call.layer();
+  return by_groups(call, call.output_type(), [&](Range images) {
+    const at::Tensor x = operand(call, call.input(), images);
+    const at::Tensor output = x.new_empty({x.size(0), x.size(1), 1, layer.shape.channels});
+    fast_attention(thirds(x, layer.groups), attention_scale(layer), by_heads(output, layer.groups));
+    return output;
+  });
+}
+
+void attend_fast_backward(const Call& call, at::Tensor& gradient) {
+  const Layer& layer = call.layer();
+  const auto input_gradient = [&](Range images) {
+    const at::Tensor x = operand(call, call.input(), images);
+    const at::Tensor dy = operand(call, gradient, images);
+    const at::Tensor of_input = x.new_empty(x.sizes());
+    fast_attention_backward(thirds(x, layer.groups), attention_scale(layer), by_heads(dy, layer.groups),
+                            thirds(of_input, layer.groups));
+    return of_input;
+  };
+  call.add_gradient(call.node().input, by_groups(call, call.input_type(), input_gradient));
+}
+
 }  // namespace
 
 const Operator kConvolutionOperator{convolve, convolve_backward};
 const Operator kLinearOperator{linear, linear_backward};
 const Operator kAttentionOperator{attend, attend_backward};
+const Operator kFastAttentionOperator{attend_fast, attend_fast_backward};
 
 }  // namespace throng
