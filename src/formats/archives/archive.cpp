@@ -7,11 +7,13 @@
 #include <algorithm>
 #include <array>
 #include <clocale>
+#include <cstdlib>
 #include <utility>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "formats/archives/names.hpp"
+#include "formats/archives/zip_crypto.hpp"
 #include "formats/bytes/byte_reader.hpp"
 #include "formats/bytes/plain_file.hpp"
 
@@ -23,6 +25,10 @@ using namespace std::string_view_literals;
 constexpr int64_t kChunkBytes = 64 * kKiB;
 constexpr int64_t kTarBlockBytes = 512;
 constexpr std::string_view kGzipSignature = "\x1F\x8B";
+
+/// libarchive converts the time of each member of a zip, and without TZ glibc then looks at the zone's file each time.
+/// This names the same zone, and does so before the program starts its threads.
+[[maybe_unused]] const int kZoneStatus = setenv("TZ", ":/etc/localtime", /*replace=*/0);
 
 /// Puts this thread in a UTF-8 locale until the result is destroyed. libarchive gives names in the thread's locale,
 /// and the "C" locale has no accents.
@@ -256,6 +262,7 @@ bool ArchiveReader::next() {
     if (status != ARCHIVE_OK && status != ARCHIVE_WARN) throw InputError("{}", problem());
     ++headers_;
     name_ = name_of(archive_.get(), entry);
+    offset_ = archive_filter_bytes(archive_.get(), 0);
     size_ = archive_entry_size(entry);
     is_encrypted_ = archive_entry_is_encrypted(entry) != 0;
     is_link_ = archive_entry_hardlink(entry) != nullptr || archive_entry_filetype(entry) == AE_IFLNK;
@@ -271,8 +278,19 @@ void ArchiveReader::check_end() {
   if (!is_zip(archive_.get()) && closing < kTarBlockBytes) throw InputError("the archive is truncated");
 }
 
+/// The whole present file, or null if libarchive has to read it.
+const std::string* ArchiveReader::quickly_decrypted() {
+  if (!is_encrypted_ || password_.empty() || stream_ != nullptr || !end_problem_.empty()) return nullptr;
+  if (zip_crypto_ == nullptr) zip_crypto_ = std::make_shared<ZipCryptoReader>(path_, password_);
+  return zip_crypto_->member_at(offset_);
+}
+
 void ArchiveReader::read(std::string& bytes, int64_t most) {
   if (is_link_) throw InputError("it is a link; make the archive with `tar -h --hard-dereference`, or unpack it");
+  if (const std::string* whole = quickly_decrypted()) {
+    bytes.assign(*whole, 0, most);
+    return;
+  }
   for (bool more = true; more && std::ssize(bytes) < most;) {
     if (most > kMaxImageBytes && size_ > kMaxImageBytes) break;
     const int64_t have = std::ssize(bytes);

@@ -14,6 +14,8 @@ struct archive;
 
 namespace throng {
 
+class ZipCryptoReader;
+
 /// How many leading bytes looks_like_archive() wants.
 constexpr int64_t kArchiveSignatureBytes = 512;
 bool looks_like_archive(Bytes head);
@@ -66,6 +68,7 @@ class ArchiveReader {
   void reopen();
   void open_stream();
   void check_end();
+  const std::string* quickly_decrypted();
   std::string problem();
   [[noreturn]] void fail_to_read();
 
@@ -78,7 +81,9 @@ class ArchiveReader {
   std::string end_problem_;  ///< why the bytes end too soon
   int64_t streamed_bytes_ = 0;
   std::shared_ptr<archive> archive_;
+  std::shared_ptr<ZipCryptoReader> zip_crypto_;  ///< made for the first encrypted file
   std::string name_;
+  int64_t offset_ = 0;  ///< of the present file's stored bytes
   int64_t size_ = 0;
   bool is_link_ = false;
   bool is_encrypted_ = false;
