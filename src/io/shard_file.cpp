@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "io/string_parts.hpp"
+#include "io/write_behind.hpp"
 
 namespace throng {
 namespace {
@@ -37,6 +38,7 @@ int64_t checksum_of(const StringTable& names) {
 
 void write_images(const h5::File& file, std::span<const SampleToStore> samples, int64_t total_bytes) {
   const h5::Dataset stored = file.create_dataset("bytes", DType::kUInt8, {total_bytes});
+  const WriteBehind disk(file.path());
   std::vector<std::byte> pending;
   int64_t written = 0;
   for (const SampleToStore& sample : samples) {
@@ -45,6 +47,7 @@ void write_images(const h5::File& file, std::span<const SampleToStore> samples, 
     pending.insert(pending.end(), caption.begin(), caption.end());
     if (std::ssize(pending) < kTransferBytes && &sample != &samples.back()) continue;
     stored.write({written, written + std::ssize(pending)}, host_buffer(pending));
+    disk.start();
     written += std::ssize(pending);
     pending.clear();
   }

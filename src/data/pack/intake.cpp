@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "data/augment/transform.hpp"
 #include "data/pack/bad_samples.hpp"
+#include "data/pack/image_check.hpp"
 #include "formats/archives/names.hpp"
 
 namespace throng::pack {
@@ -93,18 +94,27 @@ void Intake::start_next_batch() {
 void Intake::decode(Item& item, Image& picture) {
   const std::optional<StoredPlace>& stored = item.sample.stored;
   const uint64_t seed = options_.classes.seed;
-  if (stored && !landmarks_ && options_.max_side == 0) {
+  const bool stays_unchanged = !landmarks_ && options_.max_side == 0;
+  if (stored && stays_unchanged) {
     // It was decoded when it was first packed, and its checksum shows that it is still the same. It is shuffled too.
     item.pixels = stored->most_pixels;
     item.key = seed == 0 ? stored->key : shuffle_key(item.sample, seed);
     return;
   }
+  const auto decode_into = [&](Image& memory, int64_t most_pixels) {
+    if (stays_unchanged) {
+      item.pixels = check_image(as_bytes(item.sample.bytes), memory, most_pixels);
+    } else {
+      decode_image(as_bytes(item.sample.bytes), memory, most_pixels);
+      transform(item, memory);
+    }
+  };
   try {
-    decode_image(as_bytes(item.sample.bytes), picture, kSharedPixels / workers_.size());
-    transform(item, picture);
+    decode_into(picture, kSharedPixels / workers_.size());
   } catch (const TooManyPixels&) {
     const std::scoped_lock lock(large_picture_);
-    transform(item, decode_image(as_bytes(item.sample.bytes)));
+    Image large;
+    decode_into(large, kMaxImagePixels);
   }
   item.key = shuffle_key(item.sample, seed);
 }

@@ -128,9 +128,14 @@ class TaskReader {
       }
     } catch (const Interruption&) {
       save();
+      writer_.finish_sealing();
+      throw;
+    } catch (const std::exception&) {
+      writer_.finish_sealing();  // or it could note its progress after the failed pack has cleared its folder
       throw;
     }
     save();
+    writer_.finish_sealing();
   }
 
   const std::vector<Run>& runs() const { return writer_.runs(); }
@@ -179,10 +184,11 @@ class TaskReader {
   void save() {
     if (moved_.empty()) return;
     intake_.drain();
-    writer_.seal(as_text(std::as_bytes(std::span(moved_))));
+    const std::string progress =
+        fmt::format("rank {} has saved {} samples in {} runs", job_.ranks.rank(), samples_, runs().size() + 1);
+    writer_.start_sealing(as_text(std::as_bytes(std::span(moved_))),
+                          [this, progress] { work_.note_progress(progress); });
     for (const Bookmark& bookmark : std::exchange(moved_, {})) saved_.add(bookmark);
-    work_.note_progress(
-        fmt::format("rank {} has saved {} samples in {} runs", job_.ranks.rank(), samples_, runs().size()));
     saved_at_s_ = clock_.seconds();
   }
 

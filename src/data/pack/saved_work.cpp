@@ -211,13 +211,20 @@ void SavedWork::add_runs(const std::vector<Run>& own_runs, const std::vector<Boo
 void SavedWork::record_written(Written written) {
   written_ = std::move(written);
   for (int64_t source = 0; source < sources_; ++source) written_->stamp_sums.push_back(bookmarks_.stamp_sum(source));
+  std::string listing;
   ranks_.agree_on_root([&] {
     write_state(false);
     note_progress("all is written");
-    // The spool is slow to remove. If that were left to the end, a kill could leave it beside a finished data set.
-    for (const Writer& writer : find_writers(scratch())) {
+    append_list(listing, find_writers(scratch()));
+  });
+  // The spool is slow to remove. If that were left to the end, a kill could leave it beside a finished data set.
+  listing = ranks_.broadcast(std::move(listing));
+  ranks_.agree([&] {
+    ByteReader in(listing, "the scratch files");
+    const auto writers = take_list<std::vector<Writer>>(in);
+    for (size_t index = ranks_.rank(); index < writers.size(); index += ranks_.size()) {
       std::error_code ignored;  // NFS keeps the files that are still open
-      fs::remove(spool_file(scratch(), writer), ignored);
+      fs::remove(spool_file(scratch(), writers[index]), ignored);
     }
   });
 }

@@ -72,9 +72,12 @@ Shuffle::Shuffle(SpoolShare& spool, Assignments assignments, int64_t shards, int
                  const Communicator& ranks)
     : ranks_(ranks), shards_(kMaxShards, shards) {
   const uint64_t first_key = static_cast<uint64_t>(shards_[first_shard].begin) << (64 - kLeadingBits);
+  int64_t kept_bytes = 0;  // roughly
   ranks.agree([&] {
     for (int64_t turn = 0; turn < spool.own_runs().size(); ++turn, beat()) {
       const Run& run = spool.all_runs()[spool.own_runs().begin + turn];
+      const int64_t kept = std::ranges::count_if(assignments[turn], &Assignment::is_kept);
+      if (kept > 0) kept_bytes += run.header.record_bytes / run.header.images * kept;
       runs_.push_back({{spool.reader(), run, first_key}, std::move(assignments[turn])});
     }
   });
@@ -82,6 +85,8 @@ Shuffle::Shuffle(SpoolShare& spool, Assignments assignments, int64_t shards, int
     if (const std::optional<Record>& record = runs_[run].records.current()) heap_.emplace_back(record->key, run);
   }
   std::ranges::make_heap(heap_, std::greater<>());
+  const int64_t shard_bytes = ranks.all_reduce(kept_bytes, Reduction::kSum) / shards;
+  if (first_shard + ranks.rank() < shards) received_.prepare_for(shard_bytes);
 }
 
 /// The shard of the least key that this rank has left, or one beyond the last.
@@ -90,15 +95,15 @@ int64_t Shuffle::next_shard() const {
   return shards_.owner(static_cast<int64_t>(heap_.front().first >> (64 - kLeadingBits)));
 }
 
-/// Takes the image with the least key, and appends it to `outgoing` unless it is dropped.
-void Shuffle::take_next(std::string& outgoing) {
+/// Takes the image with the least key, and appends it to `outgoing_` unless it is dropped.
+void Shuffle::take_next() {
   std::ranges::pop_heap(heap_, std::greater<>());
   OpenRun& run = runs_[heap_.back().second];
   const std::optional<Record>& record = run.records.current();
   if (const Assignment& assignment = run.assignments[record->arrival]; assignment.is_kept()) {
-    append_little_endian(outgoing, ImageHeader{record->key, assignment, static_cast<uint32_t>(record->name.size()),
-                                               static_cast<uint32_t>(record->bytes.size())});
-    outgoing.append(record->name).append(record->bytes);
+    append_little_endian(outgoing_, ImageHeader{record->key, assignment, static_cast<uint32_t>(record->name.size()),
+                                                static_cast<uint32_t>(record->bytes.size())});
+    outgoing_.append(record->name).append(record->bytes);
   }
   run.records.advance();
   if (!record) return heap_.pop_back();
@@ -109,32 +114,30 @@ void Shuffle::take_next(std::string& outgoing) {
 void Shuffle::run_round(int64_t first_shard) {
   const int64_t end_shard = std::min(first_shard + ranks_.size(), shards_.parts());
   received_.clear();
-  std::string outgoing;
   while (ranks_.all_reduce(next_shard(), Reduction::kMin) < end_shard) {
     // The keys ascend, so the images come out in the order of the ranks that they go to.
-    outgoing.clear();
+    outgoing_.clear();
     std::vector<int64_t> send_bytes(ranks_.size());
     ranks_.agree([&] {
-      for (int64_t shard = next_shard(); shard < end_shard && std::ssize(outgoing) < kSendBytes; shard = next_shard()) {
-        const int64_t before = std::ssize(outgoing);
-        take_next(outgoing);
-        send_bytes[shard - first_shard] += std::ssize(outgoing) - before;
+      for (int64_t shard = next_shard(); shard < end_shard && std::ssize(outgoing_) < kSendBytes;
+           shard = next_shard()) {
+        const int64_t before = std::ssize(outgoing_);
+        take_next();
+        send_bytes[shard - first_shard] += std::ssize(outgoing_) - before;
       }
     });
-    ranks_.all_to_all(as_bytes(outgoing), send_bytes, received_.emplace_back());
+    received_.all_to_all(ranks_, as_bytes(outgoing_), send_bytes);
     beat();
   }
 }
 
 std::vector<SampleToStore> Shuffle::samples(int output) const {
   std::vector<std::pair<uint64_t, SampleToStore>> keyed;
-  for (const std::vector<std::byte>& message : received_) {
-    for (ByteReader in(as_text(message), "a shard's images"); !in.rest().empty();) {
-      const auto [key, assignment, name_size, size] = in.read<ImageHeader>();
-      const std::string_view name = in.take(name_size);
-      const SampleToStore sample{as_bytes(in.take(size)), name, assignment.label, assignment.row};
-      if (assignment.output == output) keyed.emplace_back(key, sample);
-    }
+  for (ByteReader in(as_text(received_.bytes()), "a shard's images"); !in.rest().empty();) {
+    const auto [key, assignment, name_size, size] = in.read<ImageHeader>();
+    const std::string_view name = in.take(name_size);
+    const SampleToStore sample{as_bytes(in.take(size)), name, assignment.label, assignment.row};
+    if (assignment.output == output) keyed.emplace_back(key, sample);
   }
   std::ranges::sort(keyed, {}, [](const auto& one) { return std::pair(one.first, one.second.source_row); });
   std::vector<SampleToStore> samples(keyed.size());

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "comm/communicator.hpp"
+#include "comm/inbox.hpp"
 #include "data/pack/spool.hpp"
 #include "io/shard_file.hpp"
 
@@ -62,13 +63,14 @@ class Shuffle {
   struct ImageHeader;
 
   int64_t next_shard() const;
-  void take_next(std::string& outgoing);
+  void take_next();
 
   const Communicator& ranks_;
   Partition shards_;  ///< the values of a key's leading bits that fall into each shard
   std::vector<OpenRun> runs_;
   std::vector<std::pair<uint64_t, size_t>> heap_;  ///< each unfinished run's next key and its index, the least on top
-  std::vector<std::vector<std::byte>> received_;   ///< the images of the last round, as each all-to-all brought them
+  std::string outgoing_;                           ///< the images for the next all-to-all
+  Inbox received_;                                 ///< the images of the last round
 };
 
 }  // namespace throng::pack

@@ -154,6 +154,16 @@ void RunWriter::write_records() {
 }
 
 void RunWriter::seal(std::string_view note) {
+  start_sealing(note, [] {});
+  finish_sealing();
+}
+
+void RunWriter::finish_sealing() {
+  if (sealing_.valid()) sealing_.get();
+}
+
+void RunWriter::start_sealing(std::string_view note, std::function<void()> when_sealed) {
+  finish_sealing();
   if (!file_) {
     file_.emplace(path_, PlainFile::Mode::kCreate);
     sync_to_disk(path_.parent_path());
@@ -176,10 +186,13 @@ void RunWriter::seal(std::string_view note) {
   const Run run{writer_, file_->size(), header_};
   write_records();
   file_->append(as_bytes(bad_lines_.append(manifest).append(note)));
-  // A disk may store writes in any order, so the seal is written only when all the rest is safe.
-  file_->sync();
-  file_->append(as_bytes(seal_of(header_, note)));
-  file_->sync();
+  sealing_ = std::async(std::launch::async, [this, seal = seal_of(header_, note), done = std::move(when_sealed)] {
+    // A disk may store writes in any order, so the seal is written only when all the rest is safe.
+    file_->sync();
+    file_->append(as_bytes(seal));
+    file_->sync();
+    done();
+  });
   runs_.push_back(run);
 
   header_ = {};
@@ -245,6 +258,7 @@ std::string SpoolReader::bad_lines(const Run& run, Range bytes) {
 SpoolReader::Records::Records(SpoolReader& spool, const Run& run, uint64_t first_key)
     : spool_(&spool),
       file_(&spool.file(run)),
+      start_(run.offset),
       unread_(Range{0, run.header.record_bytes}.shifted(run.offset)),
       read_bytes_(std::max(run.header.record_bytes / 512, 16 * kKiB)) {
   if (first_key > 0) {
@@ -262,10 +276,14 @@ std::string_view SpoolReader::Records::take(int64_t bytes) {
     if (bytes - left > unread_.size()) spool_->refuse_damage();
     const int64_t more = std::min(std::max(bytes, read_bytes_) - left, unread_.size());
     buffer_.erase(buffer_.begin(), buffer_.begin() + std::exchange(taken_, 0));
+    buffer_.reserve(left + more);  // exactly, where resize() would double it
     buffer_.resize(left + more);
-    buffer_.shrink_to_fit();  // or one large image would keep the buffer large
+    // One large image must not keep the buffer large.
+    if (std::cmp_greater(buffer_.capacity(), std::max(bytes, read_bytes_))) buffer_.shrink_to_fit();
     file_->read(unread_.begin, std::as_writable_bytes(std::span(buffer_)).subspan(left));
     unread_.begin += more;
+    // From the start, because the system caches a file in large pieces and drops only whole ones.
+    file_->forget(start_, unread_.begin - start_);
   }
   taken_ += bytes;
   return {buffer_.data() + taken_ - bytes, static_cast<size_t>(bytes)};

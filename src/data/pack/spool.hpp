@@ -8,6 +8,8 @@
 
 #include <compare>
 #include <cstdint>
+#include <functional>
+#include <future>
 #include <map>
 #include <optional>
 #include <string>
@@ -83,6 +85,10 @@ class RunWriter {
   bool is_full(int64_t more_bytes = 0) const;
   /// Writes what has been added as a run, with the caller's `note`. On return it is on the disk.
   void seal(std::string_view note = {});
+  /// The same, but another thread waits for the disk and then calls `when_sealed`. Samples may be added meanwhile.
+  void start_sealing(std::string_view note, std::function<void()> when_sealed);
+  /// Waits for that thread, and throws its error. Only then are all of runs() on the disk.
+  void finish_sealing();
 
   const std::vector<Run>& runs() const { return runs_; }
 
@@ -107,6 +113,8 @@ class RunWriter {
   std::string records_;
   std::vector<Waiting> waiting_;
   std::string bad_lines_;
+
+  std::future<void> sealing_;  ///< last, so that its thread ends before the file is closed
 };
 
 /// Returns the sealed runs of a writer's file, up to the first that a kill cut short. Appends their notes to `notes`.
@@ -136,7 +144,8 @@ class SpoolReader {
 
     SpoolReader* spool_;
     const PlainFile* file_;
-    Range unread_;  ///< the part of the file that is not yet in buffer_
+    int64_t start_;  ///< of the run's records in the file
+    Range unread_;   ///< the part of the file that is not yet in buffer_
     int64_t read_bytes_;
     std::vector<char> buffer_;
     int64_t taken_ = 0;  ///< how many bytes of buffer_ have been consumed

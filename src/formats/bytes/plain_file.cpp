@@ -65,6 +65,10 @@ std::string PlainFile::read(int64_t offset, int64_t count) const {
   return bytes;
 }
 
+void PlainFile::forget(int64_t offset, int64_t count) const {
+  if (count > 0) posix_fadvise(descriptor_, offset, count, POSIX_FADV_DONTNEED);
+}
+
 void PlainFile::append(Bytes bytes) {
   while (!bytes.empty()) {
     const ssize_t count = write(descriptor_, bytes.data(), bytes.size());

@@ -25,6 +25,8 @@ class PlainFile {
   void read(int64_t offset, std::span<std::byte> to) const;
   /// Fewer than `count` bytes where the file ends sooner.
   std::string read(int64_t offset, int64_t count) const;
+  /// A hint that these bytes will not be read again, so that the system can reuse the memory that caches them.
+  void forget(int64_t offset, int64_t count) const;
   void append(Bytes bytes);
   /// Returns once what was appended is on the disk.
   void sync();
