@@ -89,7 +89,7 @@ def test_every_command_has_help_with_an_example_and_is_in_the_manual():
         return re.findall(r"^  (\w+)  ", run(*words, "--help").stdout.partition("SUBCOMMANDS:")[2], re.MULTILINE)
 
     commands = [[name] for name in listed() if name != "bench"] + [["bench", name] for name in listed("bench")]
-    assert len(commands) == 24
+    assert len(commands) == 26
     for words in commands:
         assert "throng" in run(*words, "--help").stdout.partition("Example:")[2], words
         assert f"| `{words[0]}" in (ROOT / "docs/commands.md").read_text()

@@ -1,18 +1,26 @@
-"""Packing's time and memory, at two sizes."""
+"""Packing's speed from zips, and its time and memory at two sizes."""
 
 import io
+import multiprocessing
 import os
 import shutil
+import sys
 import tarfile
 import time
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from measuring import MIB, ours
-from pictures import picture, write_files
+from harness import ROOT, SHARED
+from measuring import MIB, generated, in_turn, on_cores, ours
+from pictures import picture, samples, write_files
+from results import Limit, Result, Target
+from zips import encrypted_zip
 
 IMAGES_PER_CLASS = 20  # as in WebFace42M
 ARCHIVES = 70
+ZIPS = 14  # WebFace42M's folders 0 and 1
+RANKS = 2
 
 
 def download(folder: Path, images: int) -> Path:
@@ -51,4 +59,85 @@ def pack(folder: Path) -> Iterator[str]:
         yield f"ten times the images take {costs[1] / costs[0]:.2f} times as long an image"
 
 
+def face_jpegs(folder: Path) -> list[bytes]:
+    """LFW's aligned faces, or generated ones where ../shared is missing."""
+    source = SHARED / "data/lfw/train.zip"
+    if not source.exists():
+        return [sample.image for sample in samples(generated(folder, 1000, 9525, 112))]
+    with zipfile.ZipFile(source) as archive:
+        return [archive.read(name) for name in archive.namelist() if name.endswith(".jpg")]
+
+
+def write_face_zip(path: Path, faces: list[bytes], numbers: range, password: str) -> None:
+    files = {}
+    for number in numbers:
+        face = faces[number % len(faces)]
+        comment = b"\xff\xfe\x00\x0a%08d" % number  # so that no two copies of a face have the same bytes
+        name = f"WebFace260M/{path.stem}_{number // IMAGES_PER_CLASS:07}/0_{number % IMAGES_PER_CLASS}.jpg"
+        files[name] = face[:2] + comment + face[2:]
+    if password:
+        encrypted_zip(path, files, password)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+
+
+def face_zips(source: Path, faces: list[bytes], images: int, password: str = "") -> Path:
+    """Deflated zips, laid out as WebFace42M's are."""
+    each = images // ZIPS
+    jobs = [
+        (source / f"{n // 7}/{n // 7}_{n % 7}.zip", faces, range(n * each, (n + 1) * each), password)
+        for n in range(ZIPS)
+    ]
+    with multiprocessing.Pool(RANKS) as pool:
+        pool.starmap(write_face_zip, jobs, chunksize=1)
+    os.sync()
+    return source
+
+
+def whole_run(program: Callable[[], dict], out: Path, images: int) -> dict:
+    """Times a program that writes `images` to `out`, from before it starts until it has ended."""
+    start = time.perf_counter()
+    result = program()
+    seconds = time.perf_counter() - start
+    assert result["images"] == images, result
+    shutil.rmtree(out)
+    os.sync()
+    return result | {"seconds_per_step": seconds}
+
+
+def pack_and_limit(arguments: list, out: Path, images: int) -> tuple[float, Limit]:
+    packed, bare = in_turn(
+        lambda: whole_run(lambda: ours("pack", *arguments, "--out", out, ranks=RANKS), out, images),
+        lambda: ours("bench", "unzip", *arguments, ranks=RANKS),
+    )
+    assert bare["images"] == images, bare
+    return packed["seconds_per_step"], Limit("bare inflating and decoding", bare["seconds_per_step"])
+
+
+def pack_zips(folder: Path, images: int = 210_000) -> Iterator[Result | str]:
+    """112 x 112 faces from deflated zips to shards on the disk, on two ranks; then from zips with a password"""
+    faces, out = face_jpegs(folder), folder / "packed"
+    source = face_zips(folder / "plain", faces, images)
+    seconds, limit = pack_and_limit([source], out, images)
+    # The peer takes as long as all the rest, so it runs once.
+    script = [sys.executable, ROOT / "tests/peers/pack_peer.py", source, "--out", out, "--processes", RANKS]
+    peers = {"zipfile and Pillow": whole_run(lambda: on_cores(RANKS, script), out, images)["seconds_per_step"]}
+    yield Result(f"`pack`, {images:,} faces from zips, two ranks", seconds, peers, limit, Target(share=0.8))
+    yield f"{images / seconds:,.0f} images/s"
+    shutil.rmtree(source)
+
+    # This has no peer: zipfile decrypts in Python, a byte at a time.
+    images //= 2
+    (folder / "password").write_text("faces")
+    source = face_zips(folder / "encrypted", faces, images, "faces")
+    seconds, limit = pack_and_limit([source, "--password-file", folder / "password"], out, images)
+    limit = Limit("bare decrypting, inflating and decoding", limit.seconds)
+    yield Result(f"`pack`, {images:,} faces from ZipCrypto zips, two ranks", seconds, {}, limit, Target(share=0.8))
+    yield f"{images / seconds:,.0f} images/s"
+
+
+SPEED = {"pack-zips": pack_zips}
 BENCHMARKS = {"pack": pack}
