@@ -15,6 +15,7 @@ bool is_dataset(const Path& folder) {
 
 DatasetInfo open_dataset(const Path& folder) {
   if (is_dataset(folder)) return read_index(folder);
+  constexpr const char* kWithCaptions = " (and --captions, if captions are needed)";
   const std::string name = folder.string();
   std::error_code error;
   if (fs::exists(partial_path(folder), error) || fs::exists(partial_path(folder / "dataset"), error)) {
@@ -22,7 +23,8 @@ DatasetInfo open_dataset(const Path& folder) {
   }
   if (!fs::exists(folder, error)) {
     if (error) throw InputError("the data set {} cannot be read: {}. Check the permissions.", name, error.message());
-    throw InputError("the data set {} does not exist. Check the path, or make it with `throng pack`.", name);
+    throw InputError("the data set {} does not exist. Check the path, or make it with `throng pack`{}.", name,
+                     kWithCaptions);
   }
   if (fs::exists(shard_path(folder, 0), error)) {
     throw InputError("the data set {} lacks its index, {}. Copy or pack the data again.", name, kIndexName);
@@ -30,7 +32,8 @@ DatasetInfo open_dataset(const Path& folder) {
   if (folder.extension() == ".h5" && is_dataset(folder.parent_path())) {
     throw InputError("{} is one file of a data set. Name its folder.", name);
   }
-  throw InputError("{} is not a packed data set. Make one from it with `throng pack SOURCE --out DIR`.", name);
+  throw InputError("{} is not a packed data set. Make one from it with `throng pack SOURCE --out DIR`{}.", name,
+                   kWithCaptions);
 }
 
 DatasetInfo open_dataset(const Path& folder, const Communicator& ranks) {

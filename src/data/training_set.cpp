@@ -174,8 +174,9 @@ TrainingSet open_training_set(const Deck& deck, const Communicator& ranks) {
       if (std::filesystem::exists(folder)) continue;
       deck.refuse(
           "data.train",
-          fmt::format("{}does not exist. Write it with `throng pack SOURCE --out FOLDER`, or correct the path.{}",
+          fmt::format("{}does not exist. Write it with `throng pack SOURCE{} --out FOLDER`, or correct the path.{}",
                       folders.size() > 1 ? fmt::format("has {}, which ", folder) : "",
+                      deck.is_contrastive() ? " --captions" : "",
                       folder.find(',') != std::string::npos ? " Several sets are written [A, B]." : ""));
     }
   });
