@@ -50,6 +50,7 @@ Binding::Binding(const Model& model, const Storage& storage, Space space)
 Bound Binding::bind(const Program& program) const {
   const size_t count = program.graph.values.size();
   Bound bound{program, std::vector<c10::IValue>(count), Tensors(count), Tensors(count), std::vector<int>(count, kNone)};
+  bound.patterns = find_patterns(program);
   const at::Device device = tensor_options(space_, DType::kFloat32).device();
   for (size_t number = 0; number < count; ++number) {
     const pt2::Value& value = program.graph.values[number];

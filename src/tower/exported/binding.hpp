@@ -7,18 +7,20 @@
 #include <vector>
 
 #include "tower/exported/passes.hpp"
+#include "tower/exported/patterns.hpp"
 
 namespace throng::exported {
 
 using Tensors = std::vector<at::Tensor>;
 
-/// A program with its weights and constants. Each vector is [values].
+/// A program with its weights and constants. Each vector but the last is [values].
 struct Bound {
   const Program& program;
   std::vector<c10::IValue> values;
-  Tensors narrowed;          ///< a weight's 16-bit copy, where it has one
-  Tensors gradients;         ///< where a trained weight's gradient is added up
-  std::vector<int> entries;  ///< kNone for all but weights
+  Tensors narrowed;               ///< a weight's 16-bit copy, where it has one
+  Tensors gradients;              ///< where a trained weight's gradient is added up
+  std::vector<int> entries;       ///< kNone for all but weights
+  std::vector<Pattern> patterns;  ///< [nodes]
 };
 
 class Binding {

@@ -25,7 +25,8 @@ constexpr double kGapShare = 0.05;
 constexpr int64_t kCodeBytes = 20 * kMiB;
 
 Method choose_method(const BackboneSettings& settings, Precision precision, Space space) {
-  return {space, compute_type(precision), widens_products(settings, precision, space), settings.recompute};
+  return {space, compute_type(precision), widens_products(settings, precision, space), settings.recompute,
+          settings.operators != Operators::kStock};
 }
 
 TowerCost cost_of(const Method& method, Rehearsals::Bytes bytes, double flops) {

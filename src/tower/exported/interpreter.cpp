@@ -29,17 +29,16 @@ c10::TypePtr without_optional(const c10::TypePtr& type) {
 class NodeCall {
  public:
   NodeCall(const Bound& bound, int64_t index, const Method& method, Frame& frame)
-      : node_(bound.program.graph.nodes[index]),
+      : bound_(bound),
+        node_(bound.program.graph.nodes[index]),
         called_(bound.program.operators[index]),
         index_(index),
-        takes_any_strides_(bound.program.takes_any_strides),
         method_(method),
-        narrowed_(bound.narrowed),
-        gradients_(bound.gradients),
         frame_(frame),
         narrows_(method.type != DType::kFloat32 && !node_.is_fp32 && called_.arithmetic == Arithmetic::kProduct) {}
 
-  void run() const {
+  /// Returns the last node that it has done the work of: a later one, if it took a pattern.
+  int64_t run() const {
     const at::AutoGradMode recording(at::GradMode::is_enabled() && node_.has_gradient);
     Stack stack;
     if (called_.kind == Operator::Kind::kOnNumbers) {
@@ -48,11 +47,20 @@ class NodeCall {
     } else {
       for (const c10::Argument& parameter : called_.handle->schema().arguments())
         stack.push_back(argument_for(parameter));
+      if (method_.type != DType::kFloat32)
+        cast_arguments(called_, narrows_ ? scalar_type(method_.type) : at::kFloat, stack);
+      if (const auto fused =
+              method_.fuses ? call_fused({bound_, method_, index_, stack, frame_.values}) : std::nullopt) {
+        store(bound_.program.graph.nodes[fused->last_node].outputs.front(), fused->result);
+        ++frame_.fused[fused->name];
+        return fused->last_node;
+      }
       call(stack);
     }
     for (size_t result = 0; result < std::min(node_.outputs.size(), stack.size()); ++result) {
       store(node_.outputs[result], stack[result]);
     }
+    return index_;
   }
 
  private:
@@ -61,8 +69,8 @@ class NodeCall {
                                   at::MemoryFormat::ChannelsLast3d, at::MemoryFormat::Preserve};
     switch (argument.kind) {
       case Kind::kValue:
-        return narrows_ && narrowed_[argument.integer].defined() ? narrowed_[argument.integer]
-                                                                 : frame_.values[argument.integer];
+        return narrows_ && bound_.narrowed[argument.integer].defined() ? bound_.narrowed[argument.integer]
+                                                                       : frame_.values[argument.integer];
       case Kind::kInteger:
         return argument.integer;
       case Kind::kReal:
@@ -118,8 +126,6 @@ class NodeCall {
   }
 
   void call(Stack& stack) const {
-    if (method_.type != DType::kFloat32)
-      cast_arguments(called_, narrows_ ? scalar_type(method_.type) : at::kFloat, stack);
     if (called_.kind == Operator::Kind::kRandom) {
       Draws draws = frame_.draws;
       draws.random = draws.random.forked(index_);
@@ -127,11 +133,11 @@ class NodeCall {
     }
     if (narrows_ && method_.widens_products && called_.name != "prelu") return call_widened(called_, stack);
     if (called_.name == "embedding" && node_.input("weight")->kind == Kind::kValue) {
-      const at::Tensor& total = gradients_[node_.input("weight")->integer];
+      const at::Tensor& total = bound_.gradients[node_.input("weight")->integer];
       if (total.defined()) return call_lookup(called_, total, stack);
     }
     // A view was possible with the export's strides, but channels-last tensors and a GPU's attention have others.
-    if (takes_any_strides_ && (called_.name == "view" || called_.name == "view_as")) {
+    if (bound_.program.takes_any_strides && (called_.name == "view" || called_.name == "view_as")) {
       const c10::IValue& shape = stack.back();
       if (shape.isIntList() || shape.isTensor()) {
         stack = {
@@ -150,13 +156,11 @@ class NodeCall {
     for (size_t item = 0; item < output.items.size(); ++item) store(output.items[item], result.toListRef()[item]);
   }
 
+  const Bound& bound_;
   const pt2::Node& node_;
   const Operator& called_;
   int64_t index_;
-  bool takes_any_strides_;
   const Method& method_;
-  const Tensors& narrowed_;
-  const Tensors& gradients_;
   Frame& frame_;
   bool narrows_;
 };
@@ -169,11 +173,13 @@ bool is_taken(const pt2::Node& node, const Frame& frame) {
 
 void run_nodes(const Bound& bound, Range nodes, const Method& method, Frame& frame) {
   const Program& program = bound.program;
+  int64_t last_done = nodes.begin - 1;
   for (int64_t index = nodes.begin; index < nodes.end; ++index) {
     const pt2::Node& node = program.graph.nodes[index];
-    if (program.operators[index].kind != Operator::Kind::kSkipped && (method.is_rehearsal || is_taken(node, frame))) {
+    const bool is_left = index > last_done && program.operators[index].kind != Operator::Kind::kSkipped;
+    if (is_left && (method.is_rehearsal || is_taken(node, frame))) {
       try {
-        NodeCall(bound, index, method, frame).run();
+        last_done = NodeCall(bound, index, method, frame).run();
       } catch (const std::exception& error) {
         if (!is_fault_of_graph(error)) throw;
         throw InputError("{} fails at {}: {}. Check that PyTorch runs the file on such a batch, or export it again.",

@@ -1,4 +1,5 @@
-// Runs the nodes of a program through LibTorch's dispatcher. Autograd records them as it would in Python.
+// Runs the nodes of a program through LibTorch's dispatcher, or through fused.hpp. Autograd records them as it would in
+// Python.
 #pragma once
 
 #include <ATen/core/ivalue.h>
@@ -6,6 +7,7 @@
 #include <vector>
 
 #include "tower/exported/binding.hpp"
+#include "tower/exported/fused.hpp"
 #include "tower/exported/random_operators.hpp"
 
 namespace throng::exported {
@@ -14,9 +16,10 @@ namespace throng::exported {
 struct Frame {
   std::vector<c10::IValue> values;  ///< [values]; None before they are made, and after their last use
   Draws draws;
+  FusedCounts fused;
 };
 
-/// A node that fails is an InputError that names it.
+/// `nodes` are whole blocks. A node that fails is an InputError that names it.
 void run_nodes(const Bound& bound, Range nodes, const Method& method, Frame& frame);
 
 /// Whether LibTorch threw it at what a graph asked, and not for lack of memory.

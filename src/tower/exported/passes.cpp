@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "core/error.hpp"
 #include "device/aten.hpp"
@@ -71,6 +72,7 @@ class Passes::Parts {
     }
     const at::NoGradGuard no_recording;
     binding_.add_to_batch_statistics(statistics, micro.share);
+    if (method_.fuses && !method_.is_rehearsal && !std::exchange(has_logged_, true)) log_what_is_fused(passes);
     if (keeps) awaiting_backward_[micro.index] = std::move(passes);
   }
 
@@ -98,6 +100,14 @@ class Passes::Parts {
   }
 
  private:
+  void log_what_is_fused(const std::vector<Pass>& passes) const {
+    FusedCounts counts;
+    for (const Pass& pass : passes) {
+      for (const auto& [name, count] : pass.fused) counts[name] += count;
+    }
+    log_fused(counts, model_->archive.what());
+  }
+
   /// One for each side that runs in training.
   std::vector<Pass> passes_of(const MicroBatch& micro) const {
     const auto draws_for = [&](std::string_view purpose) {
@@ -149,6 +159,7 @@ class Passes::Parts {
   Binding binding_;
   std::vector<SidePasses> sides_;                           ///< by SideIndex
   std::map<int64_t, std::vector<Pass>> awaiting_backward_;  ///< by micro-batch
+  bool has_logged_ = false;
 };
 
 Passes::Passes(std::shared_ptr<const Model> model, const ImageInput& image, const Method& method,

@@ -17,6 +17,7 @@ struct Method {
   DType type = DType::kFloat32;  ///< of the products
   bool widens_products = false;  ///< see call_widened()
   bool recomputes = false;
+  bool fuses = false;  ///< see patterns.hpp
   /// Both branches of a torch.cond run, and none of Throng's kernels, which in a GPU's job cannot reach the host.
   bool is_rehearsal = false;
 

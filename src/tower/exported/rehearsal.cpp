@@ -6,6 +6,7 @@
 #include "device/allocation_meter.hpp"
 #include "device/product.hpp"
 #include "formats/text/tokenizer.hpp"
+#include "tower/exported/fused.hpp"
 
 namespace throng::exported {
 namespace {
@@ -58,6 +59,7 @@ Array highest_tokens(const Tokenizer& tokenizer, int64_t samples) {
 }  // namespace
 
 Rehearsals::Bytes Rehearsals::memory(Work work, Method method, int64_t samples) {
+  const int64_t unrehearsed = workspace_of_kernels(work, method, samples);
   if (method.space != Space::kHost)
     method.widens_products = method.type != DType::kBFloat16 || !has_fast_bf16(Space::kHost);
   method.space = Space::kHost;
@@ -74,7 +76,17 @@ Rehearsals::Bytes Rehearsals::memory(Work work, Method method, int64_t samples) 
       bytes[i] += std::max<int64_t>(0, bytes[i] - before[i]) * (samples - more) / (more - fewer);
     }
   }
-  return {bytes.back(), std::ranges::max(bytes)};
+  return {bytes.back(), std::ranges::max(bytes) + unrehearsed};
+}
+
+int64_t Rehearsals::workspace_of_kernels(Work work, const Method& method, int64_t samples) const {
+  const bool trains = work == Work::kTraining;
+  const auto of_side = [&](const Side& side) {
+    return fused_workspace_bytes(trains ? side.training() : side.evaluation, method, samples, trains);
+  };
+  const bool runs_text = trains ? model_->trained.text_side : work == Work::kEmbeddingText;
+  return std::max(work == Work::kEmbeddingText ? 0 : of_side(model_->image),
+                  model_->text && runs_text ? of_side(*model_->text) : 0);
 }
 
 const Rehearsals::Readings& Rehearsals::readings(Work work, const Method& method, int64_t samples) {

@@ -31,6 +31,7 @@ class Rehearsals {
   using Readings = std::vector<int64_t>;
 
   const Readings& readings(Work work, const Method& method, int64_t samples);
+  int64_t workspace_of_kernels(Work work, const Method& method, int64_t samples) const;
 
   std::shared_ptr<const Model> model_;
   const TowerSpec& spec_;

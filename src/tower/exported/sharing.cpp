@@ -85,6 +85,8 @@ std::vector<int64_t> choose_cuts(const pt2::Graph& graph, const std::vector<Oper
       if (is_activation[value] && operators[cut - 1].shared.empty()) made += graph.values[value].example_elements();
     }
     const double ratio = crossing_tensors[cut] > 1 ? kRatioAtSeveral : kRatioAtOneTensor;
+    // A ReLU keeps its result anyway, and may be fused with what comes before it.
+    if (operators[cut].name == "relu") continue;
     if (blocked[cut] > 0 || made == 0 || made < ratio * crossing_elements[cut]) continue;
     cuts.push_back(cut);
     made = 0;

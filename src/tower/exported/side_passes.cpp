@@ -110,6 +110,7 @@ void SidePasses::run_block(const Block& block, Pass& pass, const at::Tensor& sta
     frame.values[value] = is_statistic ? binding_.statistic_in(statistics, entry) : bound.values[value];
   }
   run_nodes(bound, block.nodes, method_, frame);
+  for (const auto& [name, count] : frame.fused) pass.fused[name] += count;
   for (const int value : block.outputs) {
     const c10::IValue& output = frame.values[value];
     pass.crossing[value] = takes_gradient(output) ? c10::IValue(output.toTensor().detach().requires_grad_()) : output;

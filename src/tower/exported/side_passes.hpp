@@ -9,6 +9,7 @@
 #include <set>
 
 #include "tower/exported/binding.hpp"
+#include "tower/exported/fused.hpp"
 #include "tower/exported/random_operators.hpp"
 
 namespace throng::exported {
@@ -21,6 +22,7 @@ struct Pass {
   std::map<int, c10::IValue> crossing;  ///< the blocks' outputs, cut off from the autograd graph that made them
   std::map<int, at::Tensor> roots;      ///< the same with that graph, if they take a gradient and it is kept
   std::map<int, at::Tensor> gradients;
+  FusedCounts fused;
 };
 
 /// Embeddings and their gradient are [samples, dimensions]. The caller sets autograd's mode.
