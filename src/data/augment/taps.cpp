@@ -56,8 +56,8 @@ Taps weighted_pixels(Axis axis, Filter filter, bool antialias) {
   const double radius = radius_of(filter) * spread;
   const auto window_of = [&](int pixel) {
     const double centre = (static_cast<double>(axis.first + pixel) + 0.5) * axis.step();
-    return Window{centre, std::max(0, static_cast<int>(centre - radius + 0.5)),
-                  std::min(axis.length, static_cast<int>(centre + radius + 0.5))};
+    return Window{centre, std::max(0, static_cast<int>(std::floor(centre - radius + 0.5))),
+                  std::min(axis.length, static_cast<int>(std::floor(centre + radius + 0.5)))};
   };
   int width = 1;
   for (int i = 0; i < axis.count; ++i) width = std::max(width, window_of(i).high - window_of(i).low);
