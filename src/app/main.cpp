@@ -55,8 +55,8 @@ void print(std::string text) {
 // No exception is caught here, on purpose: see comm/failure.hpp.
 int main(int argc, char** argv) {
   using namespace throng;
-  skip_library_destructors_at_exit();
   keep_driver_stub_from_children();
+  skip_library_destructors_at_exit();
   catch_stop_signals();  // a signal that the time is nearly up, if it comes during start-up, must not kill a training
                          // job
   const Session session;

@@ -11,7 +11,7 @@ namespace throng {
 namespace {
 
 void leave(int status, void* /*argument*/) {
-#ifdef _OPENMP
+#ifdef KMP_VERSION_MAJOR
   omp_pause_resource_all(omp_pause_hard);  // LLVM's OpenMP would otherwise leave its file in /dev/shm
 #endif
   std::fflush(nullptr);

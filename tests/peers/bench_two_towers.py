@@ -27,7 +27,7 @@ def loss(_, batch=8192):
             product_rate("fp32"),
             *(partial(open_clip, *work, "--precision", precision) for precision in PRECISIONS),
         )
-        seconds, peers = mine["seconds_per_step"], {"open_clip": theirs[0]["seconds_per_step"]}
+        seconds, peers = mine["seconds_per_step"], {"open_clip in fp32": theirs[0]["seconds_per_step"]}
         limit = product_limit(rate, 3 * 2e-9 * batch * batch * 512)  # the logits, and their two gradients
         yield Result(f"{title}'s loss, {batch:,} x 512, fp32", seconds, peers, limit, Target(ratio=1.5))
         yield f"Throng takes {mine['peak_bytes'] / MIB:.0f} MiB, and open_clip {theirs[0]['peak_bytes'] / MIB:.0f} MiB"

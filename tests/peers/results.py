@@ -11,7 +11,10 @@ def duration(seconds: float) -> str:
 
 @dataclass(frozen=True)
 class Limit:
-    """The part of the work that no program can leave out, such as bare decoding, and how long it takes."""
+    """The core of the work, such as decoding or multiplying, done in full and with nothing else.
+
+    A method that does less of it, as Winograd's does, can pass 100% of its rate.
+    """
 
     name: str
     seconds: float
