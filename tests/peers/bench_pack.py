@@ -68,33 +68,41 @@ def face_jpegs(folder: Path) -> list[bytes]:
         return [archive.read(name) for name in archive.namelist() if name.endswith(".jpg")]
 
 
-def write_face_zip(path: Path, faces: list[bytes], numbers: range, password: str) -> None:
+def zip_paths(source: Path) -> list[Path]:
+    return [source / f"{number // 7}/{number // 7}_{number % 7}.zip" for number in range(ZIPS)]
+
+
+def members_of(path: Path, faces: list[bytes], numbers: range) -> dict[str, bytes]:
+    """Named as WebFace42M's are."""
     files = {}
     for number in numbers:
         face = faces[number % len(faces)]
         comment = b"\xff\xfe\x00\x0a%08d" % number  # so that no two copies of a face have the same bytes
         name = f"WebFace260M/{path.stem}_{number // IMAGES_PER_CLASS:07}/0_{number % IMAGES_PER_CLASS}.jpg"
         files[name] = face[:2] + comment + face[2:]
-    if password:
-        encrypted_zip(path, files, password)
-        return
+    return files
+
+
+def write_plain_zip(path: Path, faces: list[bytes], numbers: range) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in files.items():
+        for name, content in members_of(path, faces, numbers).items():
             archive.writestr(name, content)
 
 
-def face_zips(source: Path, faces: list[bytes], images: int, password: str = "") -> Path:
-    """Deflated zips, laid out as WebFace42M's are."""
-    each = images // ZIPS
-    jobs = [
-        (source / f"{n // 7}/{n // 7}_{n % 7}.zip", faces, range(n * each, (n + 1) * each), password)
-        for n in range(ZIPS)
-    ]
+def write_plain_zips(source: Path, faces: list[bytes], each: int) -> None:
+    jobs = [(path, faces, range(n * each, (n + 1) * each)) for n, path in enumerate(zip_paths(source))]
     with multiprocessing.Pool(RANKS) as pool:
-        pool.starmap(write_face_zip, jobs, chunksize=1)
-    os.sync()
-    return source
+        pool.starmap(write_plain_zip, jobs, chunksize=1)
+
+
+def write_encrypted_zips(source: Path, faces: list[bytes], each: int, password: str) -> None:
+    """bsdtar encrypts only loose files, which is slow. So the zips are copies of the first, with their own classes."""
+    first, *others = zip_paths(source)
+    content = encrypted_zip(first, members_of(first, faces, range(each)), password).read_bytes()
+    for path in others:
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content.replace(f"260M/{first.stem}_".encode(), f"260M/{path.stem}_".encode()))
 
 
 def whole_run(program: Callable[[], dict], out: Path, images: int) -> dict:
@@ -108,21 +116,23 @@ def whole_run(program: Callable[[], dict], out: Path, images: int) -> dict:
     return result | {"seconds_per_step": seconds}
 
 
-def pack_and_limit(arguments: list, out: Path, images: int) -> tuple[float, Limit]:
+def pack_and_limit(arguments: list, out: Path, images: int, rounds: int) -> tuple[float, Limit]:
+    os.sync()
     packed, bare = in_turn(
         lambda: whole_run(lambda: ours("pack", *arguments, "--out", out, ranks=RANKS), out, images),
         lambda: ours("bench", "unzip", *arguments, ranks=RANKS),
+        rounds=rounds,
     )
     assert bare["images"] == images, bare
     return packed["seconds_per_step"], Limit("bare inflating and decoding", bare["seconds_per_step"])
 
 
-def pack_zips(folder: Path, images: int = 210_000) -> Iterator[Result | str]:
+def pack_zips(folder: Path, images: int = 210_000, rounds: int = 3) -> Iterator[Result | str]:
     """112 x 112 faces from deflated zips to shards on the disk, on two ranks; then from zips with a password"""
-    faces, out = face_jpegs(folder), folder / "packed"
-    source = face_zips(folder / "plain", faces, images)
-    seconds, limit = pack_and_limit([source], out, images)
-    # The peer takes as long as all the rest, so it runs once.
+    faces, source, out = face_jpegs(folder), folder / "download", folder / "packed"
+    write_plain_zips(source, faces, images // ZIPS)
+    seconds, limit = pack_and_limit([source], out, images, rounds)
+    # To save time, the peer and the encrypted zips have one round.
     script = [sys.executable, ROOT / "tests/peers/pack_peer.py", source, "--out", out, "--processes", RANKS]
     peers = {"zipfile and Pillow": whole_run(lambda: on_cores(RANKS, script), out, images)["seconds_per_step"]}
     yield Result(f"`pack`, {images:,} faces from zips, two ranks", seconds, peers, limit, Target(share=0.8))
@@ -130,10 +140,9 @@ def pack_zips(folder: Path, images: int = 210_000) -> Iterator[Result | str]:
     shutil.rmtree(source)
 
     # This has no peer: zipfile decrypts in Python, a byte at a time.
-    images //= 2
     (folder / "password").write_text("faces")
-    source = face_zips(folder / "encrypted", faces, images, "faces")
-    seconds, limit = pack_and_limit([source, "--password-file", folder / "password"], out, images)
+    write_encrypted_zips(source, faces, images // ZIPS, "faces")
+    seconds, limit = pack_and_limit([source, "--password-file", folder / "password"], out, images, rounds=1)
     limit = Limit("bare decrypting, inflating and decoding", limit.seconds)
     yield Result(f"`pack`, {images:,} faces from ZipCrypto zips, two ranks", seconds, {}, limit, Target(share=0.8))
     yield f"{images / seconds:,.0f} images/s"
