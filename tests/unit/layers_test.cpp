@@ -7,6 +7,7 @@
 
 #include "core/random.hpp"
 #include "device/convolution.hpp"
+#include "device/cpu/fp32_product.hpp"
 #include "support/fixture.hpp"
 #include "tower/layers/attention.hpp"
 #include "tower/layers/linear.hpp"
@@ -80,6 +81,11 @@ TEST(FastAttention, EqualsAutogradOverUnequalGroupsOfImages) {
   constexpr AttentionShape kShape{4, 9, 131, 11};
   ASSERT_EQ(fast_attention_workspace_bytes(kShape, false), 3 * 9 * 131 * (131 + 2 * 11) * 4) << "three at once";
   expect_plain_attention(kShape, 0.3);
+}
+
+TEST(FastAttention, AStacksProductGoesWhereOneOfAsManyMultiplicationsDoes) {
+  const at::Tensor queries = random_tensor({8, 144, 32}, "queries");
+  EXPECT_EQ(onednn_is_faster(queries, queries.mT()), onednn_is_faster(queries.flatten(0, 1), queries[0].t()));
 }
 
 TEST(FastAttention, PassesOnAQueryThatIsNotFinite) {

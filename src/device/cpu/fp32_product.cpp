@@ -27,12 +27,13 @@ bool blas_is_slow() {
 
 bool onednn_is_faster(const at::Tensor& a, const at::Tensor& b) {
   static const bool has_slow_blas = blas_is_slow();
-  const bool is_large = b.size(1) > 1 && a.numel() * b.size(1) >= kFewestMultiplications;
+  const bool is_large = b.size(-1) > 1 && a.numel() * b.size(-1) >= kFewestMultiplications;
   return has_slow_blas && is_large && a.is_cpu() && a.scalar_type() == at::kFloat;
 }
 
 void multiply_in_onednn(const at::Tensor& a, const at::Tensor& b, const at::Tensor& out, bool adds) {
-  require(out.size(1) > 1, "oneDNN's product must have several columns, or LibTorch ignores the gaps between its rows");
+  require(out.size(-1) > 1,
+          "oneDNN's product must have several columns, or LibTorch ignores the gaps between its rows");
   at::native::mkldnn_matmul(a, b, out, /*beta=*/adds ? 1 : 0, /*alpha=*/1);
 }
 
