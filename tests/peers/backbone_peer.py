@@ -63,7 +63,8 @@ def build(arch, size):
     if library == "timm":
         import timm
 
-        network = timm.create_model(name, pretrained=True, num_classes=0)
+        sized = {"img_size": size} if name.startswith("vit") else {}
+        network = timm.create_model(name, num_classes=0, **sized)
         return network, network.num_features
     if library == "hf":
         import transformers

@@ -1,41 +1,51 @@
-"""The benchmarks of exported towers. They download ResNet-18 and DINOv2-small."""
+"""The benchmarks of exported towers. Those of memory and accuracy download ResNet-18 and DINOv2-small."""
 
 import shutil
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 
-from bench_speed import beside
 from harness import ROOT, shared
-from measuring import HAS_BF16, MIB, generated, in_turn, job, ours, peer
+from measuring import HAS_BF16, MIB, generated, in_turn, job, ours, peer, product_limit, product_rate
+from results import Result, Target
 
 MODELS = {"ResNet-18": "timm:resnet18.a1_in1k", "DINOv2-small": "hf:facebook/dinov2-small"}
-SIZE = 112
+SIZE, BATCH = 112, 16
 
 
-def imported(folder, name, size=SIZE):
+def imported(folder, name, size=SIZE, source=None, options=()):
     out = folder / f"{name}.pt2"
-    importer = [sys.executable, shutil.which("throng-import"), MODELS[name], "--size", str(size), str(size)]
-    subprocess.run([*importer, "--out", out], check=True, capture_output=True)
+    importer = [sys.executable, shutil.which("throng-import"), source or MODELS[name], "--size", str(size), str(size)]
+    subprocess.run([*importer, *options, "--out", out], check=True, capture_output=True)
     return out
 
 
 def speed(folder):
-    """a training step of two imported models, 112 x 112, batch 16, one core"""
-    work = ["--batch", 16, "--steps", 3, "--warmup", 1]
-    for name, source in MODELS.items():
-        model, precision = imported(folder, name), "bf16" if HAS_BF16 else "fp32"
-        mine, eager, compiled = in_turn(
-            partial(ours, "bench", "backbone", "--model", model, *work, "--precision", precision),
-            *(partial(peer, "backbone", "--arch", source, *work, "--mode", mode) for mode in ("eager", "compile")),
+    """a training step of timm's ResNet-50 and ViT-S, imported, 112 x 112, batch 16, one core"""
+    precision = "bf16" if HAS_BF16 else "fp32"
+    for name, source, options in [
+        ("ResNet-50", "timm:resnet50", []),
+        ("ViT-S", "timm:vit_small_patch16_224", ["--arg", f"img_size={SIZE}"]),
+    ]:
+        model = imported(folder, name, source=source, options=["--random-weights", *options])
+        pytorch = partial(peer, "backbone", "--arch", source, "--size", SIZE, "--batch", BATCH)
+        mine, compiled, eager, rate = in_turn(
+            partial(
+                ours, "bench", "backbone", "--model", model, "--batch", BATCH, "--precision", precision, "--steps", 3
+            ),
+            # Compiling takes far longer than the steps, so one longer run stands for all rounds.
+            cache(partial(pytorch, "--mode", "compile", "--warmup", 2, "--steps", 9)),
+            partial(pytorch, "--mode", "eager", "--warmup", 1, "--steps", 3),
+            product_rate(precision),
         )
-        yield f"{name} in {precision}: {mine['seconds_per_step']:.3g} s"
-        yield "  " + beside("PyTorch, eager", eager, mine)
-        yield "  " + beside("PyTorch, compiled", compiled, mine)
+        seconds = mine["seconds_per_step"]
+        peers = {"PyTorch, eager": eager["seconds_per_step"], "PyTorch, compiled": compiled["seconds_per_step"]}
+        limit = product_limit(rate, mine["gflops"] * seconds)
+        yield Result(f"Imported {name} step in {precision}, batch {BATCH}", seconds, peers, limit, Target(ratio=1))
 
 
 def memory(folder):
-    """the plan of those two models over their peak, in whole runs"""
+    """the plan of ResNet-18 and DINOv2-small over their peak, in whole runs"""
     data = generated(folder, 100, 256, SIZE)
     for name in MODELS:
         model = imported(folder, name)
@@ -69,4 +79,5 @@ def fine_tune(folder):
         yield f"{when}: accuracy {accuracy:.3f}, R@1 {scores['R@1']:.3f}, MAP@R {scores['MAP@R']:.3f}"
 
 
-BENCHMARKS = {"exported": speed, "exported-memory": memory, "exported-lfw": fine_tune}
+SPEED = {"exported": speed}
+BENCHMARKS = {"exported-memory": memory, "exported-lfw": fine_tune}
