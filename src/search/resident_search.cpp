@@ -61,7 +61,8 @@ ResidentSearch::ResidentSearch(const ResidentPlan& plan, const Communicator& ran
       shard_(plan.sweep.segment_rows, plan.shape, device),
       lists_(device, DType::kInt64, plan.sweep.block_rows, 2 * plan.k),
       staged_lists_(Array::staging(device, DType::kInt64, lists_.rows, lists_.columns)),
-      screen_(fastest_screen(device.space), plan.sweep, plan.shape.dimensions, device, collectives) {
+      screen_(fastest_screen(device.space, plan.shape.dimensions), plan.sweep, plan.shape.dimensions, device,
+              collectives) {
   require(plan.shape.ranks == ranks.size() && collectives.size() == ranks.size(),
           "a search's plan and collectives must be for its ranks");
 }

@@ -13,6 +13,8 @@ namespace {
 
 /// An allowance for the memory that BLAS, MPI and HDF5 allocate during the search.
 constexpr int64_t kLibraryBytes = 48 * kMiB;
+/// int8 leaves the most pairs in doubt, and a narrow tile keeps their gallery rows in the cache.
+constexpr int64_t kInt8TileColumns = 1024;
 
 SweepShape shape_of(const Search& search, int64_t bytes_per_query) {
   const DType type = search.queries.needs_fp64() || search.gallery.needs_fp64() ? DType::kFloat64 : DType::kFloat32;
@@ -70,8 +72,8 @@ Sweep::Sweep(const Search& search, const SweepOptions& options, int64_t bytes_pe
       share_(plan_.block_rows / search.ranks.size(), shape_.type, search),
       block_(plan_.block_rows, shape_.type, search),
       segment_(plan_.segment_rows, shape_.type, search),
-      screen_(options.screen.value_or(fastest_screen(search.device.space)), plan_, shape_.dimensions, search.device,
-              search.collectives) {
+      screen_(options.screen.value_or(fastest_screen(search.device.space, shape_.dimensions)), plan_, shape_.dimensions,
+              search.device, search.collectives) {
   require(search.collectives.size() == search.ranks.size() && search.collectives.rank() == search.ranks.rank(),
           "a search's collectives must be over its ranks");
   require(search.queries.dimensions() == search.gallery.dimensions(), "both sides must have the same dimensions");
@@ -156,11 +158,12 @@ void Sweep::for_each_segment(const std::function<void(const kernels::Rows& segme
 }
 
 void Sweep::for_each_tile(const Screen::Collect& collect, int64_t first_row) {
+  const int64_t width = screen_.starts_in_int8() ? std::min(plan_.tile_columns, kInt8TileColumns) : plan_.tile_columns;
   for (const Range rows : chunks(search_.shard(), plan_.segment_rows)) {
     const Range wanted = rows.intersect({first_row, rows.end});
     if (wanted.empty()) continue;
     if (segment_.rows.range() != rows) load(search_.gallery, rows, segment_);
-    for (const Range columns : chunks(wanted.shifted(-rows.begin), plan_.tile_columns)) {
+    for (const Range columns : chunks(wanted.shifted(-rows.begin), width)) {
       screen_.scan(segment_.rows.slice(columns), search_.same_set(), collect);
       beat();
     }

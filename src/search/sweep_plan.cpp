@@ -7,8 +7,7 @@
 namespace throng {
 namespace {
 
-/// The screens copy each value of a row in fp32 and in bf16. A tile holds each score in fp32 and in fp64.
-constexpr int64_t kScreenBytes = 4 + 2;
+/// A tile holds each score in fp32 and in fp64.
 constexpr int64_t kScoreBytes = 4 + 8;
 /// A row's norm, label and camera.
 constexpr int64_t kRowNumberBytes = 24;
@@ -21,6 +20,11 @@ constexpr int64_t kGpuSlots = 2;
 constexpr int64_t kGpuSlotBytes = 32 * kMiB;
 
 int64_t row_bytes(const SweepShape& shape) { return shape.dimensions * size_of(shape.type) + kRowNumberBytes; }
+
+/// The screens copy each value of a row in fp32 and in bf16, and on a CPU also in int8.
+int64_t screen_bytes(const SweepShape& shape, Space space) {
+  return shape.dimensions * (4 + 2 + (space == Space::kHost ? 1 : 0));
+}
 
 int64_t most_staged_rows(const SweepShape& shape, Space space) {
   if (space == Space::kHost) return std::clamp<int64_t>((int64_t{1} << 19) / shape.dimensions, 1, 4096);
@@ -38,9 +42,9 @@ Staging plan_staging(const SweepShape& shape, const SweepPlan& plan, Space space
 
 int64_t sweep_bytes(const SweepShape& shape, const SweepPlan& plan, Space space) {
   const int64_t row = row_bytes(shape);
-  const int64_t query = row + shape.dimensions * kScreenBytes + shape.bytes_per_query;
+  const int64_t query = row + screen_bytes(shape, space) + shape.bytes_per_query;
   return plan.block_rows * query + plan.block_rows / shape.ranks * row + plan.segment_rows * row +
-         plan.tile_columns * (plan.tile_rows * kScoreBytes + shape.dimensions * kScreenBytes) +
+         plan.tile_columns * (plan.tile_rows * kScoreBytes + screen_bytes(shape, space)) +
          (space == Space::kHost ? plan_staging(shape, plan, space).bytes : 0);
 }
 

@@ -28,9 +28,10 @@ void add_cameras_and_junk(PlainSet& set, const Random& random) {
   }
 }
 
-/// `screen`, unless it is the one that only a CPU has and the device is a GPU.
+/// `screen`, unless it is one that only a CPU has and the device is a GPU.
 ScreenKind usable(ScreenKind screen) {
-  return screen == ScreenKind::kPrepared && test::device().space != Space::kHost ? ScreenKind::kBFloat16 : screen;
+  const bool in_integers = screen == ScreenKind::kInt8 || screen == ScreenKind::kPrepared;
+  return in_integers && test::device().space != Space::kHost ? ScreenKind::kBFloat16 : screen;
 }
 
 /// A search whose every choice is drawn from its seed, the same on all ranks.
@@ -61,7 +62,7 @@ struct Case {
       add_cameras_and_junk(queries, random.fork(16));
       add_cameras_and_junk(other, random.fork(17));
     }
-    sweep = {.cosine = random.below(7, 2) == 0, .screen = usable(static_cast<ScreenKind>(random.below(8, 4)))};
+    sweep = {.cosine = random.below(7, 2) == 0, .screen = usable(static_cast<ScreenKind>(random.below(8, 5)))};
     if (random.below(9, 4) == 0) return;
     sweep.plan = {.block_rows = world().size() * (5 + random.below(10, 20)),
                   .segment_rows = 7 + random.below(11, 80),
@@ -118,7 +119,7 @@ class Searching : public testing::Test {
 };
 
 TEST_F(Searching, EqualsBruteForceBitForBitHoweverItIsCutUp) {
-  for (int64_t seed = 0; seed < 108; ++seed) {
+  for (int64_t seed = 0; seed < 144; ++seed) {
     SCOPED_TRACE(seed);
     const Case drawn(seed);
     const HostEmbeddings queries = embeddings_of(drawn.queries);
@@ -181,7 +182,8 @@ TEST_F(Searching, GivesTheGoldenRanksAndMetrics) {
     for (const auto& row : golden[name]) values.insert(values.end(), row.begin(), row.end());
     return HostEmbeddings(name, values, std::ssize(golden[name][0]));
   };
-  for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kPrepared, ScreenKind::kFloat32}) {
+  for (const ScreenKind screen :
+       {ScreenKind::kInt8, ScreenKind::kBFloat16, ScreenKind::kPrepared, ScreenKind::kFloat32}) {
     const Retrieval got =
         retrieve({side("queries"), side("gallery"), world(), test::device(), *collectives},
                  {.sweep = {.cosine = false, .screen = usable(screen)}, .matching = Matching::kPaired});
@@ -196,7 +198,7 @@ TEST_F(Searching, GivesTheGoldenRanksAndMetrics) {
 }
 
 TEST_F(Searching, TheScreenIsOnlyAsFineAsTheScoresNeed) {
-  SKIP_UNLESS_ON_CPU("only a CPU has the int16 screen, and judges a screen after every tile");
+  SKIP_UNLESS_ON_CPU("only a CPU has screens in integers, and judges a screen after every tile");
   const auto tiles = [&](Hardness hardness, ScreenKind screen) {
     const HostEmbeddings set = embeddings_of(test::hard_set(hardness, 800, 16, 1, Random(1, "set")));
     const HostEmbeddings copy = set;  // NOLINT(performance-unnecessary-copy-initialization): one object is one set
@@ -204,13 +206,17 @@ TEST_F(Searching, TheScreenIsOnlyAsFineAsTheScoresNeed) {
     return retrieve({set, copy, world(), test::device(), *collectives}, {.sweep = sweep, .matching = Matching::kPaired})
         .tiles;
   };
-  EXPECT_THAT(tiles(Hardness::kRandom, ScreenKind::kBFloat16), testing::ElementsAre(testing::Ge(200), 0, 0, 0));
-  EXPECT_THAT(tiles(Hardness::kRandom, ScreenKind::kPrepared), testing::ElementsAre(0, testing::Ge(200), 0, 0));
+  EXPECT_THAT(tiles(Hardness::kRandom, ScreenKind::kBFloat16), testing::ElementsAre(0, testing::Ge(200), 0, 0, 0));
+  EXPECT_THAT(tiles(Hardness::kRandom, ScreenKind::kPrepared), testing::ElementsAre(0, 0, testing::Ge(200), 0, 0));
   for (const ScreenKind screen : {ScreenKind::kBFloat16, ScreenKind::kPrepared}) {
-    const auto [bf16, int16, fp32, exact] = tiles(Hardness::kCollapsed, screen);
+    const auto [int8, bf16, int16, fp32, exact] = tiles(Hardness::kCollapsed, screen);
     EXPECT_GT(exact, 5 * (bf16 + int16 + fp32));
     EXPECT_EQ(screen == ScreenKind::kPrepared ? bf16 : int16, 0);
+    EXPECT_EQ(int8, 0);
   }
+  const auto [int8, bf16, int16, fp32, exact] = tiles(Hardness::kCollapsed, ScreenKind::kInt8);
+  EXPECT_GT(int8, 0);
+  EXPECT_GT(exact, 5 * (int8 + bf16 + int16 + fp32));
 }
 
 TEST_F(Searching, AllRanksNameTheFirstRowThatHasNoScore) {

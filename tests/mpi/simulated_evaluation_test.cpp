@@ -79,8 +79,8 @@ TEST(SimulatedSearch, TheHostWaitsOnceABlock) {
 TEST(SimulatedSearch, ACollapsedModelGetsTheExactScreenForAFewMoreWaits) {
   const HostEmbeddings set = drawn_set(Hardness::kCollapsed, kRows, 20);
   const Found found = search_on_gpu(set, set, Matching::kLabels, {.plan = kPlan});
-  const auto [bf16, int16, fp32, exact] = found.retrieval.tiles;
-  EXPECT_GT(exact, 5 * (bf16 + int16 + fp32));
+  const auto [int8, bf16, int16, fp32, exact] = found.retrieval.tiles;
+  EXPECT_GT(exact, 5 * (int8 + bf16 + int16 + fp32));
   EXPECT_THAT(found.waits, testing::Each(testing::Le(3)));
 }
 
@@ -107,7 +107,7 @@ TEST(SimulatedSearch, AllPairsStaysOnTheProductAndWaitsOnceABlock) {
   const SimulatedGpu gpu;
   AllPairs got;
   const int64_t in_blocks = waits_in([&] { got = score_on(gpu.device, kRows / kBlocks); });
-  EXPECT_THAT(got.tiles, testing::ElementsAre(0, 0, testing::Gt(0), 0));
+  EXPECT_THAT(got.tiles, testing::ElementsAre(0, 0, 0, testing::Gt(0), 0));
   ASSERT_EQ(got.points.size(), wanted.points.size());
   for (size_t i = 0; i < wanted.points.size(); ++i) {
     EXPECT_EQ(got.points[i].tar, wanted.points[i].tar);

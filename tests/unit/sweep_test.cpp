@@ -20,7 +20,7 @@ RC_GTEST_PROP(Retrieval, ListsAreThoseOfASortOfAllScores, ()) {
   const HostEmbeddings embeddings("set", set.values, dimensions);
   NeighbourLists got;
   std::vector<ScreenKind> screens{ScreenKind::kBFloat16, ScreenKind::kFloat32};
-  if (test::device().space == Space::kHost) screens.push_back(ScreenKind::kPrepared);
+  if (test::device().space == Space::kHost) screens.insert(screens.end(), {ScreenKind::kInt8, ScreenKind::kPrepared});
   const SweepOptions sweep{.cosine = false, .screen = *rc::gen::elementOf(screens)};
   retrieve({embeddings, embeddings, test::world(), test::device(), *make_collectives(test::world(), test::device())},
            {.sweep = sweep, .k = k, .take = [&](const NeighbourLists& lists) { got = lists; }});
@@ -56,6 +56,67 @@ TEST(Screen, TheInt16BoundHoldsAndIsNearlyReached) {
     const double share = (score - product[0]) / score / screen_error(ScreenKind::kPrepared, dimensions);
     EXPECT_THAT(share, testing::AllOf(testing::Gt(0.85), testing::Lt(1))) << dimensions;
   }
+}
+
+TEST(Screen, TheInt8BoundHoldsAndIsNearlyReached) {
+  SKIP_UNLESS_ON_CPU("only a CPU has the int8 screen");
+  constexpr int64_t kDimensions = 4096;
+  // All values but the largest round down by nearly half a step, so a row moves almost along itself.
+  std::vector<float> values(2 * kDimensions, 20.49F);
+  std::fill_n(values.begin() + kDimensions, kDimensions, 10.49F);
+  values[0] = values[kDimensions] = 127;
+  const HostEmbeddings queries("queries", {values.begin(), values.begin() + kDimensions}, kDimensions);
+  const HostEmbeddings gallery("gallery", {values.begin() + kDimensions, values.end()}, kDimensions);
+  const auto collectives = make_collectives(test::world(), test::device());
+  Sweep sweep({queries, gallery, test::world(), test::device(), *collectives},
+              {.cosine = false, .screen = ScreenKind::kInt8}, 0, 0);
+  const double score = test::plain_dot(values.data(), &values[kDimensions], kDimensions) * sweep.unit();
+  double share = 0;
+  sweep.load_block({0, 1});
+  sweep.for_each_tile(
+      [&](const kernels::Tile& tile, Range /*rows*/) { share = (score - *tile.screened.as<float>()) / tile.error; });
+  EXPECT_THAT(share, testing::AllOf(testing::Gt(0.9), testing::Lt(1)));
+}
+
+TEST(Screen, Int8GivesWayOnlyWhereALargeValueMakesRowsCoarse) {
+  SKIP_UNLESS_ON_CPU("only a CPU has the int8 screen");
+  constexpr int64_t kRows = 700;
+  constexpr int64_t kDimensions = 131;
+  const auto search = [](float first_value, ScreenKind screen) {
+    const auto side = [&](const char* name) {
+      const Random common(1, "common");
+      const Random own(1, name);
+      std::vector<float> values(kRows * kDimensions);
+      for (int64_t at = 0; at < std::ssize(values); ++at) {
+        values[at] = at % kDimensions == 0 ? first_value : common.normal(at) + 1.5F * own.normal(at);
+      }
+      return HostEmbeddings(name, values, kDimensions);
+    };
+    return retrieve(
+        {side("queries"), side("gallery"), test::world(), test::device(),
+         *make_collectives(test::world(), test::device())},
+        {.sweep = {.screen = screen, .plan = SweepPlan{kRows, kRows, 300, 150}}, .matching = Matching::kPaired});
+  };
+  for (const float first_value : {1.0F, 40.0F}) {
+    const Retrieval got = search(first_value, ScreenKind::kInt8);
+    const Retrieval wanted = search(first_value, ScreenKind::kExact);
+    EXPECT_EQ(got.ranks, wanted.ranks);
+    EXPECT_EQ(got.gallery_ranks, wanted.gallery_ranks);
+    const auto [int8, bf16, int16, fp32, exact] = got.tiles;
+    EXPECT_EQ(int8 > bf16 + int16 + fp32 + exact, first_value == 1) << testing::PrintToString(got.tiles);
+  }
+}
+
+TEST(Screen, Int8RefusesRowsThatAreTooLong) {
+  SKIP_UNLESS_ON_CPU("only a CPU has the int8 screen");
+  constexpr int64_t kDimensions = Int8Rows::kLongestRow + 1;
+  const HostEmbeddings set("set", std::vector<float>(2 * kDimensions, 1), kDimensions);
+  const auto search = [&](std::optional<ScreenKind> screen) {
+    retrieve({set, set, test::world(), test::device(), *make_collectives(test::world(), test::device())},
+             {.sweep = {.screen = screen}, .k = 1});
+  };
+  EXPECT_THAT([&] { search(ScreenKind::kInt8); }, test::fails_with("at most 16384 dimensions", "Leave it out"));
+  EXPECT_NO_THROW(search(std::nullopt));
 }
 
 TEST(SweepPlan, KeepsToItsBudgetHoweverLargeTheGallery) {

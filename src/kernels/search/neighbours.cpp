@@ -43,8 +43,9 @@ void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
             if (!any_of(lanes, width, is_offered)) continue;
             lanes.once([&] {
               int64_t rejected = 0;
-              for (int j = base; j < base + width; ++j) {
-                if (widen(screened[j]) < floor || widen(screened[j]) >= limit || j == own) continue;
+              visit_passing_in_strip(width, is_offered, [&](int in_strip) {
+                const int j = base + in_strip;
+                if (widen(screened[j]) < floor || j == own) return;  // the floor may have risen
                 const Neighbour entry{tile.exact_score(i, j),
                                       2 * (tile.gallery.first + j) + (tile.matches(i, j) ? 1 : 0)};
                 if (entry.beats(heap[0])) {
@@ -53,7 +54,7 @@ void collect_neighbours_as(const Tile& whole, const Buffer& lists) {
                 } else {
                   ++rejected;
                 }
-              }
+              });
               tile.add_doubts(rejected);
             });
             floor = find_floor();  // only one lane has changed the heap, and all need the new floor

@@ -257,6 +257,14 @@ KOKKOS_FORCEINLINE_FUNCTION bool is_between(float score, float low, float high) 
   return (static_cast<int>(score >= low) & static_cast<int>(score <= high)) != 0;
 }
 
+KOKKOS_FORCEINLINE_FUNCTION int lowest_set_bit(uint64_t bits) {
+#ifdef __CUDA_ARCH__
+  return __ffsll(static_cast<int64_t>(bits)) - 1;
+#else
+  return __builtin_ctzll(bits);
+#endif
+}
+
 /// Whether test(j) holds for any j in [0, count).
 template <class Test>
 KOKKOS_FORCEINLINE_FUNCTION bool any_of(const Lanes& lanes, int count, const Test& test) {
@@ -264,17 +272,28 @@ KOKKOS_FORCEINLINE_FUNCTION bool any_of(const Lanes& lanes, int count, const Tes
   return (count == kStrip ? lanes.count(kStrip, test) : lanes.count(count, test)) > 0;
 }
 
+/// Calls visit(j), in order, for each j in [0, width) that passes `test`. `width` is at most kStrip. The tests fill a
+/// word of bits in a loop that vectorises, so a strip costs a branch for each j that passes and not for each j.
+template <class Test, class Visit>
+KOKKOS_FORCEINLINE_FUNCTION void visit_passing_in_strip(int width, const Test& test, const Visit& visit) {
+  const auto bits_of = [&](int count) {
+    uint64_t bits = 0;
+    for (int j = 0; j < count; ++j) bits |= static_cast<uint64_t>(test(j)) << j;
+    return bits;
+  };
+  for (uint64_t bits = width == kStrip ? bits_of(kStrip) : bits_of(width); bits != 0; bits &= bits - 1) {
+    visit(lowest_set_bit(bits));
+  }
+}
+
 /// Calls visit(j), on one lane and in order, for each j in [0, count) that passes `test`. It is fast if few pass.
 template <class Test, class Visit>
 KOKKOS_FORCEINLINE_FUNCTION void for_each_passing(const Lanes& lanes, int count, const Test& test, const Visit& visit) {
   for (int base = 0; base < count; base += kStrip) {
     const int width = smaller(kStrip, count - base);
-    if (!any_of(lanes, width, [&](int j) { return test(base + j); })) continue;
-    lanes.once([&] {
-      for (int j = base; j < base + width; ++j) {
-        if (test(j)) visit(j);
-      }
-    });
+    const auto passes = [&](int j) { return test(base + j); };
+    if (!any_of(lanes, width, passes)) continue;
+    lanes.once([&] { visit_passing_in_strip(width, passes, [&](int j) { visit(base + j); }); });
   }
 }
 

@@ -69,19 +69,21 @@ void count_ahead_in_columns_as(const Tile& whole, const Buffer& matches, const B
         for (int64_t i = 0; i < tile.queries.count; ++i) {
           const Screened* screened = tile.row(i) + left;
           if (i + kRowsAhead < tile.queries.count) prefetch(tile.row(i + kRowsAhead) + left, width);
-          int32_t in_doubt = 0;
-          for (int j = 0; j < width; ++j) {
-            const float score = widen(screened[j]);
-            found[j] += score > ceiling[j] ? 1 : 0;
-            in_doubt += is_between(score, floor[j], ceiling[j]);
-          }
-          doubts += in_doubt;
-          for (int j = 0; in_doubt > 0; ++j) {
-            if (!is_between(widen(screened[j]), floor[j], ceiling[j])) continue;
-            --in_doubt;
-            const Neighbour entry{tile.exact_score(i, left + j), 2 * (tile.queries.first + i)};
-            found[j] += entry.beats(entries[left + j]) ? 1 : 0;
-          }
+          const auto may_be_ahead = [&](int j) { return widen(screened[j]) >= floor[j]; };
+          const auto count_over = [&](int columns) {
+            int count = 0;
+            for (int j = 0; j < columns; ++j) count += may_be_ahead(j) ? 1 : 0;
+            return count;
+          };
+          if ((width == kStrip ? count_over(kStrip) : count_over(width)) == 0) continue;
+          for (int j = 0; j < width; ++j) found[j] += widen(screened[j]) > ceiling[j] ? 1 : 0;
+          visit_passing_in_strip(
+              width, [&](int j) { return is_between(widen(screened[j]), floor[j], ceiling[j]); },
+              [&](int j) {
+                const Neighbour entry{tile.exact_score(i, left + j), 2 * (tile.queries.first + i)};
+                found[j] += entry.beats(entries[left + j]) ? 1 : 0;
+                ++doubts;
+              });
         }
         for (int j = 0; j < width; ++j) ahead[left + j] += found[j];
         tile.add_doubts(doubts);
