@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from bench_search import screen_rate
 from harness import ROOT
-from measuring import on_cores, ours
+from measuring import on_cores, ours, product_limit
+from results import Result
 
 ROWS, DIMENSIONS, CENTROIDS, ITERATIONS = 100_000, 256, 2000, 25
 
@@ -22,9 +24,10 @@ def made_up_rows(clustered: bool) -> np.ndarray:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-def cluster(folder: Path) -> Iterator[str]:
+def cluster(folder: Path) -> Iterator[Result | str]:
     """spherical k-means of 100,000 x 256 into 2,000 centroids, at most 25 iterations, on one core and on two"""
     work = ["--embeddings", folder / "rows.npy", "-k", CENTROIDS, "--iterations", ITERATIONS]
+    _, bare_product = screen_rate(DIMENSIONS)
     for kind in "clustered", "Gaussian":
         np.save(folder / "rows.npy", made_up_rows(kind == "clustered"))
         for cores in range(1, min(2, len(os.sched_getaffinity(0))) + 1):
@@ -33,13 +36,17 @@ def cluster(folder: Path) -> Iterator[str]:
             seconds = time.perf_counter() - start
             peer = ["env", f"OMP_NUM_THREADS={cores}", sys.executable, ROOT / "tests/peers/cluster_peer.py"]
             theirs = on_cores(cores, [*peer, *work])
-            yield (
-                f"{kind} rows, {cores} core(s). Throng, the whole command: {seconds:.3g} s, objective "
-                f"{mine['objective']:.5f}, {mine['iterations']} iterations for {mine['full_passes']:.1f} full passes"
+            giga_operations = 2e-9 * ROWS * CENTROIDS * DIMENSIONS * mine["full_passes"]
+            yield Result(
+                f"k-means of {kind} rows, the whole command, {cores} core(s)",
+                seconds,
+                {"FAISS": theirs["seconds"]},
+                product_limit({"seconds_per_step": bare_product()["seconds_per_step"] / cores}, giga_operations),
             )
             yield (
-                f"  FAISS: {theirs['seconds']:.3g} s, objective {theirs['objective']:.5f}, {theirs['iterations']} "
-                f"iterations; Throng is {theirs['seconds'] / seconds:.2f} x as fast, and its objective "
+                f"Throng: objective {mine['objective']:.5f}, {mine['iterations']} iterations for "
+                f"{mine['full_passes']:.1f} full passes. FAISS: objective {theirs['objective']:.5f}, "
+                f"{theirs['iterations']} iterations. Throng's objective is "
                 f"{mine['objective'] / theirs['objective'] - 1:+.2%}"
             )
 
