@@ -9,13 +9,13 @@ namespace throng {
 namespace {
 
 /// Row i of either side is the same random row plus noise of its own, so that about half of the matches come first.
+/// The values are normal, as an embedding's nearly are: uniform ones would flatter a screen in int8.
 HostEmbeddings noisy_rows(const char* side, int64_t rows, int64_t dimensions) {
   constexpr float kNoise = 2.1F;
   const Random common(1, "bench retrieve");
   const Random own(1, side);
   std::vector<float> values(rows * dimensions);
-  for (int64_t i = 0; i < std::ssize(values); ++i)
-    values[i] = common.uniform(i, -1, 1) + kNoise * own.uniform(i, -1, 1);
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = common.normal(i) + kNoise * own.normal(i);
   return {side, std::move(values), dimensions};
 }
 

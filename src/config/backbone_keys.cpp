@@ -196,11 +196,12 @@ void declare_backbone_keys(KeyTable& table, Deck& deck) {
             "Keep only each block's input, and compute the rest again in the backward pass. The results are the same.")
       .operational();
   table
-      .choice("backbone.operators", backbone.operators, {"auto", "fused", "stock"},
-              "Throng's kernels (BatchNorm fused with PReLU and the residual sum; on a CPU also Winograd's "
-              "convolution in fp32) or LibTorch's operators. `auto` is fused on a CPU, and on a GPU whichever is "
-              "faster at start-up. For an exported model, `auto` is always fused, and `stock` also keeps "
-              "convolutions from running channels-last.")
+      .choice(
+          "backbone.operators", backbone.operators, {"auto", "fused", "stock"},
+          "Throng's kernels (BatchNorm fused with PReLU and the residual sum; on a CPU also its own "
+          "convolutions and attention) or LibTorch's operators. `auto` is fused on a CPU, and on a GPU whichever is "
+          "faster at start-up. For an exported model, `auto` is always fused, and `stock` also keeps "
+          "convolutions from running channels-last.")
       .operational();
   table
       .choice("backbone.products", backbone.products, {"auto", "native", "widened"},

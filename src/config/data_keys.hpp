@@ -38,6 +38,7 @@ struct DataSettings {
 struct AugmentSettings {
   double resized_crop = 0;
   double resized_crop_min_area = 0.08;
+  bool reduced_decoding = false;  ///< whether a resized crop may come from a JPEG that is decoded at a reduced scale
   double crop = 0;
   double low_res = 0;
   double colour = 0;

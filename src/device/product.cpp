@@ -1,5 +1,6 @@
 #include "device/product.hpp"
 
+#include <ATen/ops/bmm.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mm.h>
 
@@ -75,6 +76,12 @@ void multiply_tensors(const at::Tensor& a, const at::Tensor& b, const at::Tensor
   if (onednn_is_faster(a, b)) return multiply_in_onednn(a, b, out, adds);
   at::Tensor result = out;
   adds ? result.addmm_(a, b) : at::mm_out(result, a, b);
+}
+
+void multiply_stacks(const at::Tensor& a, const at::Tensor& b, const at::Tensor& out) {
+  if (onednn_is_faster(a, b)) return multiply_in_onednn(a, b, out, /*adds=*/false);
+  at::Tensor result = out;
+  at::bmm_out(result, a, b);
 }
 
 void multiply(const Factor& a, const Factor& b, const Buffer& out, bool native_bf16) {

@@ -9,4 +9,8 @@ namespace throng {
 /// `b` either the rows or the columns are contiguous, and in `out` the rows. Autograd does not see it.
 void multiply_tensors(const at::Tensor& a, const at::Tensor& b, const at::Tensor& out, bool adds = false);
 
+/// out[i] = a[i] b[i], by the device's fastest method. All three are [count, rows, columns] of one type. `out` is
+/// contiguous, and each factor is so too or is the transpose of one that is. Autograd does not see it.
+void multiply_stacks(const at::Tensor& a, const at::Tensor& b, const at::Tensor& out);
+
 }  // namespace throng

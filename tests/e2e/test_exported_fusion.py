@@ -191,6 +191,10 @@ def test_locked_weights_and_recomputation_change_nothing_else(trained):
     assert_same_step(fused, trained(locks, STOCK), 1e-3)
 
 
+def test_recomputation_repeats_a_fused_step_bit_for_bit(trained):
+    np.testing.assert_equal(trained("backbone.recompute=true"), trained())
+
+
 def test_sixteen_bits_stay_near_fp32(trained):
     fused = trained("train.precision=bf16")
     assert fused[0]["BatchNorm + sum + ReLU"] == ON_ANY_DEVICE["BatchNorm + sum + ReLU"]

@@ -24,7 +24,7 @@ def main():
     parser.add_argument("--precision", help="passed over: exact results need fp32")
     options = parser.parse_args()
     keep_freed_memory()
-    common, *noise = torch.rand(3, options.rows, options.dim) - 0.5
+    common, *noise = torch.randn(3, options.rows, options.dim)
     sides = [torch.nn.functional.normalize(common + 2.1 * own) for own in noise]
     if options.peer == "faiss":
         print_timing(lambda: top_ten(*sides), options.steps, warm_up=0)

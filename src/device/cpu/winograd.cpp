@@ -12,6 +12,7 @@
 #include "device/cpu/depthwise.hpp"
 #include "device/cpu/transpose.hpp"
 #include "device/cpu/winograd_transforms.hpp"
+#include "device/processor.hpp"
 
 namespace throng {
 namespace winograd {
@@ -220,23 +221,13 @@ class Convolution final : public FastConvolution {
   FilterLayout backward_filters_;
 };
 
-/// AMD's bf16 instructions do twice the work of fp32 ones, which a quarter of the multiplications can beat. The matrix
-/// units of other makers do far more.
-bool bf16_is_twice_as_fast() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("amd");
-#else
-  return false;
-#endif
-}
-
 /// With few channels the tiles' transforms outweigh the products, and with few tiles the filters' do.
 bool pays(const ConvolutionShape& shape, int64_t tiles, DType stock_type) {
   const int64_t channels = std::min(shape.in_channels, shape.out_channels);
   const bool fits = shape.in_channels * shape.out_channels <= int64_t{512} * 512;  // 36 MiB of transformed filters
   if (!fits || shape.height < kTile) return false;
   if (stock_type == DType::kFloat32) return channels >= 16 && tiles >= 64;
-  return stock_type == DType::kBFloat16 && bf16_is_twice_as_fast() && channels >= 64 && tiles >= 192;
+  return stock_type == DType::kBFloat16 && !has_matrix_units() && channels >= 64 && tiles >= 192;
 }
 
 }  // namespace

@@ -12,6 +12,18 @@ struct ChannelMap {
   bool operator==(const ChannelMap&) const = default;
 };
 
+/// narrow() of the mapped pixel. No byte becomes a NaN, so bf16's rounding leaves that case out.
+template <class T, class Pixel>
+KOKKOS_FORCEINLINE_FUNCTION T mapped(Pixel pixel, float gain, float offset) {
+  const float value = static_cast<float>(pixel) * gain + offset;
+  if constexpr (std::is_same_v<Pixel, uint8_t> && std::is_same_v<T, BFloat16>) {
+    const auto bits = reinterpret_bits<uint32_t>(value);
+    return static_cast<T>((bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16);
+  } else {
+    return narrow<T>(value);
+  }
+}
+
 template <class Pixel, class T>
 void normalise_pixels_as(const Buffer& images, const std::array<ChannelMap, 3>& maps, bool bgr, T* out) {
   const Pixel* pixels = images.as<Pixel>();
@@ -21,9 +33,9 @@ void normalise_pixels_as(const Buffer& images, const std::array<ChannelMap, 3>& 
   if (bgr) {
     return for_each(
         "backbone: swapped input", images.size() / 3, KOKKOS_LAMBDA(int64_t i) {
-          out[3 * i] = narrow<T>(static_cast<float>(pixels[3 * i + 2]) * first.gain + first.offset);
-          out[3 * i + 1] = narrow<T>(static_cast<float>(pixels[3 * i + 1]) * middle.gain + middle.offset);
-          out[3 * i + 2] = narrow<T>(static_cast<float>(pixels[3 * i]) * last.gain + last.offset);
+          out[3 * i] = mapped<T>(pixels[3 * i + 2], first.gain, first.offset);
+          out[3 * i + 1] = mapped<T>(pixels[3 * i + 1], middle.gain, middle.offset);
+          out[3 * i + 2] = mapped<T>(pixels[3 * i], last.gain, last.offset);
         });
   }
   // The channels keep their order, so the loop runs over single values and needs no vector shuffles.
@@ -36,14 +48,12 @@ void normalise_pixels_as(const Buffer& images, const std::array<ChannelMap, 3>& 
         T* to = out + piece * kPiece;
         const int count = static_cast<int>(smaller(total - piece * kPiece, +kPiece));
         const ChannelMap red = first, green = middle, blue = last;
-        if (alike)
-          return lanes.each(count,
-                            [&](int j) { to[j] = narrow<T>(static_cast<float>(from[j]) * red.gain + red.offset); });
+        if (alike) return lanes.each(count, [&](int j) { to[j] = mapped<T>(from[j], red.gain, red.offset); });
         lanes.each(count, [&](int j) {
           const int channel = j % 3;
           const float gain = channel == 0 ? +red.gain : (channel == 1 ? +green.gain : +blue.gain);
           const float offset = channel == 0 ? +red.offset : (channel == 1 ? +green.offset : +blue.offset);
-          to[j] = narrow<T>(static_cast<float>(from[j]) * gain + offset);
+          to[j] = mapped<T>(from[j], gain, offset);
         });
       });
 }

@@ -1,12 +1,12 @@
 #include "tower/exported/fused.hpp"
 
-#include <ATen/cpu/Utils.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "core/log.hpp"
 #include "device/convolution.hpp"
+#include "device/processor.hpp"
 
 namespace throng::exported {
 namespace {
@@ -72,7 +72,7 @@ DType stock_product_type(const Method& method, DType type) { return method.widen
 // LibTorch's 16-bit attention calls a library for each head's small products. Only a CPU's matrix units make up for
 // that.
 bool takes_fast_attention(const Method& method, const AttentionShape& shape, DType type) {
-  const bool widens = stock_product_type(method, type) == DType::kFloat32 || !at::cpu::is_amx_tile_supported();
+  const bool widens = stock_product_type(method, type) == DType::kFloat32 || !has_matrix_units();
   return widens && has_fast_attention(shape, DType::kFloat32, method.space);
 }
 

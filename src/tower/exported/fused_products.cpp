@@ -37,6 +37,16 @@ at::Tensor from_matrix(const at::Tensor& matrix, std::vector<int64_t> sizes, int
   return matrix.view(sizes).movedim(-1, axis);
 }
 
+/// Adds a matrix's rows to `total`, which is fp32. To sum 16-bit values a CPU copies them to fp32, so it takes a few
+/// rows at a time.
+void add_rows(const at::Tensor& matrix, const at::Tensor& total) {
+  constexpr int64_t kMostCopied = 262144;
+  const bool is_copied = matrix.is_cpu() && matrix.scalar_type() != at::kFloat;
+  for (const at::Tensor& rows : matrix.split(is_copied ? 1 + kMostCopied / matrix.size(1) : matrix.size(0))) {
+    total.add_(rows.sum({0}, false, at::kFloat));
+  }
+}
+
 /// A linear layer over one axis of its input.
 struct Linear : torch::autograd::Function<Linear> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
@@ -54,7 +64,7 @@ struct Linear : torch::autograd::Function<Linear> {
     const int64_t axis = context->saved_data["axis"].toInt();
     const Totals totals{context->saved_data["weight total"].toTensor(), context->saved_data["bias total"].toTensor()};
     const at::Tensor gradient = as_matrix(gradients.front(), axis);
-    if (totals.bias.defined()) totals.bias.add_(gradient.sum({0}, false, at::kFloat));
+    if (totals.bias.defined()) add_rows(gradient, totals.bias);
     if (totals.weight.defined()) {
       add_linear_weight_gradient(gradient, as_matrix(saved[0], axis), totals.weight.flatten(1));
     }
@@ -117,7 +127,7 @@ struct Convolution : torch::autograd::Function<Convolution> {
     const Totals& totals = convolver->totals;
     const at::Tensor gradient = as_matrix(gradients.front(), 1);
     const at::Tensor of_input = at::empty_like(saved[0]);
-    if (totals.bias.defined()) totals.bias.add_(gradient.sum({0}, false, at::kFloat));
+    if (totals.bias.defined()) add_rows(gradient, totals.bias);
     convolver->method->backward(pixels_in(saved[0]), filters_in(saved[1]), as_buffer(gradient), pixels_in(of_input),
                                 filters_in(totals.weight));
     return {of_input, {}, {}, {}};

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/units.hpp"
-#include "device/stacked_product.hpp"
+#include "device/tensor_product.hpp"
 #include "kernels/network/softmax.hpp"
 
 namespace throng {
