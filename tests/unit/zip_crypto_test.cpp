@@ -46,33 +46,35 @@ struct Zip {
 };
 
 /// The members take turns at being deflated, having their CRC behind them, and having a Zip64 offset.
-Zip zip_of(const std::vector<int>& sizes, bool has_zip64_end = false) {
+void add_member(Zip& zip, std::string& directory, int size) {
   constexpr uint64_t kTime = 0x5A21;
+  const size_t i = zip.contents.size();
+  std::string& content = zip.contents.emplace_back();
+  for (int at = 0; at < size; ++at) content += static_cast<char>(split_mix(i << 32 | at));
+  const bool deflated = i % 2 == 1;
+  const bool crc_follows = i % 3 == 1;
+  const bool zip64 = i % 5 == 2;
+  const uint32_t crc = zip_crc(content);
+  const std::string preamble = "eleven byte" + fields<uint8_t>({crc_follows ? kTime >> 8 : crc >> 24});
+  const std::string last_block = deflated ? "\1" + fields<uint16_t>({content.size(), ~content.size()}) : "";
+  const std::string stored = encrypted(preamble + last_block + content);
+  const std::string name = fmt::format("a/{}.jpg", i);
+  const std::string kind = fields<uint16_t>({20, crc_follows ? 9U : 1U, deflated ? 8U : 0U, kTime, 33});
+  const std::string sums = fields<uint32_t>({crc, stored.size(), content.size()});
+  const std::string extra = zip64 ? fields<uint16_t>({0xCAFE, 2, 0, 1, 8}) + fields<uint64_t>({zip.bytes.size()}) : "";
+  directory += "PK\1\2" + fields<uint16_t>({20}) + kind + sums +
+               fields<uint16_t>({name.size(), extra.size(), 1, 0, 0}) +
+               fields<uint32_t>({0, zip64 ? 0xFFFFFFFF : zip.bytes.size()}) + name + extra + "!";
+  zip.bytes += "PK\3\4" + kind + (crc_follows ? std::string(12, '\0') : sums) + fields<uint16_t>({name.size(), 4}) +
+               name + fields<uint16_t>({0xCAFE, 0});
+  zip.offsets.push_back(std::ssize(zip.bytes));
+  zip.bytes += stored + (crc_follows ? "PK\7\b" + sums : "");
+}
+
+Zip zip_of(const std::vector<int>& sizes, bool has_zip64_end = false) {
   Zip zip;
   std::string directory;
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    std::string& content = zip.contents.emplace_back();
-    for (int at = 0; at < sizes[i]; ++at) content += static_cast<char>(split_mix(i << 32 | at));
-    const bool deflated = i % 2 == 1;
-    const bool crc_follows = i % 3 == 1;
-    const bool zip64 = i % 5 == 2;
-    const uint32_t crc = zip_crc(content);
-    const std::string preamble = "eleven byte" + fields<uint8_t>({crc_follows ? kTime >> 8 : crc >> 24});
-    const std::string last_block = deflated ? "\1" + fields<uint16_t>({content.size(), ~content.size()}) : "";
-    const std::string stored = encrypted(preamble + last_block + content);
-    const std::string name = fmt::format("a/{}.jpg", i);
-    const std::string kind = fields<uint16_t>({20, crc_follows ? 9U : 1U, deflated ? 8U : 0U, kTime, 33});
-    const std::string sums = fields<uint32_t>({crc, stored.size(), content.size()});
-    const std::string extra =
-        zip64 ? fields<uint16_t>({0xCAFE, 2, 0, 1, 8}) + fields<uint64_t>({zip.bytes.size()}) : "";
-    directory += "PK\1\2" + fields<uint16_t>({20}) + kind + sums +
-                 fields<uint16_t>({name.size(), extra.size(), 1, 0, 0}) +
-                 fields<uint32_t>({0, zip64 ? 0xFFFFFFFF : zip.bytes.size()}) + name + extra + "!";
-    zip.bytes += "PK\3\4" + kind + (crc_follows ? std::string(12, '\0') : sums) + fields<uint16_t>({name.size(), 4}) +
-                 name + fields<uint16_t>({0xCAFE, 0});
-    zip.offsets.push_back(std::ssize(zip.bytes));
-    zip.bytes += stored + (crc_follows ? "PK\7\b" + sums : "");
-  }
+  for (const int size : sizes) add_member(zip, directory, size);
   const uint64_t start = zip.bytes.size();
   zip.bytes += directory;
   if (has_zip64_end) {

@@ -24,8 +24,8 @@ std::vector<int64_t> four_sizes(const pt2::Graph& graph, const pt2::Node& node, 
   if (values.empty()) return {};
   const pt2::Value& value = graph.values[values.front()];
   if (value.shape.size() != 4 || value.example_elements() > kMostElements) return {};
-  std::vector<int64_t> sizes;
-  for (const pt2::Dimension& dimension : value.shape) sizes.push_back(dimension.example);
+  std::vector<int64_t> sizes(value.shape.size());
+  std::ranges::transform(value.shape, sizes.begin(), &pt2::Dimension::example);
   return std::ranges::min(sizes) > 0 ? sizes : std::vector<int64_t>();
 }
 

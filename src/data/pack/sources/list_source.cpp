@@ -23,7 +23,7 @@ constexpr size_t kRowsThatShowTheLayout = 64;
 
 using Fields = std::vector<std::string>;
 
-using Place = std::pair<size_t, size_t>;  ///< a row's count of columns, and one of them
+using ColumnPlace = std::pair<size_t, size_t>;  ///< a row's count of columns, and one of them
 
 struct Layout {
   int64_t first_line = 0;  ///< after any title and header
@@ -178,8 +178,8 @@ class ListReader {
   }
 
   void find_path_column(std::optional<size_t> stated) {
-    std::map<Place, int> votes;
-    std::map<Place, std::set<std::string>> ids;
+    std::map<ColumnPlace, int> votes;
+    std::map<ColumnPlace, std::set<std::string>> ids;
     bool spaced_header = false;
     bool spaced_rows = false;
     TableReader table(path_, "the list");
@@ -220,7 +220,7 @@ class ListReader {
   }
 
   /// A column of row numbers names files as well as the ids do.
-  void refuse_rival_ids(const std::map<Place, int>& distinct_ids) const {
+  void refuse_rival_ids(const std::map<ColumnPlace, int>& distinct_ids) const {
     const int most = distinct_ids.at({layout_.count, layout_.path});
     for (const auto& [place, count] : distinct_ids) {
       if (place.first != layout_.count || place.second == layout_.path || 10 * count < 9 * most) continue;
