@@ -159,9 +159,9 @@ def write_captioned(folder, table, seeds):
 def test_two_towers_find_images_by_text(tmp_path):
     write_captioned(tmp_path, "train.csv", seeds=range(4))
     write_captioned(tmp_path, "test.csv", seeds=[9])
-    (tmp_path / "tiny.json").write_text(json.dumps(CLIP_CONFIG))
+    (tmp_path / "guide-clip.json").write_text(json.dumps(CLIP_CONFIG))
     changes = {
-        "$(throng home)/inputs/emoji.json": "tiny.json",
+        "$(throng home)/inputs/emoji.json": "guide-clip.json",
         " --arg pretrained_image=True": "",
         "emoji.toml": "emoji.toml train.batch=24 train.micro_batch=12 train.epochs=12 augment.resized_crop=0",
         "red apple": "red at the left",

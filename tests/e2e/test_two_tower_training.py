@@ -119,10 +119,15 @@ def test_micro_batches_that_go_forward_twice_change_nothing(ranks, wave, data, n
 
 
 @pytest.mark.skipif(is_cuda_build(), reason="only a build for CPUs has the simulated GPU")
-def test_the_simulated_gpu_replays_what_the_cpu_does(data, noisy_file, held_at_once, tmp_path):
-    job = training(data, noisy_file, tmp_path / "run", *SIGLIP)
+@pytest.mark.parametrize(("operators", "device"), [("stock", "cpu"), ("fused", "simulated")])
+def test_the_simulated_gpu_replays_what_one_rank_does(operators, device, data, noisy_file, held_at_once, tmp_path):
+    """A CPU's fused kernels are not a GPU's. They round otherwise, so only the losses are compared across the two."""
+    keys = [*SIGLIP, f"backbone.operators={operators}"]
+    run(*training(data, noisy_file, tmp_path / "one", *keys, "layout.wave=6"), env={"THRONG_DEVICE": device})
+    job = training(data, noisy_file, tmp_path / "run", *keys)
     assert throng(*job, ranks=2, env={"THRONG_DEVICE": "simulated"})["graphs"]
-    assert_alike(tmp_path / "run", held_at_once)
+    assert_alike(tmp_path / "run", tmp_path / "one")
+    np.testing.assert_allclose(losses(tmp_path / "run"), losses(held_at_once), rtol=1e-5)
 
 
 @bit_for_bit
