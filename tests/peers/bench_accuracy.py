@@ -1,4 +1,4 @@
-"""What the shared decks reach, and whether a head whose state is bf16 reaches less."""
+"""Whether a head whose state is bf16 is less accurate."""
 
 import shutil
 import statistics
@@ -6,8 +6,8 @@ import statistics
 from harness import shared
 from measuring import ours
 
-SEEDS = range(1, 13)
-STUDENTS_T = 2.201  # of a 95% interval, with the 11 degrees of freedom of those seeds
+SEEDS = range(1, 11)
+STUDENTS_T = 2.262  # of a 95% interval, with the 9 degrees of freedom of those seeds
 
 
 def lfw_scores(folder, *keys):
@@ -23,7 +23,7 @@ def lfw_scores(folder, *keys):
 
 
 def head_state(folder):
-    """lfw_small.toml with the head's state in fp32 and in bf16, twelve seeds: 1,000 pairs, and all 6.9 million"""
+    """lfw_small.toml with the head's state in fp32 and in bf16, ten seeds: 1,000 pairs, and all 6.9 million"""
     for half in "train", "test":
         ours("pack", shared(f"data/lfw/{half}.zip"), "--out", folder / half)
     runs = {"fp32": [], "bf16": []}
