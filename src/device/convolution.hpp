@@ -28,9 +28,14 @@ class FastConvolution {
   virtual int64_t workspace_bytes() const = 0;
 };
 
-/// Null where LibTorch's convolution, multiplying in `stock_type`, is the fastest. The choice follows from the shape
-/// and the processor alone, so a run repeats.
+struct ConvolutionTypes {
+  DType activations = DType::kFloat32;     ///< with 16 bits, the method may err by 3e-5 of a result and not by 1e-5
+  DType stock_products = DType::kFloat32;  ///< in which LibTorch's convolution would multiply
+};
+
+/// Null where LibTorch's convolution is the fastest. The choice follows from the shape, the types and the processor
+/// alone, so a run repeats.
 std::unique_ptr<FastConvolution> fast_convolution(const ConvolutionShape& shape, Space space,
-                                                  DType stock_type = DType::kFloat32);
+                                                  ConvolutionTypes types = {});
 
 }  // namespace throng

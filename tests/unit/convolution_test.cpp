@@ -53,13 +53,13 @@ Array in_type(const std::vector<float>& values, int64_t rows, DType type) {
   return array;
 }
 
-void expect_plain_results(const ConvolutionShape& shape) {
-  const auto fast = fast_convolution(shape, Space::kHost);
+/// `fast` is given activations of every type, so that fp32's results show its own error.
+void expect_plain_results(const ConvolutionShape& shape, const FastConvolution* fast, double error) {
   ASSERT_NE(fast, nullptr);
   const PlainConvolution plain(shape);
   // A 16-bit result is rounded once, by at most this fraction.
   for (const auto& [type, tolerance] :
-       {std::pair{DType::kFloat32, 1e-5}, {DType::kBFloat16, 0x1p-8}, {DType::kFloat16, 0x1p-11}}) {
+       {std::pair{DType::kFloat32, error}, {DType::kBFloat16, 0x1p-8}, {DType::kFloat16, 0x1p-11}}) {
     const Array input = in_type(plain.input, plain.pixels, type);
     const Array filters = in_type(plain.filters, shape.out_channels, DType::kFloat32);
     const Array filter_gradient = in_type(plain.filters, shape.out_channels, DType::kFloat32);
@@ -71,8 +71,12 @@ void expect_plain_results(const ConvolutionShape& shape) {
     fast->backward(input, filters, in_type(plain.output_gradient, plain.pixels, type), input_gradient, filter_gradient);
     EXPECT_LT(relative_distance(to_vector<float>(output), plain.output), tolerance);
     EXPECT_LT(relative_distance(to_vector<float>(input_gradient), plain.input_gradient), tolerance);
-    EXPECT_LT(relative_distance(to_vector<float>(filter_gradient), plain.filter_gradient), 1e-5);
+    EXPECT_LT(relative_distance(to_vector<float>(filter_gradient), plain.filter_gradient), error);
   }
+}
+
+void expect_plain_results(const ConvolutionShape& shape) {
+  expect_plain_results(shape, fast_convolution(shape, Space::kHost).get(), 1e-5);
 }
 
 TEST(Winograd, EqualsAPlainConvolutionOnOddSizes) {
@@ -90,11 +94,22 @@ TEST(Winograd, EqualsAPlainConvolutionOverSeveralPanelsOfChannels) {
   expect_plain_results({25, 5, 5, 130, 69, 3, 1, 1, 1});
 }
 
+TEST(Winograd, TakesLargeTilesOnlyFor16BitActivations) {
+  // The second has tiles that reach beyond the image, and several groups of them.
+  for (const ConvolutionShape& shape :
+       {ConvolutionShape{64, 7, 7, 64, 64, 3, 1, 1, 1}, ConvolutionShape{35, 13, 19, 67, 70, 3, 1, 1, 1}}) {
+    const auto large = fast_convolution(shape, Space::kHost, {.activations = DType::kBFloat16});
+    expect_plain_results(shape, large.get(), 3e-5);
+    EXPECT_GT(large->workspace_bytes(), fast_convolution(shape, Space::kHost)->workspace_bytes());
+    expect_plain_results(shape);
+  }
+}
+
 TEST(Winograd, LeavesOtherConvolutionsToLibTorch) {
   constexpr ConvolutionShape kShape{8, 28, 28, 64, 64, 3, 1, 1, 1};
   EXPECT_NE(fast_convolution(kShape, Space::kHost), nullptr);
   EXPECT_EQ(fast_convolution(kShape, Space::kCuda), nullptr);
-  EXPECT_EQ(fast_convolution(kShape, Space::kHost, DType::kFloat16), nullptr);
+  EXPECT_EQ(fast_convolution(kShape, Space::kHost, {DType::kFloat16, DType::kFloat16}), nullptr);
   using Shape = ConvolutionShape;
   for (const auto field : {&Shape::kernel, &Shape::stride, &Shape::padding, &Shape::groups}) {
     Shape other = kShape;

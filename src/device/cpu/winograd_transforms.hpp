@@ -1,5 +1,5 @@
-// The transforms of Winograd's convolution (winograd.cpp): from tiles of an image, or from filters, to 6 x 6 positions
-// and back. Each works on many channels at once.
+// The transforms of Winograd's convolution (winograd.cpp): from tiles of an image, or from filters, to a square of
+// positions and back. Each applies one of winograd_rules.hpp to many channels at once.
 #pragma once
 
 #include <ATen/Parallel.h>
@@ -11,67 +11,8 @@
 
 namespace throng::winograd {
 
-constexpr int kTile = 4;
-constexpr int kPositions = 36;
 /// The channels that are transformed together: so few that their half-transformed tile stays in the L1 cache.
 constexpr int kStrip = 64;
-
-// A rule multiplies one row or column by a fixed kOut x kIn matrix L, so a tile X becomes L X L'. The two rules for
-// gradients are the transposes of OutputRule and FilterRule.
-struct InputRule {
-  static constexpr int kIn = 6, kOut = 6;
-  [[gnu::always_inline]] static void apply(const float* x, float* y) {
-    y[0] = 4 * x[0] - 5 * x[2] + x[4];
-    y[1] = (x[4] - 4 * x[2]) + (x[3] - 4 * x[1]);
-    y[2] = (x[4] - 4 * x[2]) - (x[3] - 4 * x[1]);
-    y[3] = (x[4] - x[2]) + 2 * (x[3] - x[1]);
-    y[4] = (x[4] - x[2]) - 2 * (x[3] - x[1]);
-    y[5] = 4 * x[1] - 5 * x[3] + x[5];
-  }
-};
-
-struct OutputRule {
-  static constexpr int kIn = 6, kOut = 4;
-  [[gnu::always_inline]] static void apply(const float* x, float* y) {
-    y[0] = x[0] + (x[1] + x[2]) + (x[3] + x[4]);
-    y[1] = (x[1] - x[2]) + 2 * (x[3] - x[4]);
-    y[2] = (x[1] + x[2]) + 4 * (x[3] + x[4]);
-    y[3] = (x[1] - x[2]) + 8 * (x[3] - x[4]) + x[5];
-  }
-};
-
-struct OutputGradientRule {
-  static constexpr int kIn = 4, kOut = 6;
-  [[gnu::always_inline]] static void apply(const float* x, float* y) {
-    y[0] = x[0];
-    y[1] = (x[0] + x[2]) + (x[1] + x[3]);
-    y[2] = (x[0] + x[2]) - (x[1] + x[3]);
-    y[3] = (x[0] + 4 * x[2]) + 2 * (x[1] + 4 * x[3]);
-    y[4] = (x[0] + 4 * x[2]) - 2 * (x[1] + 4 * x[3]);
-    y[5] = x[3];
-  }
-};
-
-struct FilterRule {
-  static constexpr int kIn = 3, kOut = 6;
-  [[gnu::always_inline]] static void apply(const float* x, float* y) {
-    y[0] = x[0] * 0.25F;
-    y[1] = (x[0] + x[2] + x[1]) * (-1.0F / 6);
-    y[2] = (x[0] + x[2] - x[1]) * (-1.0F / 6);
-    y[3] = (x[0] + 4 * x[2] + 2 * x[1]) * (1.0F / 24);
-    y[4] = (x[0] + 4 * x[2] - 2 * x[1]) * (1.0F / 24);
-    y[5] = x[2];
-  }
-};
-
-struct FilterGradientRule {
-  static constexpr int kIn = 6, kOut = 3;
-  [[gnu::always_inline]] static void apply(const float* x, float* y) {
-    y[0] = (6 * x[0] - 4 * (x[1] + x[2]) + (x[3] + x[4])) * (1.0F / 24);
-    y[1] = (2 * (x[2] - x[1]) + (x[3] - x[4])) * (1.0F / 12);
-    y[2] = ((x[3] + x[4]) - (x[1] + x[2])) * (1.0F / 6) + x[5];
-  }
-};
 
 /// Consecutive tiles of some images. Tiles are numbered image by image, and row by row.
 struct Tiles {
@@ -80,8 +21,8 @@ struct Tiles {
 };
 
 // A grid addresses the values of one side of a transform: of(tile)(row, column) points at that place's channels.
-/// Images, whose tiles reach `margin` pixels beyond their 4 x 4. A place outside the image is null.
-template <class T>
+/// Images, whose tiles reach `margin` pixels beyond their kTile x kTile. A place outside the image is null.
+template <int kTile, class T>
 struct ImageGrid {
   using Value = T;
   Tiles tiles;
@@ -112,7 +53,7 @@ struct StridedGrid {
 
   StridedGrid of(int64_t index) const { return {first + index * tile_stride, 0, row_stride, column_stride}; }
   float* operator()(int row, int column) const { return first + row * row_stride + column * column_stride; }
-  /// Where a row has 6 columns, this counts the places row by row.
+  /// Where the rows follow each other, this counts the places row by row.
   float* at_position(int64_t position) const { return first + position * column_stride; }
 };
 
@@ -175,9 +116,9 @@ void transform(int64_t tiles, int64_t channels, const From& from, const To& to) 
   });
 }
 
-/// Copies the 4 x 4 pixels of the tiles, with tiles and channels exchanged. Zeros fill `tiles` up to kTransposedRows.
-template <class T>
-void transpose_tiles(int64_t tiles, int64_t channels, const ImageGrid<T>& from, const StridedGrid& to) {
+/// Copies the pixels of the tiles, with tiles and channels exchanged. Zeros fill `tiles` up to kTransposedRows.
+template <int kTile, class T>
+void transpose_tiles(int64_t tiles, int64_t channels, const ImageGrid<kTile, T>& from, const StridedGrid& to) {
   at::parallel_for(0, kTile * kTile, 1, [&](int64_t begin, int64_t end) {
     for (int64_t pixel = begin; pixel < end; ++pixel) {
       const auto row = static_cast<int>(pixel / kTile);
@@ -192,11 +133,11 @@ void transpose_tiles(int64_t tiles, int64_t channels, const ImageGrid<T>& from, 
 }
 
 /// Calls `use` with the ImageGrid of the tiles' type.
-template <class Use>
+template <int kTile, class Use>
 void with_grid(const Tiles& tiles, int64_t margin, const Use& use) {
-  if (tiles.pixels.type == DType::kBFloat16) return use(ImageGrid<BFloat16>{tiles, margin});
-  if (tiles.pixels.type == DType::kFloat16) return use(ImageGrid<Float16>{tiles, margin});
-  use(ImageGrid<float>{tiles, margin});
+  if (tiles.pixels.type == DType::kBFloat16) return use(ImageGrid<kTile, BFloat16>{tiles, margin});
+  if (tiles.pixels.type == DType::kFloat16) return use(ImageGrid<kTile, Float16>{tiles, margin});
+  use(ImageGrid<kTile, float>{tiles, margin});
 }
 
 }  // namespace throng::winograd

@@ -89,7 +89,7 @@ int64_t fused_workspace_bytes(const Program& program, const Method& method, int6
     const std::vector<int64_t> in = four_sizes(graph, node, kind == Kind::kAttention ? "query" : "input");
     if (in.empty()) continue;
     const int64_t images = ceil_div(in[0] * samples, example_batch);
-    const DType type = stock_product_type(method, node.is_fp32 ? DType::kFloat32 : method.type);
+    const DType type = node.is_fp32 ? DType::kFloat32 : method.type;
     if (kind == Kind::kAttention) {
       const AttentionShape shape{images, in[1], in[2], in[3]};
       if (!takes_fast_attention(method, shape, type)) continue;
@@ -108,7 +108,8 @@ int64_t fused_workspace_bytes(const Program& program, const Method& method, int6
                                  stride,
                                  first_size(node, "padding", 0),
                                  std::max<int64_t>(1, in[1] / filters[1])};
-    if (const auto fast = fast_convolution(shape, method.space, type)) most = std::max(most, fast->workspace_bytes());
+    const auto fast = fast_convolution(shape, method.space, {type, stock_product_type(method, type)});
+    if (fast) most = std::max(most, fast->workspace_bytes());
   }
   return most;
 }

@@ -49,6 +49,12 @@ std::optional<Fused> fused_attention(const FusedCall& call);
 
 /// Whether the kernels take its type, and it is not empty.
 bool has_floats(const at::Tensor& tensor);
+/// Whether its second axis is the innermost in memory.
+inline bool has_channels_last(const at::Tensor& tensor) { return tensor.movedim(1, -1).is_contiguous(); }
+/// Such a tensor's memory, with a row for each pixel. It is empty for an undefined tensor.
+inline Buffer pixels_in(const at::Tensor& tensor) {
+  return tensor.defined() ? as_buffer(tensor.movedim(1, -1).view({-1, tensor.size(1)})) : Buffer{};
+}
 /// What a convolution multiplies in, if LibTorch computes it on activations of `type`.
 DType stock_product_type(const Method& method, DType type);
 bool takes_fast_attention(const Method& method, const AttentionShape& shape, DType type);

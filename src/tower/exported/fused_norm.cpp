@@ -32,13 +32,6 @@ struct Settings : torch::CustomClassHolder {
   bool is_rehearsal = false;
 };
 
-bool has_channels_last(const at::Tensor& tensor) { return tensor.movedim(1, -1).is_contiguous(); }
-
-/// With a row for each pixel. Here and below, an undefined tensor gives an empty Buffer.
-Buffer rows_in(const at::Tensor& tensor) {
-  return tensor.defined() ? as_buffer(tensor.movedim(1, -1).view({-1, tensor.size(1)})) : Buffer{};
-}
-
 Buffer vector_in(const at::Tensor& tensor) { return tensor.defined() ? as_buffer(tensor) : Buffer{}; }
 
 /// The kernels' view of a norm, with the memory that they work in.
@@ -46,7 +39,7 @@ struct Work {
   Work(const at::Tensor& x, const at::Tensor& moments, const Settings& settings)
       : scratch(at::empty({kernels::norm_scratch_size(x.size(1), as_buffer(moments).space)}, moments.options())),
         sums(at::empty_like(moments, moments.options().dtype(at::kDouble))),
-        norm{.x = rows_in(x),
+        norm{.x = pixels_in(x),
              .moments = as_buffer(moments),
              .scale = vector_in(settings.scale),
              .bias = vector_in(settings.bias),
@@ -58,7 +51,8 @@ struct Work {
 };
 
 void normalise(const Work& work, const Settings& settings, const at::Tensor& residual, const at::Tensor& output) {
-  const kernels::NormOutput to{.out = rows_in(output), .residual = rows_in(residual), .rectifies = settings.has_relu};
+  const kernels::NormOutput to{
+      .out = pixels_in(output), .residual = pixels_in(residual), .rectifies = settings.has_relu};
   const kernels::Statistics running{as_buffer(settings.running_mean), as_buffer(settings.running_variance)};
   if (!settings.of_batch) return kernels::normalise_by_running(work.norm, running, settings.eps, to);
   const kernels::BatchSums batch{.sums = as_buffer(work.sums),
@@ -74,12 +68,12 @@ void differentiate(Work work, const Settings& settings, const at::Tensor& gradie
   if (settings.has_relu && !settings.keeps_output) work.norm.common_slope = 0;
   const kernels::NormGradients totals{vector_in(settings.scale_total), vector_in(settings.bias_total)};
   if (settings.of_batch || totals.scale.size() > 0 || totals.bias.size() > 0) {
-    kernels::sum_norm_gradients(work.norm, rows_in(gradient), as_buffer(work.sums), totals);
+    kernels::sum_norm_gradients(work.norm, pixels_in(gradient), as_buffer(work.sums), totals);
   }
   if (!of_input.defined()) return;
   if (!settings.of_batch) work.sums.zero_();  // they carry what passes through the batch's statistics
-  kernels::norm_input_gradient(work.norm, rows_in(gradient), as_buffer(work.sums), work.norm.x.rows,
-                               {.out = rows_in(of_input)});
+  kernels::norm_input_gradient(work.norm, pixels_in(gradient), as_buffer(work.sums), work.norm.x.rows,
+                               {.out = pixels_in(of_input)});
 }
 
 struct FusedNorm : torch::autograd::Function<FusedNorm> {

@@ -37,16 +37,6 @@ at::Tensor from_matrix(const at::Tensor& matrix, std::vector<int64_t> sizes, int
   return matrix.view(sizes).movedim(-1, axis);
 }
 
-/// Adds a matrix's rows to `total`, which is fp32. To sum 16-bit values a CPU copies them to fp32, so it takes a few
-/// rows at a time.
-void add_rows(const at::Tensor& matrix, const at::Tensor& total) {
-  constexpr int64_t kMostCopied = 262144;
-  const bool is_copied = matrix.is_cpu() && matrix.scalar_type() != at::kFloat;
-  for (const at::Tensor& rows : matrix.split(is_copied ? 1 + kMostCopied / matrix.size(1) : matrix.size(0))) {
-    total.add_(rows.sum({0}, false, at::kFloat));
-  }
-}
-
 /// A linear layer over one axis of its input.
 struct Linear : torch::autograd::Function<Linear> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
@@ -64,7 +54,7 @@ struct Linear : torch::autograd::Function<Linear> {
     const int64_t axis = context->saved_data["axis"].toInt();
     const Totals totals{context->saved_data["weight total"].toTensor(), context->saved_data["bias total"].toTensor()};
     const at::Tensor gradient = as_matrix(gradients.front(), axis);
-    if (totals.bias.defined()) add_rows(gradient, totals.bias);
+    if (totals.bias.defined()) add_bias_gradient(gradient, totals.bias);
     if (totals.weight.defined()) {
       add_linear_weight_gradient(gradient, as_matrix(saved[0], axis), totals.weight.flatten(1));
     }
@@ -91,8 +81,6 @@ std::optional<Fused> linear_over(const FusedCall& call, const at::Tensor& x, int
   return Fused{Linear::apply(input, weight, MaybeTensor(bias), axis, Totals{call.total("weight"), call.total("bias")}),
                call.index, name};
 }
-
-Buffer pixels_in(const at::Tensor& images) { return as_buffer(as_matrix(images, 1)); }
 
 /// [out, kernel x kernel x in] of channels-last filters. Empty for an undefined tensor.
 Buffer filters_in(const at::Tensor& filters) {
@@ -127,14 +115,16 @@ struct Convolution : torch::autograd::Function<Convolution> {
     const Totals& totals = convolver->totals;
     const at::Tensor gradient = as_matrix(gradients.front(), 1);
     const at::Tensor of_input = at::empty_like(saved[0]);
-    if (totals.bias.defined()) add_rows(gradient, totals.bias);
+    if (totals.bias.defined()) add_bias_gradient(gradient, totals.bias);
     convolver->method->backward(pixels_in(saved[0]), filters_in(saved[1]), as_buffer(gradient), pixels_in(of_input),
                                 filters_in(totals.weight));
     return {of_input, {}, {}, {}};
   }
 };
 
-bool is_channels_last(const at::Tensor& tensor) { return tensor.dim() == 4 && tensor.movedim(1, -1).is_contiguous(); }
+bool suits_convolution(const at::Tensor& tensor) {
+  return has_floats(tensor) && tensor.dim() == 4 && has_channels_last(tensor);
+}
 
 /// The one size that a stride, a padding or a dilation has along both axes, or else -1.
 int64_t common_size(const c10::IValue& argument) {
@@ -188,7 +178,7 @@ std::optional<Fused> fused_convolution(const FusedCall& call) {
   const at::Tensor filters = call.uncast("weight");
   // On a GPU, cuDNN finds the best method by itself.
   if (call.method.space != Space::kHost || call.method.is_rehearsal) return std::nullopt;
-  if (!has_floats(x) || !is_channels_last(x) || !has_floats(filters) || !is_channels_last(filters)) return std::nullopt;
+  if (!suits_convolution(x) || !suits_convolution(filters)) return std::nullopt;
   const ConvolutionShape shape{.images = x.size(0),
                                .height = x.size(2),
                                .width = x.size(3),
@@ -211,7 +201,8 @@ std::optional<Fused> fused_convolution(const FusedCall& call) {
                     (!bias.defined() || (bias.dim() == 1 && bias.size(0) == shape.out_channels));
   if (!fits) return std::nullopt;
   const auto convolver = c10::make_intrusive<Convolver>();
-  convolver->method = fast_convolution(shape, Space::kHost, stock_product_type(call.method, type_of(x, call.method)));
+  const DType type = type_of(x, call.method);
+  convolver->method = fast_convolution(shape, Space::kHost, {type, stock_product_type(call.method, type)});
   if (!convolver->method) return std::nullopt;
   convolver->shape = shape;
   convolver->totals = {call.total("weight"), call.total("bias")};

@@ -27,4 +27,13 @@ void add_linear_weight_gradient(const at::Tensor& gradient, const at::Tensor& in
   total.add_(gradient.t().mm(input));
 }
 
+void add_bias_gradient(const at::Tensor& gradient, const at::Tensor& total) {
+  // To sum 16-bit values a CPU copies them to fp32, so it takes a few rows at a time.
+  constexpr int64_t kMostCopied = 262144;
+  const bool is_copied = gradient.is_cpu() && gradient.scalar_type() != at::kFloat;
+  for (const at::Tensor& rows : gradient.split(is_copied ? 1 + kMostCopied / gradient.size(1) : gradient.size(0))) {
+    total.add_(rows.sum({0}, false, at::kFloat));
+  }
+}
+
 }  // namespace throng

@@ -1,5 +1,5 @@
-// A linear layer's three products, for any kind of tower. `input` is [rows, in], `weights` [out, in] and `gradient`,
-// the output's, [rows, out]. All are of one type. Autograd sees none of these.
+// A linear layer's output and gradients, for any kind of tower. `input` is [rows, in], `weights` [out, in] and
+// `gradient`, the output's, [rows, out]. All are of one type. Autograd sees none of these.
 #pragma once
 
 #include "device/aten.hpp"
@@ -13,5 +13,8 @@ at::Tensor linear_input_gradient(const at::Tensor& gradient, const at::Tensor& w
 
 /// Adds the weights' gradient to `total`, [out, in] fp32.
 void add_linear_weight_gradient(const at::Tensor& gradient, const at::Tensor& input, const at::Tensor& total);
+
+/// Adds the bias's gradient, which is the sum of the rows, to `total`, [out] fp32.
+void add_bias_gradient(const at::Tensor& gradient, const at::Tensor& total);
 
 }  // namespace throng

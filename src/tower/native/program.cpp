@@ -188,7 +188,7 @@ std::unique_ptr<FastConvolution> fast_convolution(const Method& method, const La
   if (!method.fused) return nullptr;
   return fast_convolution({images, input.height, input.width, input.channels, layer.shape.channels, layer.kernel.height,
                            layer.stride, layer.padding, layer.groups},
-                          method.space, method.product_type_of(layer));
+                          method.space, {method.type_of(layer), method.product_type_of(layer)});
 }
 
 bool multiplies_patches(const Method& method, const Layer& layer, const Shape& input) {

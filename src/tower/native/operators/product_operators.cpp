@@ -22,9 +22,8 @@ at::Tensor weight_matrix(const Call& call, int entry) {
       parameters.part(call.product_type() == at::kFloat ? parameters.weights : parameters.narrowed, entry));
 }
 
-void add_bias_gradient(const Call& call, const at::Tensor& gradient) {
-  if (call.trains(call.layer().bias))
-    call.accumulator(call.layer().bias).add_(as_rows(gradient).sum({0}, false, at::kFloat));
+void bias_backward(const Call& call, const at::Tensor& gradient) {
+  if (call.trains(call.layer().bias)) add_bias_gradient(as_rows(gradient), call.accumulator(call.layer().bias));
 }
 
 /// Some images of `tensor`, in the type that the layer multiplies in.
@@ -119,7 +118,7 @@ void convolve_backward(const Call& call, at::Tensor& gradient) {
                                call.accumulator(layer.weight).view({layer.shape.channels, -1}));
   }
   const bool wants_filter_gradient = call.trains(layer.weight) && !by_patches;
-  add_bias_gradient(call, gradient);
+  bias_backward(call, gradient);
   at::Tensor of_input = by_groups(call, call.input_type(), [&](Range images) {
     const auto [of_images, of_filters, of_bias] = at::convolution_backward(
         as_nchw(operand(call, gradient, images)), stride.picked(operand(call, call.input(), images)), filters,
@@ -148,7 +147,7 @@ at::Tensor linear(const Call& call) {
 void linear_backward(const Call& call, at::Tensor& gradient) {
   const int entry = call.layer().weight;
   const at::Tensor weights = weight_matrix(call, entry);
-  add_bias_gradient(call, gradient);
+  bias_backward(call, gradient);
   const auto input_gradient = [&](Range images) {
     const at::Tensor x = as_rows(operand(call, call.input(), images));
     const at::Tensor dy = as_rows(operand(call, gradient, images));
