@@ -120,6 +120,14 @@ std::vector<std::string> Communicator::all_gather(const std::string& mine) const
 
 std::vector<int64_t> Communicator::all_to_all(std::span<const std::byte> send, std::span<const int64_t> send_bytes,
                                               std::vector<std::byte>& receive) const {
+  return all_to_all(send, send_bytes, [&](size_t bytes) {
+    receive.resize(bytes);
+    return receive.data();
+  });
+}
+
+std::vector<int64_t> Communicator::all_to_all(std::span<const std::byte> send, std::span<const int64_t> send_bytes,
+                                              const std::function<std::byte*(size_t bytes)>& room_for) const {
   const CountsAndOffsets out(send_bytes, 1);
   require(std::ssize(send_bytes) == size_ && out.total <= std::ssize(send),
           "an all-to-all's parts must fit its buffer");
@@ -128,9 +136,8 @@ std::vector<int64_t> Communicator::all_to_all(std::span<const std::byte> send, s
   check_mpi(MPI_Alltoall(send_bytes.data(), 1, MPI_INT64_T, receive_bytes.data(), 1, MPI_INT64_T, mpi_handle(*this)),
             "MPI_Alltoall");
   const CountsAndOffsets in(receive_bytes, 1);
-  receive.resize(in.total);
-  check_mpi(MPI_Alltoallv(send.data(), out.counts.data(), out.starts.data(), MPI_BYTE, receive.data(), in.counts.data(),
-                          in.starts.data(), MPI_BYTE, mpi_handle(*this)),
+  check_mpi(MPI_Alltoallv(send.data(), out.counts.data(), out.starts.data(), MPI_BYTE, room_for(in.total),
+                          in.counts.data(), in.starts.data(), MPI_BYTE, mpi_handle(*this)),
             "MPI_Alltoallv");
   return receive_bytes;
 }

@@ -49,6 +49,9 @@ class Communicator {
   /// Returns how many bytes came from each rank. Either side holds under 2 GiB.
   std::vector<int64_t> all_to_all(std::span<const std::byte> send, std::span<const int64_t> send_bytes,
                                   std::vector<std::byte>& receive) const;
+  /// The same into other memory: `room_for` is told how many bytes arrive, and returns where they go.
+  std::vector<int64_t> all_to_all(std::span<const std::byte> send, std::span<const int64_t> send_bytes,
+                                  const std::function<std::byte*(size_t bytes)>& room_for) const;
 
   template <class T>
     requires std::is_arithmetic_v<T>

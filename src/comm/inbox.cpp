@@ -2,36 +2,12 @@
 
 #include <algorithm>
 #include <new>
-#include <vector>
-
-#include "comm/mpi.hpp"
-#include "core/error.hpp"
 
 namespace throng {
-namespace {
-
-/// [counts + 1] where each part starts, and then their total.
-std::vector<int> starts_of(const std::vector<int>& counts) {
-  std::vector<int> starts{0};
-  for (const int count : counts) starts.push_back(mpi_count(int64_t{starts.back()} + count));
-  return starts;
-}
-
-}  // namespace
 
 void Inbox::all_to_all(const Communicator& ranks, std::span<const std::byte> send,
                        std::span<const int64_t> send_bytes) {
-  std::vector<int> out(send_bytes.size());
-  std::ranges::transform(send_bytes, out.begin(), mpi_count);
-  const std::vector<int> out_starts = starts_of(out);
-  require(std::ssize(out) == ranks.size() && out_starts.back() <= std::ssize(send),
-          "an all-to-all's parts must fit its buffer");
-  std::vector<int> in(out.size());
-  check_mpi(MPI_Alltoall(out.data(), 1, MPI_INT, in.data(), 1, MPI_INT, mpi_handle(ranks)), "MPI_Alltoall");
-  const std::vector<int> in_starts = starts_of(in);
-  check_mpi(MPI_Alltoallv(send.data(), out.data(), out_starts.data(), MPI_BYTE, grow(in_starts.back()), in.data(),
-                          in_starts.data(), MPI_BYTE, mpi_handle(ranks)),
-            "MPI_Alltoallv");
+  ranks.all_to_all(send, send_bytes, [this](size_t bytes) { return grow(bytes); });
 }
 
 void Inbox::prepare_for(size_t count) {
