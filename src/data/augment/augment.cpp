@@ -31,14 +31,21 @@ void jitter_colour(Image& image, Random random) {
   for (int i = 0; i < 3; ++i) change_colour(image, static_cast<ColourChange>(order(i)), random.uniform(i, 0.5F, 1.5F));
 }
 
-bool happens(Draw draw, double chance, Random random) { return random.uniform(kDraws + draw) < chance; }
+/// The augmentations that one sample gets.
+struct Chosen {
+  bool resized_crop = false, crop = false, low_res = false, colour = false, flip = false, erase = false;
 
-bool erases(const AugmentSettings& chances, Random random) { return random.uniform(kEraseChance) < chances.erase; }
+  bool operator==(const Chosen&) const = default;
+};
 
-bool does_more_than_flip(const AugmentSettings& chances, Random random) {
-  return happens(kResizedCrop, chances.resized_crop, random) || happens(kCrop, chances.crop, random) ||
-         happens(kLowResolution, chances.low_res, random) || happens(kColour, chances.colour, random) ||
-         erases(chances, random);
+Chosen choose_augmentations(const AugmentSettings& chances, Random random) {
+  const auto happens = [&](Draw draw, double chance) { return random.uniform(kDraws + draw) < chance; };
+  return {.resized_crop = happens(kResizedCrop, chances.resized_crop),
+          .crop = happens(kCrop, chances.crop),
+          .low_res = happens(kLowResolution, chances.low_res),
+          .colour = happens(kColour, chances.colour),
+          .flip = happens(kFlip, chances.flip),
+          .erase = random.uniform(kEraseChance) < chances.erase};
 }
 
 void resize_to(const Image& from, Rectangle part, ImageSize size, Filter filter, Image& to) {
@@ -87,16 +94,16 @@ void erase_rectangle(Image& image, ImageSize size, Random random) {
 }
 
 /// The augmentations that follow the resizing, as they are drawn for an input of `size`.
-void alter(Image& image, ImageSize size, const AugmentSettings& chances, Random random, Image& scratch) {
-  if (happens(kCrop, chances.crop, random)) {
+void alter(Image& image, ImageSize size, Chosen chosen, Random random, Image& scratch) {
+  if (chosen.crop) {
     const Rectangle kept =
         random_rectangle(static_cast<int>(size.width), static_cast<int>(size.height), 0.2, size, random.fork(kCrop));
     blacken_outside(image, same_part(kept, size, image));
   }
-  if (happens(kLowResolution, chances.low_res, random)) lower_resolution(image, random.fork(kLowResolution), scratch);
-  if (happens(kColour, chances.colour, random)) jitter_colour(image, random.fork(kColour));
-  if (happens(kFlip, chances.flip, random)) mirror(image);
-  if (erases(chances, random)) erase_rectangle(image, size, random.fork(kEraseStream));
+  if (chosen.low_res) lower_resolution(image, random.fork(kLowResolution), scratch);
+  if (chosen.colour) jitter_colour(image, random.fork(kColour));
+  if (chosen.flip) mirror(image);
+  if (chosen.erase) erase_rectangle(image, size, random.fork(kEraseStream));
 }
 
 }  // namespace
@@ -183,8 +190,9 @@ const Image& InputMaker::plain(Bytes encoded, const Framing& framing) {
 
 const Image& InputMaker::augmented(Bytes encoded, const Framing& framing, const AugmentSettings& chances, Random random,
                                    std::span<const View> views) {
+  const Chosen chosen = choose_augmentations(chances, random);
   std::optional<Rectangle> zoomed;
-  if (happens(kResizedCrop, chances.resized_crop, random)) {
+  if (chosen.resized_crop) {
     const auto choose = [&](int width, int height) {
       return random_rectangle(width, height, chances.resized_crop_min_area, framing.size, random.fork(kResizedCrop));
     };
@@ -200,10 +208,10 @@ const Image& InputMaker::augmented(Bytes encoded, const Framing& framing, const 
   for (size_t i = 0; i < views.size(); ++i) {
     zoomed ? resize_to(picture_, *zoomed, views[i].size, views[i].filter, views_[i])
            : frame_alike(picture_, framing, views[i], views_[i]);
-    alter(views_[i], framing.size, chances, random, scratch_);
+    alter(views_[i], framing.size, chosen, random, scratch_);
   }
   Image& image = zoomed ? input_ : framed(framing);
-  alter(image, framing.size, chances, random, scratch_);
+  alter(image, framing.size, chosen, random, scratch_);
   return image;
 }
 
@@ -214,8 +222,9 @@ void InputMaker::plain_into(uint8_t* out, Bytes encoded, const Framing& framing)
 
 void InputMaker::augmented_into(uint8_t* out, Bytes encoded, const Framing& framing, const AugmentSettings& chances,
                                 Random random, std::span<const View> views) {
-  const bool only_decodes = framing.centre_crop == 0 && views.empty() && !does_more_than_flip(chances, random);
-  if (only_decodes && decode_jpeg_into(encoded, framing.size, happens(kFlip, chances.flip, random), out)) return;
+  const Chosen chosen = choose_augmentations(chances, random);
+  const bool only_decodes = framing.centre_crop == 0 && views.empty() && chosen == Chosen{.flip = chosen.flip};
+  if (only_decodes && decode_jpeg_into(encoded, framing.size, chosen.flip, out)) return;
   std::ranges::copy(augmented(encoded, framing, chances, random, views).pixels, out);
 }
 

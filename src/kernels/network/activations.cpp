@@ -12,13 +12,13 @@ struct ChannelMap {
   bool operator==(const ChannelMap&) const = default;
 };
 
-/// narrow() of the mapped pixel. No byte becomes a NaN, so bf16's rounding leaves that case out.
+/// The mapped pixel, rounded to the nearest T. For bf16 that is half of the work, so it leaves out two of narrow()'s
+/// cases: no byte becomes a NaN, and a tie goes away from zero.
 template <class T, class Pixel>
 KOKKOS_FORCEINLINE_FUNCTION T mapped(Pixel pixel, float gain, float offset) {
   const float value = static_cast<float>(pixel) * gain + offset;
   if constexpr (std::is_same_v<Pixel, uint8_t> && std::is_same_v<T, BFloat16>) {
-    const auto bits = reinterpret_bits<uint32_t>(value);
-    return static_cast<T>((bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16);
+    return static_cast<T>((reinterpret_bits<uint32_t>(value) + 0x8000U) >> 16);
   } else {
     return narrow<T>(value);
   }
