@@ -9,6 +9,7 @@ import ctypes
 import json
 import resource
 import statistics
+import sys
 import time
 
 import torch
@@ -74,7 +75,8 @@ def build(arch, size):
     return torch_networks.build(arch, size), 512
 
 
-def measure(options):
+def measurements(options):
+    """Each next() times --steps more steps."""
     network, dimensions = build(options.arch, options.size)
     network = network.to(options.device, memory_format=torch.channels_last)
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
@@ -83,8 +85,8 @@ def measure(options):
     pixels = torch.randint(256, (options.batch, options.size, options.size, 3), dtype=torch.uint8).to(options.device)
     gradient = torch.randn(options.batch, dimensions, device=options.device) / options.batch
     before_steps = peak_bytes() + 2 * sum(parameter.nbytes for parameter in trained)
-    seconds = []
-    for _ in range(options.warmup + options.steps):
+
+    def timed_step():
         start = time.perf_counter()
         with torch.autocast(options.device, PRECISIONS[options.precision], enabled=options.precision != "fp32"):
             embeddings = forward(torch_networks.normalised(options.arch, pixels))
@@ -93,14 +95,18 @@ def measure(options):
         optimiser.step()
         optimiser.zero_grad()
         wait_for_device()
-        seconds.append(time.perf_counter() - start)
-    per_step = statistics.median(seconds[options.warmup :])
-    return {
-        "seconds_per_step": per_step,
-        "images_per_s": options.batch / per_step,
-        "peak_bytes": peak_bytes(),
-        "step_bytes": peak_bytes() - before_steps,
-    }
+        return time.perf_counter() - start
+
+    for _ in range(options.warmup):
+        timed_step()
+    while True:
+        per_step = statistics.median(timed_step() for _ in range(options.steps))
+        yield {
+            "seconds_per_step": per_step,
+            "images_per_s": options.batch / per_step,
+            "peak_bytes": peak_bytes(),
+            "step_bytes": peak_bytes() - before_steps,
+        }
 
 
 def main():
@@ -113,11 +119,15 @@ def main():
     parser.add_argument("--warmup", type=int, default=2)
     parser.add_argument("--size", type=int, default=112)
     parser.add_argument("--allocator", choices=["caching", "plain"], default="caching", help="plain needs less memory")
+    parser.add_argument("--stand-by", action="store_true", help="then time the steps again for each line of input")
     add_device_option(parser)
     options = parser.parse_args()
     if options.allocator == "caching" or options.device == "cuda":
         prepare(options.device)
-    print(json.dumps(measure(options)))
+    results = measurements(options)
+    print(json.dumps(next(results)), flush=True)
+    for _ in sys.stdin if options.stand_by else []:
+        print(json.dumps(next(results)), flush=True)
 
 
 if __name__ == "__main__":

@@ -50,11 +50,11 @@ def compared(work, mine, peer_name, peer, target):
     alternate in many short runs, and each has its own median."""
     runs = []
 
-    def two_runs():
-        runs.extend(mine() for _ in range(2))
+    def several_runs():
+        runs.extend(mine() for _ in range(4))
         return runs[-1]
 
-    _, *theirs = in_turn(two_runs, *([peer] if peer else []))
+    _, *theirs = in_turn(several_runs, *([peer] if peer else []))
     seconds, bare_rate = (median(run[key] for run in runs) for key in ("seconds_per_step", "bare_images_per_s"))
     limit = Limit("libjpeg-turbo decoding whole images", BATCH / bare_rate)
     peers = {peer_name: theirs[0]["seconds_per_step"]} if peer else {}

@@ -3,14 +3,14 @@
 import shutil
 import subprocess
 import sys
-from functools import cache, partial
 
+from bench_backbones import step
 from harness import ROOT, shared
-from measuring import HAS_BF16, MIB, generated, in_turn, job, ours, peer, product_limit, product_rate
-from results import Result, Target
+from measuring import HAS_BF16, MIB, generated, job, ours
+from results import Target
 
 MODELS = {"ResNet-18": "timm:resnet18.a1_in1k", "DINOv2-small": "hf:facebook/dinov2-small"}
-SIZE, BATCH = 112, 16
+SIZE = 112
 
 
 def imported(folder, name, size=SIZE, source=None, options=()):
@@ -28,20 +28,7 @@ def speed(folder):
         ("ViT-S", "timm:vit_small_patch16_224", ["--arg", f"img_size={SIZE}"]),
     ]:
         model = imported(folder, name, source=source, options=["--random-weights", *options])
-        pytorch = partial(peer, "backbone", "--arch", source, "--size", SIZE, "--batch", BATCH)
-        mine, compiled, eager, rate = in_turn(
-            partial(
-                ours, "bench", "backbone", "--model", model, "--batch", BATCH, "--precision", precision, "--steps", 3
-            ),
-            # Compiling takes far longer than the steps, so one longer run stands for all rounds.
-            cache(partial(pytorch, "--mode", "compile", "--warmup", 2, "--steps", 9)),
-            partial(pytorch, "--mode", "eager", "--warmup", 1, "--steps", 3),
-            product_rate(precision),
-        )
-        seconds = mine["seconds_per_step"]
-        peers = {"PyTorch, eager": eager["seconds_per_step"], "PyTorch, compiled": compiled["seconds_per_step"]}
-        limit = product_limit(rate, mine["gflops"] * seconds)
-        yield Result(f"Imported {name} step in {precision}, batch {BATCH}", seconds, peers, limit, Target(ratio=1))
+        yield step(f"Imported {name}", source, precision, Target(ratio=1), "--model", model)[0]
 
 
 def memory(folder):

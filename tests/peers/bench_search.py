@@ -33,6 +33,7 @@ def retrieval(_: Path) -> Iterator[Result | str]:
             partial(ours, "bench", "retrieve", "--queries", ROWS, "--dim", DIMENSIONS, "--steps", 1, *options),
             partial(peer, "retrieval", name.lower(), "--rows", ROWS, "--dim", DIMENSIONS, "--steps", 1),
             bare_product,
+            rounds=5,
         )
         yield Result(
             f"{work}, {ROWS:,} x {ROWS:,} x {DIMENSIONS}, screened in {screen}",

@@ -76,7 +76,6 @@ def training(folder, classes=500_000, images_per_rank=64):
         partial(trained, folder, data, images_per_rank, timed_steps=3, ranks=2),
         product_rate("bf16"),
         partial(trained_by_ddp, data, images_per_rank, timed_steps=3),
-        rounds=1,  # it takes two minutes
     )
     counted = on_cores(1, backbone_alone(2))
     giga_operations_per_image = counted["gflops"] / counted["images_per_s"]

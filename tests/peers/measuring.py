@@ -7,6 +7,8 @@ import re
 import shlex
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from harness import ROOT, command
@@ -26,19 +28,36 @@ def processor():
     return f"{model}, {len(os.sched_getaffinity(0))} cores, with {', '.join(found) or 'no AVX2'}"
 
 
-def on_cores(count, arguments):
-    """The JSON object that a program prints last, run with a thread a process on the first `count` cores."""
+def pinned(count: int, arguments: list) -> list[str]:
+    """The command that runs a program with a thread a process on the first `count` cores."""
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:count]))
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    done = subprocess.run(
-        [*TIME_LIMIT, "taskset", "-c", cores, *map(str, arguments)],
-        env=environment | {"OMP_NUM_THREADS": "1"},
-        capture_output=True,
-        text=True,
-    )
+    unset = [f"--unset={name}" for name in os.environ if name.startswith("OPENBLAS_")]
+    return [*TIME_LIMIT, "env", *unset, "OMP_NUM_THREADS=1", "taskset", "-c", cores, *map(str, arguments)]
+
+
+def on_cores(count, arguments):
+    """The JSON object that a pinned() program prints last."""
+    done = subprocess.run(pinned(count, arguments), capture_output=True, text=True)
     if done.returncode != 0:
         sys.exit(f"{done.stderr}\nThis failed: {shlex.join(map(str, arguments))}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+@contextmanager
+def standing_by(arguments: list) -> Iterator[Callable[[], dict]]:
+    """A program for in_turn() that is slow to start. It prints a JSON object once ready, and one for each line."""
+    with subprocess.Popen(pinned(1, arguments), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def answer() -> dict:
+            line = process.stdout.readline()
+            return json.loads(line) if line else sys.exit(f"This failed: {shlex.join(map(str, arguments))}")
+
+        def take_turn() -> dict:
+            print(file=process.stdin, flush=True)
+            return answer()
+
+        answer()
+        yield take_turn
 
 
 def ours(*arguments, ranks=1):
