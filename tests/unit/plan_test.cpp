@@ -158,6 +158,16 @@ TEST(HeadShape, SamplingStillSavesOnAThousandRanks) {
   EXPECT_EQ(slots("head.sample_rate=0.2"), 512);  // 404 picks, and room for 80 labels where 32 are expected
 }
 
+TEST(HeadShape, OnlyACpuTakesMoreTilesForLessPadding) {
+  const Deck deck = deck_with({"train.batch=1024", "head.sample_rate=0.2", "head.tile=2048"});
+  const auto tiles_and_tile = [&](Space space) {  // for 52,523 slots
+    const HeadShape shape = head_shape(deck, Layout(deck, nodes_of_ranks(1, 1)), 257'488, 0, space);
+    return std::vector{shape.tiles, shape.tile};
+  };
+  EXPECT_EQ(tiles_and_tile(Space::kCuda), (std::vector<int64_t>{26, 2048}));
+  EXPECT_EQ(tiles_and_tile(Space::kHost), (std::vector<int64_t>{27, 1952}));
+}
+
 TEST(Advice, TheClassLimitIsTheLastThatFits) {
   const int64_t limit = class_limit(job_of({}, 1, 4), {32 * kGiB});
   EXPECT_TRUE(MemoryPlan(job_of({}, limit, 4)).fits({32 * kGiB}));

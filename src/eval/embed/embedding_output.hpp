@@ -1,4 +1,4 @@
-// The files that `embed` writes: F.h5, or F.npy and its names file. docs/formats.md describes them.
+// The files that `embed` writes: F.h5, or F.npy and its names file. docs/embedding.md describes them.
 #pragma once
 
 #include <fstream>

@@ -17,11 +17,12 @@ int64_t suitable_tile(Space space, int64_t rows) {
   return space == Space::kHost ? 2048 : std::clamp<int64_t>((int64_t{1} << 25) / rows, 2048, 32768);
 }
 
-/// The aligned tile that covers `slots` with the least padding, in `least_tiles` or up to an eighth more.
-int64_t tightest_tile(int64_t slots, int64_t least_tiles) {
+/// The aligned tile that covers `slots` with the least padding, in `least_tiles` or on a CPU up to an eighth more.
+int64_t tightest_tile(int64_t slots, int64_t least_tiles, Space space) {
+  const int64_t most_tiles = least_tiles + (space == Space::kHost ? least_tiles / 8 : 0);
   const auto tile_of = [&](int64_t tiles) { return ceil_div(slots, tiles * kTileAlignment) * kTileAlignment; };
   int64_t best = least_tiles;
-  for (int64_t tiles = least_tiles; tiles <= least_tiles + least_tiles / 8; ++tiles) {
+  for (int64_t tiles = least_tiles; tiles <= most_tiles; ++tiles) {
     if (tiles * tile_of(tiles) < best * tile_of(best)) best = tiles;
   }
   return tile_of(best);
@@ -72,7 +73,7 @@ HeadShape::HeadShape(const Deck& deck, const HeadPlace& place)
   const int64_t labels = std::min(deck.train.batch, 2 * ceil_div(deck.train.batch, ranks) + kSpareLabels);
   const int64_t usual = sampled_classes(*this, labels);
   tiles = ceil_div(usual, deck.head.tile > 0 ? deck.head.tile : suitable_tile(space, product_rows()) / sub_centres);
-  tile = tiles == 0 ? 0 : tightest_tile(usual, tiles);
+  tile = tiles == 0 ? 0 : tightest_tile(usual, tiles, space);
   if (tiles > 0) tiles = ceil_div(usual, tile);
 }
 
