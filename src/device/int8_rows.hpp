@@ -25,6 +25,8 @@ class Int8Rows {
   void set(const Buffer& rows);
   /// Rounding has moved each of `rows` by at most this fraction of its norm, or else by less than 1e-31.
   double rounding(Range rows) const;
+  /// The same for each row alone.
+  const std::vector<float>& roundings() const { return roundings_; }
   /// Fills `out`, [rows, other's rows] fp32, with the dot products of `rows` and all rows of `other`.
   void multiply(Range rows, const Int8Rows& other, const Buffer& out) const;
 

@@ -141,6 +141,7 @@ kernels::Tile Screen::form(Range rows, bool same_set) {
     const Int8Rows& queries = queries_.as_int8();
     const Int8Rows& gallery = gallery_.as_int8();
     queries.multiply(rows, gallery, tile.screened);
+    tile.pair_errors = {tile.error, &queries.roundings()[rows.begin], gallery.roundings().data()};
     tile.error =
         (1 + tile.error) * (1 + queries.rounding(rows)) * (1 + gallery.rounding({0, gallery_.rows.size()})) - 1;
   } else if (kind() == ScreenKind::kPrepared) {

@@ -163,6 +163,7 @@ struct TileView : PairsView {
   double unit;
   double error;
   bool same_set;
+  PairErrors pair_errors;
 
   explicit TileView(const Tile& tile)
       : PairsView(tile.queries, tile.gallery),
@@ -171,11 +172,24 @@ struct TileView : PairsView {
         doubts(tile.doubts.as<int64_t>()),
         unit(screen_unit(tile.queries, tile.gallery)),
         error(tile.error),
-        same_set(tile.same_set) {}
+        same_set(tile.same_set),
+        pair_errors(tile.pair_errors) {}
 
   KOKKOS_INLINE_FUNCTION const Screened* row(int64_t i) const { return screened + i * gallery.count; }
   KOKKOS_INLINE_FUNCTION double exact_score(int64_t i, int64_t j) const {
     return exact != nullptr ? exact[i * gallery.count + j] : score(i, j);
+  }
+  /// Whether the pair, as an entry with `key`, beats `match`. An exact score waits for memory, and the pair's own error
+  /// bound spares a third of them.
+  KOKKOS_INLINE_FUNCTION bool beats(int64_t i, int64_t j, int64_t key, const Neighbour& match) const {
+    if (pair_errors.queries != nullptr) {
+      const double own = (1 + pair_errors.rest) * (1.0 + pair_errors.queries[i]) * (1.0 + pair_errors.gallery[j]) - 1;
+      const float score = widen(row(i)[j]);
+      const double lead = score - match.score * unit;
+      const double norm = queries.screen_norm(i) * gallery.screen_norm(j);
+      if (fabs(lead) > own * norm + kUnderflow + kRounding * fabsf(score)) return lead > 0;
+    }
+    return Neighbour{exact_score(i, j), key}.beats(match);
   }
   /// The column that is not query i's neighbour because it is the query itself. It may lie just outside the tile.
   KOKKOS_INLINE_FUNCTION int left_out_column(int64_t i) const {

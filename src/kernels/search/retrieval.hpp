@@ -42,15 +42,23 @@ inline double screen_unit(const Rows& queries, const Rows& gallery) {
   return queries.cosine ? 1 : 1 / (queries.largest_norm * gallery.largest_norm);
 }
 
+/// A pair's own error bound, for a screen that measures each row's rounding: (1 + rest) (1 + query) (1 + gallery) - 1.
+struct PairErrors {
+  double rest = 0;
+  const float* queries = nullptr;  ///< [queries] on the host; null for other screens
+  const float* gallery = nullptr;  ///< [gallery]
+};
+
 /// The screened scores of some queries against some gallery rows.
 struct Tile {
   Rows queries;
   Rows gallery;
-  Buffer screened;        ///< [queries, gallery] fp32 or bf16
-  Buffer exact;           ///< [queries, gallery] fp64 if score_tile() made the tile, and otherwise null
-  double error = 0;       ///< bounds the error of a screened score of unit rows, before it is rounded to its type
-  Buffer doubts;          ///< [1] int64: collectors add the exact scores that a finer screen might have spared them
-  bool same_set = false;  ///< the queries are the gallery, so a row is not its own neighbour
+  Buffer screened;         ///< [queries, gallery] fp32 or bf16
+  Buffer exact;            ///< [queries, gallery] fp64 if score_tile() made the tile, and otherwise null
+  double error = 0;        ///< bounds the error of a screened score of unit rows, before it is rounded to its type
+  Buffer doubts;           ///< [1] int64: collectors add the exact scores that a finer screen might have spared them
+  bool same_set = false;   ///< the queries are the gallery, so a row is not its own neighbour
+  PairErrors pair_errors;  ///< `error` is the largest of these
 };
 
 /// An entry of a query's list of neighbours. A Buffer of lists is [queries, 2 x length] int64: two columns an entry.

@@ -22,9 +22,7 @@ void count_ahead_in_rows_as(const Tile& whole, const Buffer& matches, const Buff
         const int columns = tile.gallery.count;
         const float floor = tile.floor_of(match.score, tile.queries.screen_norm(i));
         const float ceiling = tile.ceiling_of(match.score, tile.queries.screen_norm(i));
-        const auto is_ahead = [&](int64_t j) {
-          return Neighbour{tile.exact_score(i, j), 2 * (tile.gallery.first + j)}.beats(match);
-        };
+        const auto is_ahead = [&](int64_t j) { return tile.beats(i, j, 2 * (tile.gallery.first + j), match); };
         // These two change only inside lanes.once(), which always picks the same lane.
         int64_t found = 0;
         int64_t doubts = 0;
@@ -80,8 +78,7 @@ void count_ahead_in_columns_as(const Tile& whole, const Buffer& matches, const B
           visit_passing_in_strip(
               width, [&](int j) { return is_between(widen(screened[j]), floor[j], ceiling[j]); },
               [&](int j) {
-                const Neighbour entry{tile.exact_score(i, left + j), 2 * (tile.queries.first + i)};
-                found[j] += entry.beats(entries[left + j]) ? 1 : 0;
+                found[j] += tile.beats(i, left + j, 2 * (tile.queries.first + i), entries[left + j]) ? 1 : 0;
                 ++doubts;
               });
         }
