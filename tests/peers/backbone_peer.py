@@ -16,6 +16,8 @@ import torch
 import torch_networks
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Until malloc's heap has stopped growing, page faults make a step of PyTorch's up to twice as slow.
+WARM_UP_STEPS = 4
 
 
 def keep_freed_memory():
@@ -116,7 +118,7 @@ def main():
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--precision", choices=list(PRECISIONS), default="bf16")
     parser.add_argument("--steps", type=int, default=10)
-    parser.add_argument("--warmup", type=int, default=2)
+    parser.add_argument("--warmup", type=int, default=WARM_UP_STEPS)
     parser.add_argument("--size", type=int, default=112)
     parser.add_argument("--allocator", choices=["caching", "plain"], default="caching", help="plain needs less memory")
     parser.add_argument("--stand-by", action="store_true", help="then time the steps again for each line of input")

@@ -20,7 +20,7 @@ def step(name, arch, precision, target, *network):
     """The Result, and Throng's own report. `arch` names the network to PyTorch, and `network` to Throng."""
 
     def in_mode(mode):
-        return standing_by(pytorch(arch, precision, "--mode", mode, "--warmup", 1, "--steps", STEPS, "--stand-by"))
+        return standing_by(pytorch(arch, precision, "--mode", mode, "--steps", STEPS, "--stand-by"))
 
     with in_mode("compile") as compiled_steps, in_mode("eager") as eager_steps:
         mine, rate, compiled, eager = in_turn(

@@ -38,9 +38,9 @@ def trained(folder, data, images_per_rank, timed_steps, ranks):
 
 
 def trained_by_ddp(data, images_per_rank, timed_steps):
-    """On two ranks. DDP arranges its buckets anew in the second step, so that one is not timed either."""
+    """On two ranks."""
     work = ["--arch", ARCH, "--data", data, "--batch", 2 * images_per_rank, "--rate", RATE]
-    return peer("training", *work, "--warmup", 2, "--steps", timed_steps, ranks=2)
+    return peer("training", *work, "--steps", timed_steps, ranks=2)
 
 
 def phases(seconds_by_phase):

@@ -6,7 +6,7 @@ import statistics
 import time
 
 import torch
-from backbone_peer import PRECISIONS, add_device_option, peak_bytes, prepare, wait_for_device
+from backbone_peer import PRECISIONS, WARM_UP_STEPS, add_device_option, peak_bytes, prepare, wait_for_device
 from torch import distributed, nn
 
 
@@ -91,7 +91,7 @@ def main():
         optimiser.step()
         optimiser.zero_grad()
 
-    print_timing(step, options.steps)
+    print_timing(step, options.steps, WARM_UP_STEPS)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import open_clip
 import torch
-from backbone_peer import PRECISIONS, keep_freed_memory
+from backbone_peer import PRECISIONS, WARM_UP_STEPS, keep_freed_memory
 from head_peer import print_timing
 from open_clip.loss import ClipLoss, SigLipLoss
 from open_clip_train.optim import wd_param_groups
@@ -67,7 +67,7 @@ def main():
     work.add_argument("--pairs", type=Path, help="time training on this CSV of open_clip's")
     parser.add_argument("--model", default="ViT-B-32")
     parser.add_argument("--dim", type=int, default=512)
-    parser.add_argument("--warmup", type=int, default=1)
+    parser.add_argument("--warmup", type=int, default=WARM_UP_STEPS)
     for name in "batch", "steps":
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--precision", choices=list(PRECISIONS), default="fp32")

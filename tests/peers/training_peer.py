@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 import torch_networks
-from backbone_peer import PRECISIONS, add_device_option, prepare
+from backbone_peer import PRECISIONS, WARM_UP_STEPS, add_device_option, prepare
 from head_peer import PartialFc, print_timing, sgd
 from torch import distributed
 from torch.utils import data
@@ -74,7 +74,7 @@ def main():
     source.add_argument("--classes", type=int)
     parser.add_argument("--arch", default="iresnet18")
     parser.add_argument("--size", type=int, default=112)
-    parser.add_argument("--warmup", type=int, default=0)
+    parser.add_argument("--warmup", type=int, default=WARM_UP_STEPS)
     parser.add_argument("--batch", type=int, required=True)
     parser.add_argument("--rate", type=float, required=True)
     parser.add_argument("--steps", type=int, required=True)
