@@ -132,7 +132,7 @@ def pack_zips(folder: Path, images: int = 210_000, rounds: int = 3) -> Iterator[
     faces, source, out = face_jpegs(folder), folder / "download", folder / "packed"
     write_plain_zips(source, faces, images // ZIPS)
     seconds, limit = pack_and_limit([source], out, images, rounds)
-    # To save time, the peer and the encrypted zips have one round.
+    # To save time, the peer has one round.
     script = [sys.executable, ROOT / "tests/peers/pack_peer.py", source, "--out", out, "--processes", RANKS]
     peers = {"zipfile and Pillow": whole_run(lambda: on_cores(RANKS, script), out, images)["seconds_per_step"]}
     yield Result(f"`pack`, {images:,} faces from zips, two ranks", seconds, peers, limit, Target(share=0.8))
@@ -142,7 +142,7 @@ def pack_zips(folder: Path, images: int = 210_000, rounds: int = 3) -> Iterator[
     # This has no peer: zipfile decrypts in Python, a byte at a time.
     (folder / "password").write_text("faces")
     write_encrypted_zips(source, faces, images // ZIPS, "faces")
-    seconds, limit = pack_and_limit([source, "--password-file", folder / "password"], out, images, rounds=1)
+    seconds, limit = pack_and_limit([source, "--password-file", folder / "password"], out, images, rounds)
     limit = Limit("bare decrypting, inflating and decoding", limit.seconds)
     yield Result(f"`pack`, {images:,} faces from ZipCrypto zips, two ranks", seconds, {}, limit, Target(share=0.8))
     yield f"{images / seconds:,.0f} images/s"
