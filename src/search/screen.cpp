@@ -142,8 +142,7 @@ kernels::Tile Screen::form(Range rows, bool same_set) {
     const Int8Rows& gallery = gallery_.as_int8();
     queries.multiply(rows, gallery, tile.screened);
     tile.pair_errors = {tile.error, &queries.roundings()[rows.begin], gallery.roundings().data()};
-    tile.error =
-        (1 + tile.error) * (1 + queries.rounding(rows)) * (1 + gallery.rounding({0, gallery_.rows.size()})) - 1;
+    tile.error = tile.pair_errors.bound(queries.rounding(rows), gallery.rounding({0, gallery_.rows.size()}));
   } else if (kind() == ScreenKind::kPrepared) {
     if (gallery_.is_first_use(kind())) prepared_gallery_.set(transposed(gallery_.as(ScreenKind::kFloat32)));
     prepared_gallery_.multiply(queries_.as(ScreenKind::kFloat32).slice(rows), tile.screened);

@@ -9,14 +9,13 @@
 
 namespace throng::winograd {
 
-/// Errs by about 2e-6 of the result.
 struct SmallTile {
   static constexpr int kSide = 4;
   static constexpr std::array<double, 2> kPairs{1, 2};
 };
 
-/// Takes 73% of SmallTile's multiplications, and 56% on maps of 7 x 7 or 14 x 14, which it fills exactly. It errs five
-/// times as much: of all multiples of 1/8, these points amplify rounding least.
+/// Takes 73% of SmallTile's multiplications, and 56% on maps of 7 x 7 or 14 x 14, which it fills exactly. It amplifies
+/// rounding five times as much, which is the least that any multiples of 1/8 up to 3 give as points.
 struct LargeTile {
   static constexpr int kSide = 7;
   static constexpr std::array<double, 4> kPairs{0.25, 0.625, 1.125, 2.25};

@@ -12,7 +12,7 @@ struct ChannelMap {
   bool operator==(const ChannelMap&) const = default;
 };
 
-/// The mapped pixel, rounded to the nearest T. For bf16 that is half of the work, so it leaves out two of narrow()'s
+/// The mapped pixel, rounded to the nearest T. For bf16 that is much of the work, so it leaves out two of narrow()'s
 /// cases: no byte becomes a NaN, and a tie goes away from zero.
 template <class T, class Pixel>
 KOKKOS_FORCEINLINE_FUNCTION T mapped(Pixel pixel, float gain, float offset) {

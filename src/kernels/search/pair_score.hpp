@@ -180,10 +180,10 @@ struct TileView : PairsView {
     return exact != nullptr ? exact[i * gallery.count + j] : score(i, j);
   }
   /// Whether the pair, as an entry with `key`, beats `match`. An exact score waits for memory, and the pair's own error
-  /// bound spares a third of them.
+  /// bound spares many of them.
   KOKKOS_INLINE_FUNCTION bool beats(int64_t i, int64_t j, int64_t key, const Neighbour& match) const {
     if (pair_errors.queries != nullptr) {
-      const double own = (1 + pair_errors.rest) * (1.0 + pair_errors.queries[i]) * (1.0 + pair_errors.gallery[j]) - 1;
+      const double own = pair_errors.bound(pair_errors.queries[i], pair_errors.gallery[j]);
       const float score = widen(row(i)[j]);
       const double lead = score - match.score * unit;
       const double norm = queries.screen_norm(i) * gallery.screen_norm(j);

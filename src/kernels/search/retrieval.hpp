@@ -42,11 +42,14 @@ inline double screen_unit(const Rows& queries, const Rows& gallery) {
   return queries.cosine ? 1 : 1 / (queries.largest_norm * gallery.largest_norm);
 }
 
-/// A pair's own error bound, for a screen that measures each row's rounding: (1 + rest) (1 + query) (1 + gallery) - 1.
+/// A pair's own error bound, for a screen that measures each row's rounding.
 struct PairErrors {
-  double rest = 0;
+  double rest = 0;                 ///< the screen's error apart from that rounding
   const float* queries = nullptr;  ///< [queries] on the host; null for other screens
   const float* gallery = nullptr;  ///< [gallery]
+
+  /// For two rows with these roundings.
+  THRONG_PORTABLE double bound(double left, double right) const { return (1 + rest) * (1 + left) * (1 + right) - 1; }
 };
 
 /// The screened scores of some queries against some gallery rows.
